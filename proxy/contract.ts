@@ -1,0 +1,77 @@
+// What the proxy is handed, and what it offers. Routes and options cross threads, so they are plain data.
+
+/** A TTL that history holds but the working copy does not enforce. */
+export interface SuspendedExpiry {
+  collection: string;
+  /** The index's name, or null for the expiry of a clustered or time-series collection. */
+  index: string | null;
+  seconds: number;
+}
+
+export interface Route {
+  /** The database name that clients use, in lower case: `shop~main`, `shop~main:1200`, or a `--map` name. */
+  name: string;
+  /** How to show it where the client named nothing, as in `currentOp` or a cluster-wide change stream. */
+  alias: string;
+  /** The physical database. Several routes may share one. */
+  database: string;
+  /** Refuse every kind of write. */
+  readOnly: boolean;
+  /** Refuse `dropDatabase`. */
+  protected: boolean;
+  /** The cluster time at which the copy was handed over. Earlier read times and resume tokens are refused. */
+  since: { t: number; i: number } | null;
+  /** Collections that cannot be read here, each with the reason to give. */
+  unreadable: { collection: string; reason: string }[];
+  suspended: SuspendedExpiry[];
+}
+
+/** The rest of Tilde, as the proxy sees it. A method rejects with a `TildeError` to refuse. */
+export interface ProxyHost {
+  /** Called for a name without a route. Checks it out if need be, and calls `setRoute` before it resolves. */
+  resolve(name: string): Promise<void>;
+  /** Resolves once all writes made so far to these physical databases are in the journal. */
+  barrier(databases: string[]): Promise<void>;
+  /** Every branch and `--map` name, with its physical database if it is live. For `listDatabases`. */
+  aliases(): Promise<{ alias: string; database: string | null }[]>;
+  log(level: 'debug' | 'info' | 'warn' | 'error', message: string, fields: Record<string, unknown>): void;
+  /** The thread has died, and the server cannot go on. */
+  failed(error: Error): void;
+}
+
+export interface ProxyOptions {
+  listen: { host: string; port: number };
+  /** Members of the upstream, as `host:port`. */
+  upstream: { hosts: string[] };
+  /** Names without `~` that are routed too (`--map`), in lower case. */
+  mapped: string[];
+  /** Hold each write's reply until it is in the journal. */
+  barrier: boolean;
+}
+
+export interface Activity {
+  database: string;
+  idleMs: number;
+  /** Commands in flight, open cursors and open transactions. */
+  users: number;
+}
+
+/** Calls take effect in the order they are made. */
+export interface ProxyControl {
+  readonly port: number;
+  /** Adds a route, or replaces the one of that name. */
+  setRoute(route: Route): void;
+  removeRoute(name: string): void;
+  /** Holds new commands for this physical database, and resolves when none is in flight. Calls do not nest. */
+  shut(database: string): Promise<void>;
+  /** Lets held commands go. They look up their routes afresh. */
+  open(database: string): void;
+  /** Behind a shut gate: ends the cursors and transactions that clients still have on this database. */
+  evict(database: string): Promise<void>;
+  /** One item for each physical database that has a route. */
+  activity(): Promise<Activity[]>;
+  /** The `tilde_proxy_*` metrics, in Prometheus's text format. */
+  metrics(): Promise<string>;
+  /** Stops accepting, lets commands and transactions in flight finish within a limit, and ends the thread. */
+  close(): Promise<void>;
+}

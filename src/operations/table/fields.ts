@@ -1,0 +1,31 @@
+// Arguments and result fields that several operations share. Text is parsed by the handlers, in one place each.
+import { z } from 'zod';
+
+export const DEFAULT_PAGE_ITEMS = 50;
+export const MAX_PAGE_ITEMS = 10_000;
+
+const text = z.string().max(1024);
+
+export const name = (what: string) => text.describe(what);
+export const project = text.describe('The project');
+export const alias = text.describe('A branch, such as shop~fix');
+export const ref = text.describe('A branch, or a position on it: shop~main, shop~main:1200, :pin or :time');
+export const collection = text.describe('A collection');
+export const actor = z.string().min(1).max(128);
+export const flag = (what: string) => z.boolean().optional().describe(what);
+export const duration = (what: string) => text.describe(`${what}, such as 15m, 1h or 7d`);
+export const time = (what: string) => text.describe(`${what}, such as 2026-12-30T10:00:00Z or "15m ago"`);
+export const size = (what: string) =>
+  z.union([z.number().int().nonnegative(), text]).describe(`${what}, such as 500000000 or 10GB`);
+
+/** A BSON value. A string is read as text that a person typed; anything else as Extended JSON. */
+export const value = (what: string) => z.unknown().describe(what).meta({ format: 'ejson' });
+
+export const paging = {
+  limit: z.number().int().min(1).max(MAX_PAGE_ITEMS).default(DEFAULT_PAGE_ITEMS).describe('The most items to return'),
+  cursor: z.string().max(8192).optional().describe("The previous page's `next`"),
+};
+export const next = z.string().nullable();
+export const lsn = z.number().int();
+export const instant = z.iso.datetime();
+export const document = z.record(z.string(), z.unknown());

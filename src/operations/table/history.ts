@@ -1,0 +1,176 @@
+import { z } from 'zod';
+import { define } from '../define.ts';
+import * as f from './fields.ts';
+
+const entry = z.object({
+  lsn: f.lsn,
+  /** `put` and `delete` for documents; `create`, `alter`, `rename` and `drop` for collections; `reset`, `gap`, ... */
+  op: z.string(),
+  /** The branch that holds the entry: an ancestor, for one from before the fork. */
+  branch: z.string(),
+  time: f.instant,
+  actor: z.string(),
+  /** The first LSN of the entry's transaction. */
+  transaction: f.lsn.nullable(),
+  collection: z.string().nullable(),
+  id: z.unknown().optional(),
+  /** The image of a `put`, when the log is of one document. */
+  document: f.document.optional(),
+  detail: z.string().optional(),
+});
+
+const pin = z.object({ name: z.string(), ref: z.string(), uri: z.string(), lsn: f.lsn, createdAt: f.instant });
+
+const snapshot = z.object({
+  ref: z.string(),
+  lsn: f.lsn,
+  documents: z.number(),
+  /** Stored bytes of all its chunks, and of those that it added to the store. */
+  bytes: z.number(),
+  writtenBytes: z.number(),
+  createdAt: f.instant,
+});
+
+export const historyOperations = {
+  log: define({
+    summary: "List a branch's entries, newest first",
+    effect: 'read',
+    input: z.strictObject({
+      ref: f.ref,
+      collection: f.collection.describe('Only this collection').optional(),
+      id: f.value('Only the document with this _id').optional(),
+      since: f.time('Only entries from this time on').optional(),
+      until: f.time('Only entries up to this time').optional(),
+      ...f.paging,
+    }),
+    positional: ['ref'],
+    http: ['GET', '/refs/:ref/log'],
+    output: z.object({
+      entries: z.array(entry),
+      next: f.next,
+      /** Set on the last page if older entries have been reclaimed: the LSN up to which they were. */
+      reclaimed: f.lsn.nullable(),
+    }),
+    pages: 'entries',
+    examples: ['shop', 'shop~fix --collection orders --id 42', 'shop --since "15m ago"'],
+  }),
+  show: define({
+    summary: 'Print documents as they are at a position, without a checkout',
+    effect: 'read',
+    input: z.strictObject({
+      ref: f.ref,
+      collection: f.collection,
+      id: f.value('Only the document with this _id').optional(),
+      ...f.paging,
+    }),
+    positional: ['ref', 'collection'],
+    http: ['GET', '/refs/:ref/documents'],
+    output: z.object({ lsn: f.lsn, documents: z.array(f.document), next: f.next }),
+    pages: 'documents',
+    examples: ['shop orders', 'shop~main:1200 orders --id 42'],
+  }),
+  write: define({
+    summary: 'Put and delete documents on a branch, live or not, all or nothing',
+    effect: 'change',
+    input: z.strictObject({
+      alias: f.alias,
+      collection: f.collection,
+      put: z.array(f.value('A document')).max(100_000).default([]).describe('A document to insert or replace'),
+      delete: z.array(f.value('An _id')).max(100_000).default([]).describe('The _id of a document to delete'),
+      actor: f.actor.optional().describe("The label on these writes; the branch's by default"),
+    }),
+    positional: ['alias', 'collection'],
+    http: ['POST', '/branches/:alias/writes'],
+    output: z.object({ alias: z.string(), put: z.number(), deleted: z.number(), head: f.lsn }),
+    examples: [`shop~fix orders --put '{"_id": 42, "paid": true}' --delete 43`],
+  }),
+  reset: define({
+    summary: 'Take a branch back to an earlier position. What is discarded stays readable',
+    effect: 'change',
+    input: z.strictObject({
+      alias: f.alias,
+      to: f.ref.describe('The position to go back to'),
+      backup: f.name('First fork the present state as a branch of this name').optional(),
+      dryRun: f.flag('Only say what would change'),
+      writersStopped: f.flag('For an adopted database: nothing writes to it past the proxy meanwhile'),
+    }),
+    positional: ['alias'],
+    http: ['POST', '/branches/:alias/reset'],
+    output: z.object({
+      alias: z.string(),
+      dryRun: z.boolean(),
+      /** The head before, the target, and the head after. */
+      from: f.lsn,
+      to: f.lsn,
+      head: f.lsn,
+      backup: z.string().nullable(),
+      summary: z.object({ added: z.number(), modified: z.number(), removed: z.number(), collections: z.number() }),
+    }),
+    examples: ['shop --to shop~main:1200 --backup before-reset', 'shop~fix --to "shop~fix:15m ago" --dry-run'],
+  }),
+  'pin.create': define({
+    summary: 'Name a position, and keep it readable until the pin is deleted',
+    effect: 'change',
+    input: z.strictObject({ ref: f.ref, name: f.name('A name for the pin') }),
+    positional: ['ref'],
+    http: ['POST', '/pins'],
+    output: pin,
+    examples: ['shop --name eval-v1'],
+  }),
+  'pin.list': define({
+    summary: "List a project's pins",
+    effect: 'read',
+    input: z.strictObject({ project: f.project, ...f.paging }),
+    positional: ['project'],
+    http: ['GET', '/projects/:project/pins'],
+    output: z.object({ pins: z.array(pin), next: f.next }),
+    pages: 'pins',
+    bare: true,
+    examples: ['shop'],
+  }),
+  'pin.delete': define({
+    summary: 'Delete a pin',
+    effect: 'destroy',
+    input: z.strictObject({ ref: f.ref.describe('The pin, such as shop~main:eval-v1') }),
+    positional: ['ref'],
+    http: ['DELETE', '/pins/:ref'],
+    output: pin,
+    examples: ['shop~main:eval-v1'],
+  }),
+  'snapshot.create': define({
+    summary: 'Snapshot a position, so that reads near it replay less',
+    effect: 'change',
+    input: z.strictObject({ ref: f.ref }),
+    positional: ['ref'],
+    http: ['POST', '/snapshots'],
+    output: snapshot.extend({ created: z.boolean() }),
+    examples: ['shop'],
+  }),
+  'snapshot.list': define({
+    summary: "List a branch's snapshots, newest first",
+    effect: 'read',
+    input: z.strictObject({ alias: f.alias, ...f.paging }),
+    positional: ['alias'],
+    http: ['GET', '/branches/:alias/snapshots'],
+    output: z.object({ snapshots: z.array(snapshot), next: f.next }),
+    pages: 'snapshots',
+    bare: true,
+    examples: ['shop'],
+  }),
+  verify: define({
+    summary: 'Re-hash the store, and compare each live working copy with its history',
+    effect: 'read',
+    input: z.strictObject({ alias: f.alias.optional() }),
+    positional: ['alias'],
+    http: ['POST', '/verify'],
+    output: z.object({
+      /** When false, the CLI prints the result and exits 1. */
+      ok: z.boolean(),
+      blocks: z.number(),
+      chunks: z.number(),
+      copies: z.array(z.object({ alias: z.string(), documents: z.number() })),
+      problems: z.array(z.string()),
+    }),
+    examples: ['', 'shop~main'],
+  }),
+};

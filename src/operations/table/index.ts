@@ -1,0 +1,12 @@
+// The one table of operations. It imports nothing but schemas, so that clients load it without the server.
+import type { z } from 'zod';
+import { branchOperations } from './branches.ts';
+import { historyOperations } from './history.ts';
+import { projectOperations } from './projects.ts';
+
+/** An operation's name is its command's words, joined by dots. */
+export const operations = { ...projectOperations, ...branchOperations, ...historyOperations };
+
+export type OperationName = keyof typeof operations;
+export type InputOf<Name extends OperationName> = z.output<(typeof operations)[Name]['input']>;
+export type OutputOf<Name extends OperationName> = z.output<(typeof operations)[Name]['output']>;

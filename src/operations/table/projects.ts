@@ -1,0 +1,87 @@
+import { z } from 'zod';
+import { define } from '../define.ts';
+import * as f from './fields.ts';
+
+const project = z.object({
+  name: z.string(),
+  alias: z.string(),
+  uri: z.string(),
+  adopted: z.string().nullable(),
+  spares: z.number(),
+  retentionSeconds: z.number(),
+  maxBytes: z.number().nullable(),
+  createdAt: f.instant,
+});
+
+export const projectOperations = {
+  'project.create': define({
+    summary: 'Create a project: empty, around an existing database, or as a copy of one',
+    effect: 'change',
+    input: z.strictObject({
+      name: f.name('A name for the project'),
+      adopt: f.name('Version this database of the upstream in place, as main').optional(),
+      import: z.string().max(8192).optional().describe('Copy the database that this MongoDB URI names'),
+    }),
+    positional: ['name'],
+    http: ['POST', '/projects'],
+    output: project.extend({ warnings: z.array(z.string()) }),
+    examples: ['shop', 'shop --adopt shop', 'shop --import mongodb://db.example.com/shop'],
+  }),
+  'project.list': define({
+    summary: 'List the projects',
+    effect: 'read',
+    input: z.strictObject({ ...f.paging }),
+    positional: [],
+    http: ['GET', '/projects'],
+    output: z.object({ projects: z.array(project), next: f.next }),
+    pages: 'projects',
+    bare: true,
+    examples: [''],
+  }),
+  'project.set': define({
+    summary: "Change a project's settings",
+    effect: 'change',
+    input: z.strictObject({
+      name: f.project,
+      spares: z.number().int().min(0).max(16).optional().describe('How many ready copies follow main'),
+      retention: f.duration('How long history is kept').optional(),
+      maxBytes: f.size('A budget for history on disk, or 0 for none').optional(),
+    }),
+    positional: ['name'],
+    http: ['PATCH', '/projects/:name'],
+    output: project,
+    examples: ['shop --spares 2', 'shop --retention 30d --max-bytes 20GB'],
+  }),
+  'project.delete': define({
+    summary: 'Delete a project with all its branches and history. An adopted database stays',
+    effect: 'destroy',
+    input: z.strictObject({ name: f.project, yes: f.flag('Confirm: this cannot be undone') }),
+    positional: ['name'],
+    http: ['DELETE', '/projects/:name'],
+    output: z.object({ name: z.string(), branches: z.number() }),
+    examples: ['shop --yes'],
+  }),
+  gc: define({
+    summary: 'Reclaim history that is older than the retention window or over the byte budget',
+    effect: 'destroy',
+    input: z.strictObject({
+      project: f.project,
+      retention: f.duration('How much history to keep, for this run').optional(),
+      maxBytes: f.size('A budget for history on disk, for this run').optional(),
+      dryRun: f.flag('Only say what would be reclaimed'),
+    }),
+    positional: ['project'],
+    http: ['POST', '/projects/:project/gc'],
+    output: z.object({
+      project: z.string(),
+      dryRun: z.boolean(),
+      entries: z.number(),
+      snapshots: z.number(),
+      bytesBefore: z.number(),
+      bytesAfter: z.number(),
+      overBudget: z.boolean(),
+      floors: z.array(z.object({ alias: z.string(), lsn: f.lsn })),
+    }),
+    examples: ['shop --dry-run', 'shop --retention 1d'],
+  }),
+};
