@@ -1,0 +1,92 @@
+// Input as people paste it, to raw BSON. A string is typed text: Extended JSON or mongosh's forms. Any other input is
+// an Extended JSON value that was already parsed.
+import { ObjectId } from 'bson';
+import { quote } from '../quote.ts';
+import { checkSize, encodeValue, type Place, refusal, type Value } from './extended-json.ts';
+import { documentOf, type Element, elements, field, find, nameOf, Type } from './raw.ts';
+import { readValues } from './shell-syntax.ts';
+
+const NOT_AN_ID: Record<number, string> = {
+  [Type.array]: 'an array',
+  [Type.regex]: 'a regular expression',
+  [Type.undefined]: 'undefined',
+};
+
+const OBJECT_ID = /^[0-9a-f]{24}$/i;
+const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
+const STARTS_AS_VALUE = /^(?:[[{"'`“‘]|(?:new\s+)?[a-z][\w.]*\()/i;
+const SCALAR = /^(?:-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|-?Infinity|NaN|true|false|null|MinKey|MaxKey)$/;
+
+/** One document, an array of them, or one per line. Each gets its `_id` first, and a new ObjectId if it has none. */
+export function parseDocuments(input: unknown): Buffer[] {
+  const documents: Buffer[] = [];
+  let empty = true;
+  for (const item of typeof input === 'string' ? readValues(input) : [input]) {
+    empty = false;
+    for (const document of Array.isArray(item) ? item : [item]) {
+      documents.push(encodeDocument(document, { subject: `Document ${documents.length + 1}`, path: [] }));
+    }
+  }
+  if (empty) throw refusal({ subject: 'The text', path: [] }, 'holds no document', 'Give one, such as {name: "Ada"}.');
+  return documents;
+}
+
+export function parseValue(input: unknown): Value {
+  const place = { subject: 'The value', path: [] };
+  const encoded = encodeValue(typeof input === 'string' ? readOne(input, place) : input, place);
+  checkSize(encoded.value.length, place);
+  return encoded;
+}
+
+/**
+ * What an `_id` could mean, each reading as a document `{_id}`. Bare text is a string. Where it is also an ObjectId's
+ * or a UUID's usual spelling, that reading comes first.
+ */
+export function parseId(input: unknown): Buffer[] {
+  const place = { subject: 'The id', path: [] };
+  const readings = typeof input === 'string' ? readingsOf(input.trim(), place) : [input];
+  return readings.map((_id) => encodeDocument({ _id }, place));
+}
+
+function readingsOf(text: string, place: Place): unknown[] {
+  if (OBJECT_ID.test(text)) return [{ $oid: text }, text];
+  if (UUID.test(text)) return [{ $uuid: text }, text];
+  return [text === '' || STARTS_AS_VALUE.test(text) || SCALAR.test(text) ? readOne(text, place) : text];
+}
+
+function readOne(text: string, place: Place): unknown {
+  const [value, extra] = readValues(text);
+  if (value === undefined) throw refusal(place, 'is empty', 'Give a value. An empty string is written "".');
+  if (extra !== undefined) throw refusal(place, 'holds several values', 'Give one, or put quotes around text.');
+  return value;
+}
+
+function encodeDocument(input: unknown, place: Place): Buffer {
+  const { type, value: bytes } = encodeValue(input, place);
+  if (type !== Type.document) throw refusal(place, 'is not a document', 'Put fields in braces, such as {name: "Ada"}.');
+  const id = find(bytes, '_id');
+  if (!id) {
+    const document = documentOf([field(Type.objectId, '_id', new ObjectId().id), bytes.subarray(4, -1)]);
+    checkSize(document.length, place);
+    return document;
+  }
+  const kind = NOT_AN_ID[id.type];
+  if (kind) throw refusal(place, `has ${kind} as its _id, which MongoDB refuses`, 'Use another type for _id.');
+  checkIdNames(bytes, id, place);
+  return documentOf([bytes.subarray(id.start, id.end), bytes.subarray(4, id.start), bytes.subarray(id.end, -1)]);
+}
+
+/** Inside an `_id`, MongoDB allows a name to start with `$` only at the start of a DBRef. */
+function checkIdNames(bytes: Buffer, { type, value }: Element, place: Place): void {
+  if (type !== Type.document && type !== Type.array) return;
+  const fields = elements(bytes, value);
+  const names = fields.map((item) => nameOf(bytes, item));
+  const isText = (index: number, name: string) => names[index] === name && fields[index]?.type === Type.string;
+  const dbRefFields = isText(0, '$ref') && names[1] === '$id' ? (isText(2, '$db') ? 3 : 2) : 0;
+  const refused = names.slice(dbRefFields).find((name) => name.startsWith('$'));
+  if (refused !== undefined) {
+    const hint = 'Give the _id itself rather than a query, with no name that starts with $.';
+    throw refusal(place, `has the field ${quote(refused)} in its _id, which MongoDB refuses`, hint);
+  }
+  for (const item of fields) checkIdNames(bytes, item, place);
+}

@@ -1,0 +1,25 @@
+import { TildeError } from '../errors.ts';
+import { quote } from '../quote.ts';
+
+/** Opaque bytes under a hash. Every method refuses a key that is not a hash. */
+export interface ChunkStore {
+  /** Atomic, and durable once it resolves. Replaces what was there, so writing a chunk again repairs it. */
+  put(hash: string, stored: Buffer): Promise<void>;
+  get(hash: string): Promise<Buffer | undefined>;
+  /** Succeeds if there is no such chunk. */
+  delete(hash: string): Promise<void>;
+  /** Every hash, in no particular order. Chunks may be deleted meanwhile. */
+  list(): AsyncIterable<string>;
+  close(): Promise<void>;
+}
+
+export const isHash = (text: string): boolean => /^[0-9a-f]{64}$/.test(text);
+
+export function checkHash(hash: string): void {
+  if (isHash(hash)) return;
+  throw new TildeError(
+    'CORRUPT',
+    `${quote(hash)} is not a chunk's hash.`,
+    'Run `tilde verify` to find what is damaged.',
+  );
+}

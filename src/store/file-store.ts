@@ -1,0 +1,101 @@
+import { randomUUID } from 'node:crypto';
+import { readFile } from 'node:fs';
+import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
+import { promisify } from 'node:util';
+import { type ChunkStore, checkHash, isHash } from './chunk-store.ts';
+
+const SUFFIX = '.zst';
+const FAN_OUT = /^[0-9a-f]{2}$/;
+const PRIVATE_DIRECTORY = { recursive: true, mode: 0o700 } as const;
+
+// The callback form skips the FileHandle that `fs/promises` builds for each read.
+const read = promisify(readFile);
+
+/** Chunks at `aa/bb/<hash>.zst`. One process writes to a directory at a time, from any number of threads. */
+export function fileStore(directory: string): ChunkStore {
+  const root = resolve(directory);
+  // Unfinished files have a folder of their own, so that finding a crash's leftovers needs no scan of the store.
+  const staging = join(root, 'tmp');
+  const durableFolders = new Set<string>();
+  let prepared = false;
+
+  function pathOf(hash: string): string {
+    checkHash(hash);
+    return `${root}/${hash.slice(0, 2)}/${hash.slice(2, 4)}/${hash}${SUFFIX}`;
+  }
+
+  /** A new folder survives a power cut only once its parent is synced. */
+  async function makeDurable(folder: string): Promise<void> {
+    if (durableFolders.has(folder)) return;
+    if (folder !== root) await makeDurable(dirname(folder));
+    await mkdir(folder, PRIVATE_DIRECTORY);
+    await syncFolder(dirname(folder));
+    durableFolders.add(folder);
+  }
+
+  return {
+    async put(hash, stored) {
+      const path = pathOf(hash);
+      if (!prepared) {
+        await mkdir(staging, PRIVATE_DIRECTORY);
+        await removeLeftovers(staging);
+        prepared = true;
+      }
+      await makeDurable(dirname(path));
+      const temporary = join(staging, randomUUID());
+      try {
+        await writeFile(temporary, stored, { mode: 0o600, flush: true });
+        await rename(temporary, path);
+      } catch (error) {
+        // Folders may have been removed from outside, so the next try makes them again.
+        prepared = false;
+        durableFolders.clear();
+        await rm(temporary, { force: true });
+        throw error;
+      }
+      await syncFolder(dirname(path));
+    },
+
+    get: async (hash) => read(pathOf(hash)).catch(ignoreMissing),
+
+    delete: async (hash) => rm(pathOf(hash), { force: true }),
+
+    async *list() {
+      for (const outer of await fanOut(root)) {
+        for (const inner of await fanOut(join(root, outer))) {
+          for (const name of await namesIn(join(root, outer, inner))) {
+            const hash = name.slice(0, -SUFFIX.length);
+            if (name.endsWith(SUFFIX) && isHash(hash) && hash.startsWith(outer + inner)) yield hash;
+          }
+        }
+      }
+    },
+
+    // No file stays open between calls.
+    close: async () => {},
+  };
+}
+
+/** Spares what was written since this process started: another of its threads may be about to rename it. */
+async function removeLeftovers(staging: string): Promise<void> {
+  const startedMs = Date.now() - process.uptime() * 1000;
+  for (const name of await namesIn(staging)) {
+    const file = await stat(join(staging, name)).catch(ignoreMissing);
+    if (file && file.mtimeMs < startedMs) await rm(join(staging, name), { force: true });
+  }
+}
+
+async function syncFolder(folder: string): Promise<void> {
+  await using handle = await open(folder);
+  await handle.sync();
+}
+
+const namesIn = async (folder: string): Promise<string[]> => (await readdir(folder).catch(ignoreMissing)) ?? [];
+
+const fanOut = async (folder: string): Promise<string[]> =>
+  (await namesIn(folder)).filter((name) => FAN_OUT.test(name));
+
+function ignoreMissing(error: NodeJS.ErrnoException): undefined {
+  if (error.code !== 'ENOENT') throw error;
+}
