@@ -10,7 +10,7 @@ interface Wrapper {
   /** What a valid value is, for messages. */
   expects: string;
   /** Undefined for a value that is not valid. */
-  encode(value: unknown): Buffer | undefined;
+  encode: (value: unknown) => Buffer | undefined;
 }
 
 const OLD_BINARY_SUBTYPE = 2;
