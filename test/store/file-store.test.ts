@@ -1,0 +1,53 @@
+import { mkdirSync, readdirSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { fileStore } from '../../src/store/file-store.ts';
+import { chunkStoreContract } from './contract.ts';
+import { storeDirectory } from './directory.ts';
+
+const HASH = `abcd${'0'.repeat(60)}`;
+const PATH = `ab/cd/${HASH}.zst`;
+
+describe('as a chunk store', () => {
+  chunkStoreContract(() => {
+    const directory = storeDirectory();
+    return () => fileStore(directory);
+  });
+});
+
+test('a chunk is a private file at aa/bb/<hash>.zst, and other files are not chunks', async () => {
+  const directory = storeDirectory();
+  const store = fileStore(directory);
+  await store.put(HASH, Buffer.from('bytes'));
+  expect(readFileSync(join(directory, PATH), 'utf8')).toBe('bytes');
+  expect(statSync(join(directory, PATH)).mode & 0o777).toBe(0o600);
+
+  for (const stray of ['.DS_Store', 'ab/notes', `${PATH}.bak`, `ab/cd/${'f'.repeat(64)}.zst`]) {
+    writeFileSync(join(directory, stray), '');
+  }
+  expect(await Array.fromAsync(store.list())).toEqual([HASH]);
+});
+
+test("the first put removes a crash's leftovers, but not another thread's unfinished file", async () => {
+  const directory = storeDirectory();
+  const staging = join(directory, 'tmp');
+  mkdirSync(staging, { recursive: true });
+  writeFileSync(join(staging, 'unfinished'), '');
+  writeFileSync(join(staging, 'leftover'), '');
+  utimesSync(join(staging, 'leftover'), 1, 1);
+  await fileStore(directory).put(HASH, Buffer.of(1));
+  expect(readdirSync(staging)).toEqual(['unfinished']);
+});
+
+test('a failed put leaves nothing behind, and a failed read is not taken for a missing chunk', async () => {
+  const directory = storeDirectory();
+  const store = fileStore(directory);
+  mkdirSync(join(directory, PATH), { recursive: true });
+  await expect(store.put(HASH, Buffer.of(1))).rejects.toMatchObject({ code: 'EISDIR' });
+  await expect(store.get(HASH)).rejects.toMatchObject({ code: 'EISDIR' });
+  expect(readdirSync(join(directory, 'tmp'))).toEqual([]);
+
+  rmSync(directory, { recursive: true });
+  await store.put(HASH, Buffer.of(1));
+  expect(await store.get(HASH)).toEqual(Buffer.of(1));
+});
