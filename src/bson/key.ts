@@ -4,7 +4,7 @@
 // A key is the value's tag (see `tags`) and then its body. Integers are big-endian, and signed ones have their top bit
 // flipped. "Text" is UTF-8 with each 00 written as 00 ff, closed by 00.
 //
-//   number            see number-key.ts; NaN has its own tag and no body
+//   number            see number-key.ts
 //   string, symbol    text; where it is the whole `_id`, just its UTF-8
 //   document          for each field its tag, its name, 00 and its body; then 00
 //   array             for each item its tag and its body; then 00
@@ -13,7 +13,7 @@
 //   boolean           00 or 01
 //   date, timestamp   8 bytes; a date is signed
 //   regex             pattern, 00, flags, 00
-//   DBPointer         namespace as text, ObjectId
+//   DBPointer         length (4 bytes), namespace, 00, ObjectId
 //   code              text, and then its scope as a document if it has one
 //   the others        no body
 //
@@ -28,7 +28,6 @@ export type Key = string;
 
 export const MAX_WHOLE_KEY_BYTES = 256;
 
-const NAN = 0x1d;
 const NUMBER = 0x1e;
 const STRING = 0x3c;
 const BINARY = 0x5a;
@@ -138,9 +137,7 @@ function bounded(whole: string): Key {
 /** The name goes between the tag and the body, because MongoDB compares fields by type, then name, then value. */
 function encode(bytes: Buffer, element: Element, name: string): string {
   const tag = tags[element.type]!;
-  if (tag !== NUMBER) return char(tag) + name + body(bytes, element);
-  const number = numberBody(bytes, element);
-  return number === undefined ? char(NAN) + name : char(NUMBER) + name + number;
+  return char(tag) + name + (tag === NUMBER ? numberBody(bytes, element) : body(bytes, element));
 }
 
 function body(bytes: Buffer, { type, value, end }: Element): string {
@@ -154,13 +151,12 @@ function body(bytes: Buffer, { type, value, end }: Element): string {
     case Type.array:
       return `${elements(bytes, value).reduce((key, item) => key + encode(bytes, item, ''), '')}\0`;
     case Type.binary:
+    case Type.dbPointer:
       return bigEndian(bytes, value, 4, 0) + bytes.toString('latin1', value + 4, end);
     case Type.date:
       return bigEndian(bytes, value, 8, 0x80);
     case Type.timestamp:
       return bigEndian(bytes, value, 8, 0);
-    case Type.dbPointer:
-      return textBody(bytes, value) + bytes.toString('latin1', end - 12, end);
     case Type.codeWithScope:
       return textBody(bytes, value + 4) + documentBody(bytes, value + 8 + bytes.readInt32LE(value + 4));
     default:

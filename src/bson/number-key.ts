@@ -3,26 +3,28 @@
 //   8 bytes   the integer part (towards zero), clamped to a long; big-endian, with the top bit flipped
 //   1 byte    01 if that is the whole number; else 00 before a negative rest, or 02 before a positive one
 //   the rest  the fraction, or the whole number where it was clamped, as 0.DIGITS × 10^E: E + 0x8000 in two bytes,
-//             the digits in ASCII without trailing zeros, and 00. Infinity is ff ff. A negative rest is inverted.
+//             the digits in ASCII without trailing zeros, and 00. Infinity is ff fe. A negative rest is inverted.
+//
+// NaN is eleven zeros, which sorts below every number.
 import { type Element, Type } from './raw.ts';
 
 const MIN_LONG = -(2n ** 63n);
 const MAX_LONG = 2n ** 63n - 1n;
 const MAX_DECIMAL_COEFFICIENT = 10n ** 34n - 1n;
 const DECIMAL_EXPONENT_BIAS = 6176;
+const NAN_BODY = '\0'.repeat(11);
 
 const scratch = Buffer.alloc(8);
 
-/** Undefined for NaN. */
-export function numberBody(bytes: Buffer, { type, value }: Element): string | undefined {
+export function numberBody(bytes: Buffer, { type, value }: Element): string {
   if (type === Type.int32) return integerBody(BigInt(bytes.readInt32LE(value)));
   if (type === Type.int64) return integerBody(bytes.readBigInt64LE(value));
   if (type === Type.double) return doubleBody(bytes.readDoubleLE(value));
   return decimalBody(bytes.readBigUInt64LE(value + 8), bytes.readBigUInt64LE(value));
 }
 
-function doubleBody(number: number): string | undefined {
-  if (Number.isNaN(number)) return undefined;
+function doubleBody(number: number): string {
+  if (Number.isNaN(number)) return NAN_BODY;
   if (!Number.isFinite(number)) return infinityBody(number < 0);
   // Doubling is exact, and n / 2^k is n × 5^k / 10^k.
   let scaled = number;
@@ -31,10 +33,10 @@ function doubleBody(number: number): string | undefined {
   return finiteBody(BigInt(scaled) * 5n ** BigInt(doublings), -doublings);
 }
 
-function decimalBody(high: bigint, low: bigint): string | undefined {
+function decimalBody(high: bigint, low: bigint): string {
   const negative = high >> 63n === 1n;
   const combination = Number(high >> 58n) & 0b11111;
-  if (combination === 0b11111) return undefined;
+  if (combination === 0b11111) return NAN_BODY;
   if (combination === 0b11110) return infinityBody(negative);
   const coefficient = (BigInt.asUintN(49, high) << 64n) | low;
   // IEEE 754 reads a coefficient of more than 34 digits as zero, and one that starts with 11 always has more.
@@ -56,7 +58,7 @@ function finiteBody(coefficient: bigint, exponent: number): string {
 const integerBody = (integer: bigint): string => `${integerPart(integer)}\x01`;
 
 const infinityBody = (negative: boolean): string =>
-  integerPart(negative ? MIN_LONG : MAX_LONG) + signed(negative, '\xff\xff');
+  integerPart(negative ? MIN_LONG : MAX_LONG) + signed(negative, '\xff\xfe');
 
 function integerPart(integer: bigint): string {
   scratch.writeBigUInt64BE(integer - MIN_LONG);

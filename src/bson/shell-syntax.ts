@@ -9,16 +9,20 @@ import { constants, constructors } from './shell-constructors.ts';
 /** Room for the largest document, at several characters to a byte. */
 export const MAX_TEXT_CHARS = 64 * 1024 * 1024;
 
+/** More than the largest document holds. Tiny values cost far more memory than their text. */
+export const MAX_TEXT_VALUES = 3_000_000;
+
 /** Wrappers such as `{$date: {$numberLong}}` nest deeper in text than in BSON. */
 const MAX_TEXT_DEPTH = MAX_DEPTH + 4;
 
+const TOO_LARGE_HINT = 'Send it in parts, or load it with mongoimport.';
 const SYNTAX_HINT = 'Write JSON, or a value as mongosh prints it, such as {name: "Ada", born: ISODate("1815-12-10")}.';
 
 /** The values in a text, one after another, with or without commas or semicolons between them. */
 export function* readValues(text: string): Generator {
   if (text.length > MAX_TEXT_CHARS) {
     const message = `The text has ${text.length} characters, and the limit is ${MAX_TEXT_CHARS}.`;
-    throw new TildeError('INVALID_DOCUMENT', message, 'Send it in parts, or load it with mongoimport.');
+    throw new TildeError('INVALID_DOCUMENT', message, TOO_LARGE_HINT);
   }
   const reader = new Reader(text);
   while (!reader.take(tokTypes.eof)) {
@@ -33,6 +37,7 @@ class Reader {
   readonly #text: string;
   readonly #tokens: { getToken(): Token };
   #token: ValueToken;
+  #values = 0;
 
   constructor(text: string) {
     this.#text = text;
@@ -51,6 +56,9 @@ class Reader {
     const { type, value, start } = this.#token;
     if (depth > MAX_TEXT_DEPTH) {
       throw this.#error(start, `it nests deeper than MongoDB's ${MAX_DEPTH} levels`, 'Flatten the document.');
+    }
+    if (++this.#values > MAX_TEXT_VALUES) {
+      throw this.#error(start, `the text holds more than ${MAX_TEXT_VALUES} values`, TOO_LARGE_HINT);
     }
     switch (type) {
       case tokTypes.braceL:

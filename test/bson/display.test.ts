@@ -39,11 +39,11 @@ test('__proto__ is a field like any other', () => {
   expect(JSON.stringify(displayDocument(pairs(['__proto__', encoded({ a: 1 })])))).toBe('{"__proto__":{"a":1}}');
 });
 
-test('what is shown reads back as an equal value', () => {
+test('what is shown reads back as an equal value', async () => {
   // JavaScript objects put integer-like names first, so those documents change their order.
   const ordered = anyValue.filter((value) => !/,"[12]":|\{"[12]":.*,/.test(show(value)));
   const show = (value) => JSON.stringify(displayId(pairs(['_id', value])));
-  fc.assert(
+  await fc.assert(
     fc.property(ordered, (value) => {
       expect(documentKey(pairs(['_id', parseValue(show(value))]))).toBe(documentKey(pairs(['_id', value])));
     }),

@@ -4,8 +4,8 @@ import { expect, test } from 'vitest';
 import * as raw from '../../src/bson/raw.ts';
 import { anyDocument, bson, encoded, hex, pairs, SEED, thrown } from './samples.ts';
 
-test('the fields of a document put it together again', () => {
-  fc.assert(
+test('the fields of a document put it together again', async () => {
+  await fc.assert(
     fc.property(anyDocument, (document) => {
       expect(raw.documentOf(raw.elements(document).map((item) => raw.bytesOf(document, item)))).toEqual(document);
     }),
@@ -52,8 +52,8 @@ test.each([
   expect(thrown(() => raw.elements(bytes)).code).toBe('INVALID_DOCUMENT');
 });
 
-test('a damaged byte gives a named error, or fields that stay inside the buffer', () => {
-  fc.assert(
+test('a damaged byte gives a named error, or fields that stay inside the buffer', async () => {
+  await fc.assert(
     fc.property(anyDocument, fc.nat(), fc.nat(255), (document, offset, byte) => {
       const damaged = Buffer.from(document);
       damaged[offset % damaged.length] = byte;

@@ -20,8 +20,8 @@ test('a document that was only reordered, or that repeats a name, is reported wh
   expect(fieldChanges(bson({ a: 1 }), pairs(['a', encoded(2)], ['a', encoded(1)]))).toMatchObject([{ path: [] }]);
 });
 
-test('the list is empty exactly for equal bytes', () => {
-  fc.assert(
+test('the list is empty exactly for equal bytes', async () => {
+  await fc.assert(
     fc.property(anyDocument, anyDocument, (a, b) => {
       expect(fieldChanges(a, Buffer.from(a))).toEqual([]);
       expect(fieldChanges(a, b).length === 0).toBe(a.equals(b));

@@ -63,7 +63,8 @@ export function chunkStoreContract(emptyPlace) {
       swept.push(hash);
       await store.delete(hash);
     }
-    expect(swept.sort()).toEqual(keys.sort());
+    expect(swept).toHaveLength(keys.length);
+    expect(new Set(swept)).toEqual(new Set(keys));
     expect(await listed(store)).toEqual([]);
   });
 
