@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { documentOf, Type } from '../../src/bson/raw.ts';
 import { isAmbiguous, mergeDocument, virtualBase } from '../../src/merge/fields.ts';
 import { anyDocument, anyValue, bson, encoded, nested, pairs, SEED, thrown } from '../bson/samples.ts';
+import { insertRaw, useDatabase } from '../bson/upstream.ts';
 
 const doc = (fields) => fields && bson({ _id: 1, ...fields });
 const merge = (base, ours, theirs, settle) => mergeDocument(doc(base), doc(ours), doc(theirs), settle);
@@ -117,17 +118,17 @@ describe('for any documents', () => {
   const related = maybe(fieldsOf(fc.oneof(leaf, inner)).map((fields) => pairs(['_id', encoded(1)], ...fields)));
   const unordered = (bytes) => bytes && BSON.deserialize(bytes);
 
-  test("merging with an unchanged side gives the other side's bytes", () => {
-    holds(maybe(anyDocument), maybe(anyDocument), (base, changed) => {
+  test("merging with an unchanged side gives the other side's bytes", async () => {
+    await holds(maybe(anyDocument), maybe(anyDocument), (base, changed) => {
       const copy = base && Buffer.from(base);
       expect(mergeDocument(base, copy, changed)).toEqual({ merged: changed, conflicts: [] });
       expect(mergeDocument(base, changed, copy)).toEqual({ merged: changed, conflicts: [] });
     });
   });
 
-  test('changes to separate fields keep every type and the order', () => {
+  test('changes to separate fields keep every type and the order', async () => {
     const slots = fc.array(fc.tuple(anyValue, maybe(anyValue), fc.constantFrom('ours', 'theirs')), { maxLength: 5 });
-    holds(slots, (fields) => {
+    await holds(slots, (fields) => {
       const changedBy = (...sides) =>
         pairs(
           ...fields
@@ -141,8 +142,8 @@ describe('for any documents', () => {
     });
   });
 
-  test('swapping the sides gives the same conflicts and the same values', () => {
-    holds(related, related, related, (base, a, b) => {
+  test('swapping the sides gives the same conflicts and the same values', async () => {
+    await holds(related, related, related, (base, a, b) => {
       expect(summary(mergeDocument(base, a, b)).sort()).toEqual(summary(mergeDocument(base, b, a)).sort());
       const swapped = mergeDocument(base, b, a, () => 'theirs');
       expect(swapped.conflicts).toEqual([]);
@@ -150,20 +151,32 @@ describe('for any documents', () => {
     });
   });
 
-  test('equal sides give their own bytes, and conflict only over numbers', () => {
-    holds(related, related, (base, side) => {
+  test('equal sides give their own bytes, and conflict only over numbers', async () => {
+    await holds(related, related, (base, side) => {
       const { merged, conflicts } = mergeDocument(base, side, side);
       expect(merged).toEqual(side);
       expect(conflicts.filter(({ kind }) => kind !== 'number')).toEqual([]);
     });
   });
 
-  test('a virtual base is ambiguous exactly after a conflict, and that never reaches a result', () => {
+  test('a virtual base is ambiguous exactly after a conflict, and that never reaches a result', async () => {
     const ambiguous = (value) => value !== NONE && isAmbiguous({ type: Type.document, value });
-    holds(related, related, related, related, related, (base, a, b, ours, theirs) => {
+    await holds(related, related, related, related, related, (base, a, b, ours, theirs) => {
       const virtual = virtualBase(base, a, b);
       expect(ambiguous(virtual)).toBe(mergeDocument(base, a, b).conflicts.length > 0);
       expect(ambiguous(mergeDocument(virtual, ours, theirs).merged)).toBe(false);
     });
+  });
+});
+
+describe('against MongoDB', () => {
+  const database = useDatabase();
+
+  test('no stored value can equal an ambiguous one', async () => {
+    const field = virtualBase(doc({ n: 1 }), doc({ n: 2 }), doc({ n: 3 }));
+    const whole = virtualBase(doc({ n: 1 }), NONE, doc({ n: 3 }));
+    for (const document of [field, whole]) {
+      await expect(insertRaw(database(), 'ambiguous', [document])).rejects.toMatchObject({ codeName: 'InvalidBSON' });
+    }
   });
 });
