@@ -1,0 +1,82 @@
+// A block is a run of one collection's entries on one branch, as a zstd frame with a checksum. Inside: the header's
+// length (4 bytes), the header as JSON, then the images back to back.
+import { constants, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
+
+/** Who wrote, when, and in which transaction. */
+export interface Stamp {
+  time: number;
+  /** The first LSN of the transaction, or 0 outside one. */
+  txn: number;
+  actor: string;
+}
+
+export interface DocumentEntry extends Stamp {
+  lsn: number;
+  deleted: boolean;
+  /** The whole document, or for a delete one with only its `_id`. */
+  image: Buffer;
+  /** Its place in a capped collection. 0 keeps the place that it had. */
+  order: number;
+}
+
+/** No block spans two epochs, which bounds the search for the blocks around an LSN. */
+export const EPOCH_LSNS = 2 ** 15;
+export const epochOf = (lsn: number): number => Math.floor(lsn / EPOCH_LSNS);
+export const epochEnd = (lsn: number): number => (epochOf(lsn) + 1) * EPOCH_LSNS - 1;
+
+/** The actors, then six numbers for each entry, mostly differences so that they compress to nearly nothing. */
+type Header = [actors: string[], numbers: number[]];
+
+export function encodeBlock(entries: readonly DocumentEntry[]): Buffer {
+  const actors = new Map<string, number>();
+  const numbers: number[] = [];
+  let [lsn, time, imageBytes] = [0, 0, 0];
+  for (const entry of entries) {
+    let actor = actors.get(entry.actor);
+    if (actor === undefined) {
+      actor = actors.size;
+      actors.set(entry.actor, actor);
+    }
+    numbers.push(entry.lsn - lsn, entry.time - time, entry.txn, actor, entry.deleted ? 1 : 0, entry.order);
+    ({ lsn, time } = entry);
+    imageBytes += entry.image.length;
+  }
+  const header = JSON.stringify([[...actors.keys()], numbers] satisfies Header);
+  let offset = 4 + Buffer.byteLength(header);
+  const bytes = Buffer.allocUnsafe(offset + imageBytes);
+  bytes.writeUInt32LE(offset - 4);
+  bytes.write(header, 4);
+  for (const { image } of entries) {
+    bytes.set(image, offset);
+    offset += image.length;
+  }
+  return bytes;
+}
+
+export function decodeBlock(bytes: Buffer): DocumentEntry[] {
+  let offset = 4 + bytes.readUInt32LE(0);
+  const [actors, numbers] = JSON.parse(bytes.toString('utf8', 4, offset)) as Header;
+  const entries: DocumentEntry[] = [];
+  let [lsn, time, next] = [0, 0, 0];
+  const read = (): number => numbers[next++] ?? 0;
+  while (next < numbers.length) {
+    lsn += read();
+    time += read();
+    const image = bytes.subarray(offset, offset + bytes.readInt32LE(offset));
+    offset += image.length;
+    entries.push({ lsn, time, txn: read(), actor: actors[read()] ?? '', deleted: read() === 1, order: read(), image });
+  }
+  return entries;
+}
+
+const params = { [constants.ZSTD_c_compressionLevel]: 1, [constants.ZSTD_c_checksumFlag]: 1 };
+
+export const compressBlock = (bytes: Buffer): Buffer =>
+  zstdCompressSync(bytes, { params, pledgedSrcSize: bytes.length, chunkSize: (bytes.length >> 1) + 1024 });
+
+/** Throws if the frame is damaged, or does not hold exactly `length` bytes. */
+export function decompressBlock(stored: Buffer, length: number): Buffer {
+  const bytes = zstdDecompressSync(stored, { chunkSize: length + 64, maxOutputLength: length });
+  if (bytes.length !== length) throw new Error('it is cut short');
+  return bytes;
+}

@@ -1,0 +1,129 @@
+// Finds and opens stored blocks.
+import { documentKey, type Key } from '../bson/key.ts';
+import { TildeError } from '../errors.ts';
+import type { Journal } from '../journal/journal.ts';
+import { type DocumentEntry, decodeBlock, decompressBlock, epochEnd, epochOf } from './block.ts';
+import { branchById } from './branches.ts';
+import type { History } from './history.ts';
+import { indexHash } from './key-hash.ts';
+import type { Span } from './lineage.ts';
+
+export interface Block {
+  id: number;
+  branch: number;
+  collection: number;
+  /** The collection's name when these entries were written. */
+  name: string;
+  firstLsn: number;
+  lastLsn: number;
+  entries: DocumentEntry[];
+}
+
+type Row = Omit<Block, 'entries'> & { bytes: number };
+
+function damaged(journal: Journal, row: Row, cause: unknown): TildeError {
+  const where = `${branchById(journal, row.branch).alias}, collection ${row.name}, LSNs ${row.firstLsn} to ${row.lastLsn}`;
+  return new TildeError('CORRUPT', `A block of the journal is damaged (${where}).`, 'Restore a backup.', { cause });
+}
+
+/** Pass `cached` for point reads. A scan would only push useful things out of the cache. */
+export function readBlock({ journal, cache }: History, id: number, cached = false): Block {
+  const row = journal.one<Row>(
+    'SELECT id, branch, collection, name, firstLsn, lastLsn, bytes FROM blocks WHERE id = ?',
+    id,
+  );
+  // The newest block of a collection still grows, so its id alone does not name its bytes.
+  const cacheKey = `${id}:${row.lastLsn}`;
+  const useCache = cached && !journal.db.inTransaction;
+  try {
+    let bytes = useCache ? cache.get(cacheKey) : undefined;
+    bytes ??= decompressBlock(
+      journal.one<{ data: Buffer }>('SELECT data FROM blocks WHERE id = ?', id).data,
+      row.bytes,
+    );
+    if (useCache) cache.set(cacheKey, bytes);
+    const entries = decodeBlock(bytes);
+    if (entries[0]?.lsn !== row.firstLsn || entries.at(-1)?.lsn !== row.lastLsn) throw new Error('it is misplaced');
+    return { ...row, entries };
+  } catch (error) {
+    throw damaged(journal, row, error);
+  }
+}
+
+/** The blocks that overlap a span, for a query with the parameters of `overlap`. */
+const OVERLAPS = 'branch = @branch AND lastLsn > @after AND lastLsn <= @end AND firstLsn <= @upTo';
+const overlap = (span: Span, more?: object) => ({ ...span, end: epochEnd(span.upTo), ...more });
+
+export const inSpan = (span: Span, lsn: number): boolean => lsn > span.after && lsn <= span.upTo;
+
+/** A collection's blocks in a span, oldest first. */
+export const blockIds = (journal: Journal, span: Span, collection: number): number[] =>
+  journal.column<number>(
+    `SELECT id FROM blocks WHERE collection = @collection AND ${OVERLAPS} ORDER BY lastLsn`,
+    overlap(span, { collection }),
+  );
+
+export interface Weight {
+  entries: number;
+  bytes: number;
+}
+
+/** An upper bound on what the spans hold, as it counts whole blocks. It is zero only if they hold nothing. */
+export function weigh(journal: Journal, spans: readonly Span[], collection?: number): Weight {
+  const total = { entries: 0, bytes: 0 };
+  const only = collection === undefined ? '' : 'collection = @collection AND';
+  for (const span of spans) {
+    if (span.upTo <= span.after) continue;
+    const { entries, bytes } = journal.one<Weight>(
+      `SELECT total(entries) AS entries, total(bytes) AS bytes FROM blocks WHERE ${only} ${OVERLAPS}`,
+      overlap(span, { collection }),
+    );
+    total.entries += entries;
+    total.bytes += bytes;
+  }
+  return total;
+}
+
+/** The blocks that overlap a span, by last LSN from the newest down, fetched a page at a time. */
+export function* blocksNewestFirst(
+  journal: Journal,
+  span: Span,
+  collection?: number,
+): Generator<{ id: number; lastLsn: number }> {
+  const only = collection === undefined ? '' : 'collection = @collection AND';
+  for (let end = epochEnd(span.upTo); ; ) {
+    const page = journal.all<{ id: number; lastLsn: number }>(
+      `SELECT id, lastLsn FROM blocks WHERE ${only} ${OVERLAPS} ORDER BY lastLsn DESC LIMIT 32`,
+      { ...span, end, collection },
+    );
+    yield* page;
+    const last = page.at(-1);
+    if (!last) return;
+    end = last.lastLsn - 1;
+  }
+}
+
+/** One document's entries in a span, newest first, each with its block. */
+export function* entriesOfKey(
+  history: History,
+  span: Span,
+  collection: number,
+  key: Key,
+): Generator<{ entry: DocumentEntry; block: Block }> {
+  if (span.upTo <= span.after) return;
+  const hash = indexHash(key);
+  for (let epoch = epochOf(span.upTo); epoch >= epochOf(span.after + 1); epoch--) {
+    const ids = history.journal.column<number>(
+      `SELECT k.block FROM block_keys k JOIN blocks b ON b.id = k.block
+       WHERE k.branch = ? AND k.collection = ? AND k.epoch = ? AND k.hash = ? AND b.lastLsn > ? AND b.firstLsn <= ?
+       ORDER BY k.block DESC`,
+      ...[span.branch, collection, epoch, hash, span.after, span.upTo],
+    );
+    for (const id of ids) {
+      const block = readBlock(history, id, true);
+      for (const entry of block.entries.toReversed()) {
+        if (inSpan(span, entry.lsn) && documentKey(entry.image) === key) yield { entry, block };
+      }
+    }
+  }
+}

@@ -1,0 +1,120 @@
+import type { Expiry } from '../catalog/expiry.ts';
+import { TildeError } from '../errors.ts';
+import type { Journal } from '../journal/journal.ts';
+import { projectNamed } from './projects.ts';
+
+export const MAIN = 'main';
+
+export interface Branch {
+  id: number;
+  project: number;
+  name: string;
+  alias: string;
+  deleted: 0 | 1;
+  parent: number | null;
+  /** The position on the parent at which it was forked. */
+  base: number;
+  head: number;
+  tip: number;
+  tipTime: number;
+  /** Its entries up to here have been reclaimed. There is always a snapshot at the floor. */
+  floor: number;
+  floorTime: number;
+  actor: string;
+  sandbox: 0 | 1;
+  protected: 0 | 1;
+  /** JSON: the inherited TTLs that its working copy does not enforce. */
+  heldExpiries: string;
+  expiresAt: number | null;
+  createdAt: number;
+}
+
+export const SELECT_BRANCHES =
+  "SELECT b.*, p.name || '~' || b.name AS alias FROM branches b JOIN projects p ON p.id = b.project";
+
+export const branchById = (journal: Journal, id: number): Branch =>
+  journal.one<Branch>(`${SELECT_BRANCHES} WHERE b.id = ?`, id);
+
+export const findBranch = (journal: Journal, project: number, name: string): Branch | undefined =>
+  journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.project = ? AND b.name = ? AND b.deleted = 0`, project, name);
+
+function noSuchBranch(alias: string): TildeError {
+  return new TildeError('NOT_FOUND', `There is no branch ${alias}.`, `Create it with: tilde branch create ${alias}`);
+}
+
+export function branchNamed(journal: Journal, name: { project: string; branch: string }): Branch {
+  const project = projectNamed(journal, name.project);
+  const branch = findBranch(journal, project.id, name.branch);
+  if (!branch) throw noSuchBranch(`${project.name}~${name.branch}`);
+  return branch;
+}
+
+/** The branch as it is now. Call it after any wait: the branch may have moved on, or gone. */
+export function reload(journal: Journal, { id, alias }: Branch): Branch {
+  const branch = journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.id = ? AND b.deleted = 0`, id);
+  if (!branch) throw noSuchBranch(alias);
+  return branch;
+}
+
+export const branchesOf = (journal: Journal, project: number): Branch[] =>
+  journal.all<Branch>(`${SELECT_BRANCHES} WHERE b.project = ? AND b.deleted = 0 ORDER BY b.id`, project);
+
+export const heldExpiriesOf = (branch: Branch): Expiry[] => JSON.parse(branch.heldExpiries) as Expiry[];
+
+export interface NewBranch {
+  project: number;
+  name: string;
+  parent: number | null;
+  base: number;
+  createdAt: number;
+  actor?: string | undefined;
+  sandbox?: boolean;
+  heldExpiries?: Expiry[];
+  expiresAt?: number | null;
+}
+
+export function insertBranch(journal: Journal, branch: NewBranch): Branch {
+  const existing = findBranch(journal, branch.project, branch.name);
+  if (existing) {
+    throw new TildeError('ALREADY_EXISTS', `Branch ${existing.alias} already exists.`, 'Choose another name.');
+  }
+  const id = journal.insert(
+    `INSERT INTO branches (project, name, parent, base, head, tip, actor, sandbox, heldExpiries, expiresAt, createdAt)
+     VALUES (@project, @name, @parent, @base, @base, @base, @actor, @sandbox, @heldExpiries, @expiresAt, @createdAt)`,
+    {
+      ...branch,
+      actor: branch.actor ?? branch.name,
+      sandbox: Number(branch.sandbox ?? false),
+      heldExpiries: JSON.stringify(branch.heldExpiries ?? []),
+      expiresAt: branch.expiresAt ?? null,
+    },
+  );
+  return branchById(journal, id);
+}
+
+const NAMES_SHOWN = 10;
+
+/** Refuses, naming them, while branches or pins depend on this one. */
+export function checkDeletable(journal: Journal, branch: Branch): void {
+  const dependants = [
+    ...journal
+      .all<Branch>(`${SELECT_BRANCHES} WHERE b.parent = ? AND b.deleted = 0`, branch.id)
+      .map((child) => `branch ${child.alias}`),
+    ...journal
+      .column<string>('SELECT name FROM pins WHERE branch = ?', branch.id)
+      .map((pin) => `pin ${branch.alias}:${pin}`),
+  ];
+  if (dependants.length === 0) return;
+  const more = dependants.length > NAMES_SHOWN ? ` and ${dependants.length - NAMES_SHOWN} more` : '';
+  throw new TildeError(
+    'IN_USE',
+    `${branch.alias} has children or pins: ${dependants.slice(0, NAMES_SHOWN).join(', ')}${more}.`,
+    'Delete those first.',
+  );
+}
+
+/** Frees the name at once. `reclaim` removes the history. */
+export function markDeleted(journal: Journal, branch: Branch): void {
+  checkDeletable(journal, branch);
+  journal.run('UPDATE branches SET deleted = 1 WHERE id = ?', branch.id);
+}

@@ -1,0 +1,128 @@
+import { BatchReader, type Batches, batchesOf, joinByKey, rebatch } from '../async/batches.ts';
+import type { Key } from '../bson/key.ts';
+import { type Collection, sameBytes } from '../catalog/collection.ts';
+import { weigh } from './blocks.ts';
+import { divergence, isWhole, type Leg } from './lineage.ts';
+import { lookUp } from './lookup.ts';
+import { changesIn, documents, openPart, type Part, parts } from './materialize.ts';
+import type { Change } from './sorter.ts';
+import type { State } from './state.ts';
+
+/** A document that differs. Undefined is its absence. */
+export interface Delta {
+  key: Key;
+  before: Buffer | undefined;
+  after: Buffer | undefined;
+}
+
+/** A collection in a state, or its absence from it. */
+export interface Side {
+  state: State;
+  collection: Collection | undefined;
+}
+
+export const deltaBytes = ({ before, after }: Delta): number => (before?.length ?? 0) + (after?.length ?? 0);
+
+const delta = (key: Key, before: Buffer | undefined, after: Buffer | undefined): Delta | undefined =>
+  sameBytes(before, after) ? undefined : { key, before, after };
+
+/** The difference of two streams of documents in key order. */
+export const compare = (before: Batches<Change>, after: Batches<Change>): Batches<Delta> =>
+  joinByKey(before, after, (key, a, b) => delta(key, a?.image, b?.image));
+
+/** The entries that separate two states, if all of them are still stored. */
+function legsBetween(from: State, to: State): [Leg[], Leg[]] | undefined {
+  const legs = divergence(from.history.journal, from.position, to.position);
+  return legs.flat().every(isWhole) ? legs : undefined;
+}
+
+/** An upper bound on how many documents of one collection differ, or undefined if only a comparison can tell. */
+export function estimateDifference(from: State, to: State, collection: number): number | undefined {
+  const legs = legsBetween(from, to);
+  return legs && weigh(from.history.journal, legs.flat(), collection).entries;
+}
+
+/** Visits only the documents that the entries between the states name. */
+async function* byEntries(from: State, to: State, collection: Collection, legs: [Leg[], Leg[]], after: Key) {
+  const { history } = from;
+  const touched = joinByKey(
+    changesIn(history, legs[0], collection.id, after),
+    changesIn(history, legs[1], collection.id, after),
+    (key, ours, theirs) => ({ key, ours, theirs }),
+  );
+  const imageOf = (change: Change) => (change.deleted ? undefined : change.image);
+  // The size of an image that is still to be looked up is unknown, so count a typical one.
+  const { documents: count, bytes } = from.estimate(collection);
+  const typical = bytes / Math.max(count, 1);
+  const sizeOf = ({ ours, theirs }: { ours?: Change | undefined; theirs?: Change | undefined }) =>
+    typical + (ours?.image.length ?? 0) + (theirs?.image.length ?? 0);
+  for await (const batch of rebatch(touched, { items: 512, bytes: 2 ** 22 }, sizeOf)) {
+    // What one side did not touch is there as it was where they parted.
+    const keysWithout = (side: 'ours' | 'theirs') => batch.filter((item) => !item[side]).map(({ key }) => key);
+    const before = (await lookUp(from, collection, keysWithout('ours'))).values();
+    const now = (await lookUp(to, collection, keysWithout('theirs'))).values();
+    yield batch.flatMap(
+      ({ key, ours, theirs }) =>
+        delta(key, ours ? imageOf(ours) : before.next().value, theirs ? imageOf(theirs) : now.next().value) ?? [],
+    );
+  }
+}
+
+async function* singly(source: AsyncIterable<Part>): AsyncGenerator<Part[]> {
+  for await (const part of source) yield [part];
+}
+
+/** Walks both sides in full, but does not open a chunk that both have. */
+async function* byParts(from: State, ours: Collection, to: State, theirs: Collection, after: Key) {
+  await using left = new BatchReader(singly(parts(from, ours, after)));
+  await using right = new BatchReader(singly(parts(to, theirs, after)));
+  const firstKey = (part: Part) => (Array.isArray(part) ? (part[0]?.key ?? '') : part.firstKey);
+  const next = async (reader: BatchReader<Part>) => {
+    await reader.fill();
+    return reader.take()[0];
+  };
+  let [a, b] = [await next(left), await next(right)];
+  while (a || b) {
+    if (a && b && !Array.isArray(a) && !Array.isArray(b) && a.id === b.id) {
+      [a, b] = [await next(left), await next(right)];
+    } else if (a && !Array.isArray(a) && (!b || a.firstKey <= firstKey(b))) {
+      a = await openPart(from.history, ours, a);
+    } else if (b && !Array.isArray(b) && (!a || b.firstKey <= firstKey(a))) {
+      b = await openPart(to.history, theirs, b);
+    } else {
+      // Go as far as both sides are known: to the end of an open part, and not into a closed one.
+      const known = (part: Part | undefined, key: Key) =>
+        !part || (Array.isArray(part) ? key <= (part.at(-1)?.key ?? '') : key < part.firstKey);
+      const [leftPart, rightPart] = [a, b];
+      const split = (part: Part | undefined): [Change[], Part | undefined] => {
+        if (!Array.isArray(part)) return [[], part];
+        const cut = part.findIndex(({ key }) => !known(leftPart, key) || !known(rightPart, key));
+        return cut < 0 ? [part, undefined] : [part.slice(0, cut), part.slice(cut)];
+      };
+      const [[before, restA], [now, restB]] = [split(a), split(b)];
+      yield* compare(batchesOf(before), batchesOf(now));
+      [a, b] = [restA ?? (await next(left)), restB ?? (await next(right))];
+    }
+  }
+}
+
+/** A point read costs about as much as streaming this many entries. */
+const POINT_READ_COST = 20;
+
+/** The documents that differ between two sides, in key order, from above a key. */
+export function difference(from: Side, to: Side, after: Key = ''): Batches<Delta> {
+  const all = ({ state, collection }: Side) => (collection ? documents(state, collection, after) : batchesOf<Change>());
+  if (!from.collection || !to.collection) return compare(all(from), all(to));
+  const { journal } = from.state.history;
+  const { id } = to.collection;
+  const legs = from.collection.id === id ? legsBetween(from.state, to.state) : undefined;
+  if (legs) {
+    const changed = weigh(journal, legs.flat(), id).entries;
+    if (changed === 0) return batchesOf();
+    const streamed = weigh(journal, [...from.state.tail, ...to.state.tail], id).entries;
+    const stored = to.state.manifests.get(id)?.documents ?? 0;
+    if (changed * POINT_READ_COST < streamed + stored)
+      return byEntries(from.state, to.state, to.collection, legs, after);
+  }
+  return byParts(from.state, from.collection, to.state, to.collection, after);
+}

@@ -1,0 +1,91 @@
+// A gap is a range of positions at which history does not know what a collection held.
+import { type Collection, shownName } from '../catalog/collection.ts';
+import { TildeError } from '../errors.ts';
+import type { Journal } from '../journal/journal.ts';
+import { branchById } from './branches.ts';
+import type { Position } from './lineage.ts';
+import type { BranchWriter } from './writer.ts';
+
+export interface Gap {
+  id: number;
+  branch: number;
+  /** Null for every collection, and for the catalog itself. */
+  collection: number | null;
+  name: string | null;
+  fromLsn: number;
+  /** The first position that is known again. Null until a rescan has finished. */
+  toLsn: number | null;
+  reason: string;
+  /** 0 for a suspicion, which leaves no trace if the rescan finds nothing. */
+  certain: 0 | 1;
+  /** Counts further losses, so that a rescan can tell that it has been overtaken. */
+  misses: number;
+}
+
+export const gapsOf = (journal: Journal, branch: number): Gap[] =>
+  journal.all<Gap>('SELECT * FROM gaps WHERE branch = ? AND certain = 1 ORDER BY id', branch);
+
+export const openGaps = (journal: Journal, branch: number): Gap[] =>
+  journal.all<Gap>('SELECT * FROM gaps WHERE branch = ? AND toLsn IS NULL ORDER BY id', branch);
+
+export const findOpenGap = (journal: Journal, branch: number, collection: number | null): Gap | undefined =>
+  journal.get<Gap>('SELECT * FROM gaps WHERE branch = ? AND toLsn IS NULL AND collection IS ?', branch, collection);
+
+export const gapsAt = (journal: Journal, { branch, lsn }: Position): Gap[] =>
+  journal.all<Gap>(
+    'SELECT * FROM gaps WHERE branch = @branch AND fromLsn <= @lsn AND (toLsn IS NULL OR toLsn > @lsn)',
+    { branch, lsn },
+  );
+
+export function gapError(journal: Journal, gap: Gap): TildeError {
+  const { alias } = branchById(journal, gap.branch);
+  const what = gap.name === null ? alias : `collection ${shownName(gap.name)} of ${alias}`;
+  const later = gap.toLsn === null ? 'wait for the rescan, which tilde status shows' : `${alias}:${gap.toLsn}`;
+  return new TildeError(
+    'HISTORY_GAP',
+    `The history of ${what} has a gap from LSN ${gap.fromLsn}: ${gap.reason}.`,
+    `Use ${alias}:${gap.fromLsn - 1}, or ${later}.`,
+  );
+}
+
+function insertGap(journal: Journal, writer: BranchWriter, of: Collection | null, reason: string, certain: 0 | 1) {
+  journal.run(
+    'INSERT INTO gaps (branch, collection, name, fromLsn, reason, certain) VALUES (?, ?, ?, ?, ?, ?)',
+    ...[writer.branch.id, of?.id ?? null, of?.name ?? null, writer.branch.tip, reason, certain],
+  );
+}
+
+/** Records that something was lost from here on. */
+export function openGap(journal: Journal, writer: BranchWriter, collection: Collection | null, reason: string): void {
+  const gap = findOpenGap(journal, writer.branch.id, collection?.id ?? null);
+  if (gap) {
+    journal.run('UPDATE gaps SET misses = misses + 1, certain = 1 WHERE id = ?', gap.id);
+  } else {
+    writer.mark('gap', { collection: collection?.id ?? null, name: collection?.name ?? null, detail: reason });
+    insertGap(journal, writer, collection, reason, 1);
+  }
+}
+
+/** Records that the entry just written may not tell all. */
+export function suspectGap(journal: Journal, writer: BranchWriter, collection: Collection, reason: string): void {
+  insertGap(journal, writer, collection, reason, 0);
+}
+
+export function confirmGap(journal: Journal, gap: Gap): void {
+  journal.run('UPDATE gaps SET certain = 1 WHERE id = ?', gap.id);
+}
+
+/** Ends a gap at the entry just written. */
+export function endGap(journal: Journal, writer: BranchWriter, gap: Gap): void {
+  journal.run('UPDATE gaps SET toLsn = ? WHERE id = ?', writer.branch.tip, gap.id);
+}
+
+/** Ends a gap after a rescan. */
+export function closeGap(journal: Journal, writer: BranchWriter, gap: Gap): void {
+  if (gap.certain) {
+    writer.mark('rescan', { collection: gap.collection, name: gap.name });
+    endGap(journal, writer, gap);
+  } else {
+    journal.run('DELETE FROM gaps WHERE id = ?', gap.id);
+  }
+}

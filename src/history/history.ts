@@ -1,0 +1,45 @@
+import { LRUCache } from 'lru-cache';
+import { Locks } from '../async/locks.ts';
+import type { Journal } from '../journal/journal.ts';
+import type { ChunkStore } from '../store/chunk-store.ts';
+import { Readers } from './readers.ts';
+
+/** Tests shrink these, so that small histories have many blocks, chunks and sorted runs. */
+export interface Sizes {
+  /** A block is closed once its images reach this. */
+  blockBytes: number;
+  /** The average size of a chunk. */
+  chunkBytes: number;
+  /** A sort spills to disk past this. */
+  sortBytes: number;
+}
+
+const SIZES: Sizes = { blockBytes: 64 * 1024, chunkBytes: 64 * 1024, sortBytes: 16 * 2 ** 20 };
+const CACHE_BYTES = 8 * 2 ** 20;
+
+/** Everything that is stored, and what its readers and writers share. It knows nothing of MongoDB. */
+export interface History {
+  journal: Journal;
+  store: ChunkStore;
+  spillDir: string;
+  sizes: Sizes;
+  readers: Readers;
+  /** Writing chunks and sweeping them take turns, so that no chunk goes while a job is about to refer to it. */
+  locks: Locks<'store' | `gc:${number}`>;
+  /** Uncompressed blocks and chunks, for point reads. */
+  cache: LRUCache<string, Buffer>;
+  now(): number;
+}
+
+export function createHistory(
+  parts: Pick<History, 'journal' | 'store' | 'spillDir'> & Partial<Pick<History, 'sizes' | 'now'>>,
+): History {
+  return {
+    sizes: SIZES,
+    now: Date.now,
+    ...parts,
+    readers: new Readers(),
+    locks: new Locks(),
+    cache: new LRUCache({ maxSize: CACHE_BYTES, sizeCalculation: (bytes) => bytes.length + 256 }),
+  };
+}

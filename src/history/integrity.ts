@@ -1,0 +1,46 @@
+import pMap from 'p-map';
+import { breathe } from '../async/breathe.ts';
+import { hasCode } from '../errors.ts';
+import { readBlock } from './blocks.ts';
+import { type Chunk, readChunk } from './chunks.ts';
+import type { History } from './history.ts';
+import { READ_AHEAD } from './materialize.ts';
+import type { Watch } from './snapshots.ts';
+
+/** Reads every block and chunk of a project, and reports each one that is damaged. */
+export async function checkStored(
+  history: History,
+  project: number,
+  report: (problem: string) => void,
+  { signal, progress }: Watch,
+): Promise<{ blocks: number; chunks: number }> {
+  const { journal } = history;
+  using _reader = history.readers.enter(project);
+  // What is hidden already may be deleted while this runs, and no read can reach it.
+  const blocks = journal.column<number>(
+    `SELECT k.id FROM branches b JOIN blocks k ON k.branch = b.id
+     WHERE b.project = ? AND b.deleted = 0 AND k.lastLsn > b.floor`,
+    project,
+  );
+  const chunks = journal.all<Pick<Chunk, 'id' | 'hash'>>(
+    `SELECT id, hash FROM chunks WHERE id IN (SELECT chunk FROM manifest_chunks WHERE manifest IN (
+       SELECT manifest FROM branches b JOIN snapshots s ON s.branch = b.id JOIN snapshot_collections c ON c.snapshot = s.id
+       WHERE b.project = ? AND b.deleted = 0 AND s.lsn IS NOT NULL))`,
+    project,
+  );
+  let done = 0;
+  const check = async (read: () => unknown) => {
+    signal.throwIfAborted();
+    try {
+      await read();
+    } catch (error) {
+      if (!hasCode(error, 'CORRUPT')) throw error;
+      report(error.message);
+    }
+    progress({ step: 'Checking the store', done: ++done, total: blocks.length + chunks.length });
+    await breathe();
+  };
+  for (const id of blocks) await check(() => readBlock(history, id));
+  await pMap(chunks, (chunk) => check(() => readChunk(history, chunk)), { concurrency: READ_AHEAD });
+  return { blocks: blocks.length, chunks: chunks.length };
+}

@@ -1,0 +1,80 @@
+// Positions form a tree. Each entry follows the one before it on its branch, except that a branch's first follows its
+// fork point, and a reset follows its target. A state is the fold of the entries on the way from the root to it.
+import type { Journal } from '../journal/journal.ts';
+
+export interface Position {
+  branch: number;
+  lsn: number;
+}
+
+/** The entries of one branch above `after`, up to and including `upTo`. */
+export interface Span {
+  branch: number;
+  after: number;
+  upTo: number;
+}
+
+/** A span that starts at its branch's fork point or at a reset. */
+export interface Leg extends Span {
+  floor: number;
+}
+
+/** The way from a position back to the root, newest leg first. */
+export function* lineage(journal: Journal, position: Position): Generator<Leg> {
+  let { lsn } = position;
+  for (let branch: number | null = position.branch; branch !== null; ) {
+    const { parent, base, floor }: { parent: number | null; base: number; floor: number } = journal.one(
+      'SELECT parent, base, floor FROM branches WHERE id = ?',
+      branch,
+    );
+    while (lsn > base) {
+      const reset: { lsn: number; target: number } | undefined = journal.get(
+        "SELECT lsn, target FROM marks WHERE branch = ? AND op = 'reset' AND lsn <= ? ORDER BY lsn DESC LIMIT 1",
+        ...[branch, lsn],
+      );
+      yield { branch, after: reset?.lsn ?? base, upTo: lsn, floor };
+      lsn = reset?.target ?? base;
+    }
+    branch = parent;
+  }
+}
+
+/** The same position, named by the branch that holds its entry. */
+export function holderOf(journal: Journal, position: Position): Position {
+  const [leg] = lineage(journal, position);
+  return leg ? { branch: leg.branch, lsn: leg.upTo } : { branch: position.branch, lsn: 0 };
+}
+
+/** Whether `from` descends from `position`, or is it. */
+export function descendsFrom(journal: Journal, from: Position, position: Position): boolean {
+  const { branch, lsn } = holderOf(journal, position);
+  if (lsn === 0) return true;
+  return lineage(journal, from).some((leg) => leg.branch === branch && leg.after <= lsn && lsn <= leg.upTo);
+}
+
+/** The legs that lead to each of two positions from the last one that they share, newest first. */
+export function divergence(journal: Journal, a: Position, b: Position): [Leg[], Leg[]] {
+  const [left, right] = [[...lineage(journal, a)], [...lineage(journal, b)]];
+  for (;;) {
+    const [ours, theirs] = [left.pop(), right.pop()];
+    if (ours && theirs && ours.branch === theirs.branch && ours.after === theirs.after) {
+      if (ours.upTo === theirs.upTo) continue;
+      if (ours.upTo > theirs.upTo) left.push({ ...ours, after: theirs.upTo });
+      else right.push({ ...theirs, after: ours.upTo });
+    } else {
+      if (ours) left.push(ours);
+      if (theirs) right.push(theirs);
+    }
+    return [left, right];
+  }
+}
+
+/** Whether all of a leg's entries are still stored. */
+export const isWhole = (leg: Leg): boolean => leg.after >= leg.upTo || leg.after >= leg.floor;
+
+/** The ranges of LSNs that resets have taken off a branch. */
+export const discardedRanges = (journal: Journal, branch: number): { from: number; to: number }[] =>
+  journal.all(
+    `SELECT target + 1 AS "from", lsn - 1 AS "to" FROM marks WHERE branch = ? AND op = 'reset' ORDER BY lsn`,
+    branch,
+  );

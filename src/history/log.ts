@@ -1,0 +1,136 @@
+import { breathe } from '../async/breathe.ts';
+import type { Key } from '../bson/key.ts';
+import { BUCKETS } from '../catalog/collection.ts';
+import type { Journal } from '../journal/journal.ts';
+import type { DocumentEntry } from './block.ts';
+import { type Block, blocksNewestFirst, entriesOfKey, inSpan, readBlock } from './blocks.ts';
+import { branchById } from './branches.ts';
+import type { History } from './history.ts';
+import { type Leg, lineage, type Position, type Span } from './lineage.ts';
+import type { Mark } from './marks.ts';
+import { lastEntryAt } from './positions.ts';
+
+export type Entry = Mark | (DocumentEntry & { op: 'put' | 'delete'; branch: number; collection: number; name: string });
+
+export interface LogFilter {
+  /** Collection identities. */
+  collections?: number[] | undefined;
+  key?: Key | undefined;
+  sinceMs?: number | undefined;
+  untilMs?: number | undefined;
+  /** Only entries below this LSN. LSNs fall along a lineage, so this is all that a page needs. */
+  before?: number | undefined;
+}
+
+const PAGE_BYTES = 16 * 2 ** 20;
+
+/** The collections that have had a name, or any name, on the way to a position. */
+export function identitiesNamed(journal: Journal, position: Position, name?: string): number[] {
+  const named = name === undefined ? 'collection IS NOT NULL' : 'name IN (@name, @buckets)';
+  const branches = new Set(lineage(journal, position).map(({ branch }) => branch));
+  const ids = branches.values().flatMap((branch) =>
+    journal.column<number>(
+      `SELECT collection FROM marks WHERE branch = @branch AND ${named} UNION SELECT collection
+       FROM snapshots s JOIN snapshot_collections c ON c.snapshot = s.id WHERE s.branch = @branch AND ${named}`,
+      { branch, name, buckets: BUCKETS + name },
+    ),
+  );
+  return [...new Set(ids)];
+}
+
+const toEntry = (entry: DocumentEntry, { branch, collection, name }: Block): Entry => ({
+  ...entry,
+  op: entry.deleted ? 'delete' : 'put',
+  branch,
+  collection,
+  name,
+});
+
+/** The part of a leg that the filter's bounds leave. It takes in the reset that starts the leg. */
+function narrow(history: History, leg: Leg, { sinceMs, untilMs, before = Number.POSITIVE_INFINITY }: LogFilter): Span {
+  const branch = branchById(history.journal, leg.branch);
+  const lsnAt = (timeMs: number) => lastEntryAt(history, branch, timeMs)?.lsn ?? 0;
+  return {
+    branch: leg.branch,
+    after: Math.max(leg.after - 1, leg.floor, sinceMs === undefined ? 0 : lsnAt(sinceMs - 1)),
+    upTo: Math.min(leg.upTo, before - 1, untilMs === undefined ? leg.upTo : lsnAt(untilMs)),
+  };
+}
+
+/** The newest entries found so far, within a count and a size. */
+class Newest {
+  entries: Entry[] = [];
+  /** Entries at or below this can no longer be among them. */
+  bar = 0;
+  readonly #limit: number;
+
+  constructor(limit: number) {
+    this.#limit = limit;
+  }
+
+  add(found: Entry[]): void {
+    const entries = [...this.entries, ...found.filter(({ lsn }) => lsn > this.bar)].sort((a, b) => b.lsn - a.lsn);
+    let bytes = 0;
+    const cut = entries.findIndex((entry, index) => {
+      if (index >= this.#limit || bytes >= PAGE_BYTES) return true;
+      bytes += 'image' in entry ? entry.image.length : 0;
+      return false;
+    });
+    if (cut >= 0) this.bar = entries.splice(cut)[0]?.lsn ?? 0;
+    this.entries = entries;
+  }
+}
+
+async function collect(history: History, span: Span, filter: LogFilter, limit: number, newest: Newest): Promise<void> {
+  const { journal } = history;
+  const { collections, key } = filter;
+  const only = collections ? 'AND (collection IS NULL OR collection IN (SELECT value FROM json_each(@ids)))' : '';
+  if (key === undefined) {
+    const sql = `SELECT * FROM marks WHERE branch = @branch AND lsn > @after AND lsn <= @upTo ${only}`;
+    const parameters = { ...span, ids: JSON.stringify(collections), limit: limit + 1 };
+    newest.add(journal.all<Mark>(`${sql} ORDER BY lsn DESC LIMIT @limit`, parameters));
+  }
+  for (const collection of collections ?? [undefined]) {
+    if (key !== undefined && collection !== undefined) {
+      for (const { entry, block } of entriesOfKey(history, span, collection, key)) {
+        if (entry.lsn <= newest.bar) break;
+        newest.add([toEntry({ ...entry, image: Buffer.from(entry.image) }, block)]);
+        await breathe();
+      }
+      continue;
+    }
+    for (const { id, lastLsn } of blocksNewestFirst(journal, span, collection)) {
+      if (lastLsn <= newest.bar) break;
+      const block = readBlock(history, id);
+      newest.add(block.entries.filter(({ lsn }) => inSpan(span, lsn)).map((entry) => toEntry(entry, block)));
+      await breathe();
+    }
+  }
+}
+
+export interface LogPage {
+  entries: Entry[];
+  more: boolean;
+  /** Where the log ends at reclaimed history: the LSN up to which it was. */
+  reclaimed: number | null;
+}
+
+/** The entries that lead to a position, newest first, across forks. A `key` needs `collections`. */
+export async function readLog(
+  history: History,
+  position: Position,
+  filter: LogFilter,
+  limit: number,
+): Promise<LogPage> {
+  const { journal } = history;
+  using _reader = history.readers.enter(branchById(journal, position.branch).project);
+  const newest = new Newest(limit);
+  for (const leg of [...lineage(journal, position)]) {
+    const span = narrow(history, leg, filter);
+    if (span.upTo > span.after) await collect(history, span, filter, limit, newest);
+    if (newest.bar > 0) return { entries: newest.entries, more: true, reclaimed: null };
+    if (leg.floor > leg.after)
+      return { entries: newest.entries, more: false, reclaimed: Math.min(leg.floor, leg.upTo) };
+  }
+  return { entries: newest.entries, more: false, reclaimed: null };
+}

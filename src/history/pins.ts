@@ -1,0 +1,42 @@
+import { TildeError } from '../errors.ts';
+import type { Journal } from '../journal/journal.ts';
+import type { Branch } from './branches.ts';
+
+export interface Pin {
+  id: number;
+  branch: number;
+  name: string;
+  lsn: number;
+  createdAt: number;
+}
+
+const findPin = (journal: Journal, branch: Branch, name: string): Pin | undefined =>
+  journal.get<Pin>('SELECT * FROM pins WHERE branch = ? AND name = ?', branch.id, name);
+
+export function pinNamed(journal: Journal, branch: Branch, name: string): Pin {
+  const pin = findPin(journal, branch, name);
+  if (pin) return pin;
+  const [project] = branch.alias.split('~');
+  throw new TildeError('NOT_FOUND', `There is no pin ${branch.alias}:${name}.`, `See: tilde pin list ${project}`);
+}
+
+/** Naming the same position again changes nothing. The caller has checked that it is readable. */
+export function insertPin(journal: Journal, branch: Branch, name: string, lsn: number, createdAt: number): Pin {
+  const existing = findPin(journal, branch, name);
+  if (existing?.lsn === lsn) return existing;
+  if (existing) {
+    throw new TildeError(
+      'ALREADY_EXISTS',
+      `Pin ${branch.alias}:${existing.name} already names LSN ${existing.lsn}.`,
+      'Choose another name, or delete that pin first.',
+    );
+  }
+  return journal.one<Pin>(
+    'INSERT INTO pins (branch, name, lsn, createdAt) VALUES (?, ?, ?, ?) RETURNING *',
+    ...[branch.id, name, lsn, createdAt],
+  );
+}
+
+export function deletePin(journal: Journal, pin: Pin): void {
+  journal.run('DELETE FROM pins WHERE id = ?', pin.id);
+}

@@ -1,0 +1,131 @@
+// Turns what a user names (a head, an LSN, a pin, a time) into a position.
+import { TildeError } from '../errors.ts';
+import type { At } from '../refs/reference.ts';
+import { EPOCH_LSNS, epochEnd, type Stamp } from './block.ts';
+import { readBlock } from './blocks.ts';
+import { type Branch, branchById } from './branches.ts';
+import type { History } from './history.ts';
+import { holderOf, type Position } from './lineage.ts';
+import { pinNamed } from './pins.ts';
+import { projectById } from './projects.ts';
+
+type Point = Stamp & { lsn: number };
+
+/** The entries of a branch on either side of an LSN, and any others in the blocks that span it. */
+function entriesAround(history: History, branch: number, lsn: number): Point[] {
+  const { journal } = history;
+  const ids = [
+    'SELECT id FROM blocks WHERE branch = @branch AND lastLsn <= @lsn ORDER BY lastLsn DESC LIMIT 1',
+    'SELECT id FROM blocks WHERE branch = @branch AND lastLsn > @lsn AND lastLsn <= @end AND firstLsn <= @lsn',
+    `SELECT id FROM blocks WHERE branch = @branch AND firstLsn > @lsn AND lastLsn > @lsn
+     AND lastLsn <= (SELECT min(lastLsn) FROM blocks WHERE branch = @branch AND lastLsn > @lsn) + ${EPOCH_LSNS}
+     ORDER BY firstLsn LIMIT 1`,
+  ].flatMap((sql) => journal.column<number>(sql, { branch, lsn, end: epochEnd(lsn) }));
+  const marks = [
+    'SELECT lsn, time, txn, actor FROM marks WHERE branch = ? AND lsn <= ? ORDER BY lsn DESC LIMIT 1',
+    'SELECT lsn, time, txn, actor FROM marks WHERE branch = ? AND lsn > ? ORDER BY lsn LIMIT 1',
+  ].flatMap((sql) => journal.all<Point>(sql, branch, lsn));
+  return [...marks, ...ids.flatMap((id) => readBlock(history, id, true).entries)];
+}
+
+function newest(points: Point[]): Point | undefined {
+  return points.reduce<Point | undefined>((best, point) => (best && best.lsn > point.lsn ? best : point), undefined);
+}
+
+/** The last entry of the branch itself that was written at or before a time, if it is above the floor. */
+export function lastEntryAt(history: History, branch: Branch, timeMs: number): Point | undefined {
+  const { journal } = history;
+  const marks = journal.all<Point>(
+    'SELECT lsn, time, txn, actor FROM marks WHERE branch = ? AND time <= ? ORDER BY time DESC, lsn DESC LIMIT 1',
+    ...[branch.id, timeMs],
+  );
+  // Every block that starts later is too new, so the entry is in one that spans this LSN.
+  const [start] = journal.column<number>(
+    'SELECT firstLsn FROM blocks WHERE branch = ? AND firstTime <= ? ORDER BY firstTime DESC, firstLsn DESC LIMIT 1',
+    ...[branch.id, timeMs],
+  );
+  const ids =
+    start === undefined
+      ? []
+      : journal.column<number>(
+          'SELECT id FROM blocks WHERE branch = ? AND lastLsn BETWEEN ? AND ? AND firstLsn <= ?',
+          ...[branch.id, start, epochEnd(start), start],
+        );
+  const entries = [...marks, ...ids.flatMap((id) => readBlock(history, id, true).entries)];
+  return newest(entries.filter(({ time, lsn }) => time <= timeMs && lsn > branch.floor));
+}
+
+export function reclaimed(branch: Branch, what: string): TildeError {
+  return new TildeError(
+    'HISTORY_RECLAIMED',
+    `${what} has been reclaimed. The oldest readable position of that branch is ${branch.alias}:${branch.floor}.`,
+    'Use that or a later one. Pins, and a longer --retention, keep history from being reclaimed.',
+  );
+}
+
+const invalid = (message: string, hint: string) => new TildeError('POSITION_INVALID', message, hint);
+
+function lsnAtTime(history: History, branch: Branch, timeMs: number): number {
+  const entry = lastEntryAt(history, branch, timeMs);
+  // The start of a transaction that is not yet whole may be stored above the head.
+  if (entry) return Math.min(entry.lsn, branch.head);
+  const when = new Date(timeMs).toISOString();
+  if (timeMs < branch.createdAt) {
+    if (branch.parent === null) {
+      const since = new Date(branch.createdAt).toISOString();
+      throw invalid(`${branch.alias} did not exist at ${when}.`, `Its history begins at ${since}.`);
+    }
+    return Math.min(branch.base, lsnAtTime(history, branchById(history.journal, branch.parent), timeMs));
+  }
+  if (branch.floor === 0) return branch.base;
+  if (timeMs < branch.floorTime) throw reclaimed(branch, `The history of ${branch.alias} at ${when}`);
+  return branch.floor;
+}
+
+/** The LSN of the last entry at or before this one, so that each state has one name. */
+function lsnAtLsn(history: History, branch: Branch, lsn: number): number {
+  if (lsn <= branch.base) {
+    return branch.parent === null || lsn === branch.base
+      ? lsn
+      : lsnAtLsn(history, branchById(history.journal, branch.parent), lsn);
+  }
+  if (lsn <= branch.floor || lsn === branch.head) return lsn;
+  const around = entriesAround(history, branch.id, lsn);
+  const before = newest(around.filter((entry) => entry.lsn <= lsn));
+  const unfinished = before && before.lsn > branch.head;
+  if (before?.txn && (unfinished || around.some((entry) => entry.lsn > lsn && entry.txn === before.txn))) {
+    throw invalid(
+      `${branch.alias}:${lsn} lies inside a transaction, so the branch never stood there.`,
+      `Use ${branch.alias}:${before.txn - 1} for the state before it, or its last LSN for the state after.`,
+    );
+  }
+  return Math.max(before?.lsn ?? 0, branch.floor, branch.base);
+}
+
+/** The position, as an LSN on `branch`. For a head or a recent time, pass the barrier first. */
+export function lsnAt(history: History, branch: Branch, at: At): number {
+  switch (at.kind) {
+    case 'head':
+      return branch.head;
+    case 'pin':
+      return pinNamed(history.journal, branch, at.name).lsn;
+    case 'time':
+      if (at.timeMs > history.now()) {
+        throw invalid(`${new Date(at.timeMs).toISOString()} is in the future.`, 'Check the time and its zone.');
+      }
+      return lsnAtTime(history, branch, at.timeMs);
+    case 'lsn':
+      if (at.lsn > projectById(history.journal, branch.project).lastLsn) {
+        throw invalid(`${branch.alias} has not reached LSN ${at.lsn}.`, `Its head is ${branch.alias}:${branch.head}.`);
+      }
+      return lsnAtLsn(history, branch, at.lsn);
+  }
+}
+
+export const headOf = (branch: Branch): Position => ({ branch: branch.id, lsn: branch.head });
+
+/** A position as users write it. */
+export function referenceTo(history: History, position: Position): string {
+  const { branch, lsn } = holderOf(history.journal, position);
+  return `${branchById(history.journal, branch).alias}:${lsn}`;
+}

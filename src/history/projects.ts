@@ -1,0 +1,48 @@
+import { TildeError } from '../errors.ts';
+import type { Journal } from '../journal/journal.ts';
+
+export const DEFAULT_RETENTION_MS = 7 * 86_400_000;
+
+export interface Project {
+  id: number;
+  name: string;
+  stage: 'creating' | 'ready' | 'deleting' | 'deleted';
+  lastLsn: number;
+  /** The user's own database, if `main` is versioned in place. */
+  adopted: string | null;
+  spares: number;
+  retentionMs: number;
+  maxBytes: number | null;
+  createdAt: number;
+}
+
+export const projectById = (journal: Journal, id: number): Project =>
+  journal.one<Project>('SELECT * FROM projects WHERE id = ?', id);
+
+export const findProject = (journal: Journal, name: string): Project | undefined =>
+  journal.get<Project>("SELECT * FROM projects WHERE name = ? AND stage <> 'deleted'", name);
+
+export function projectNamed(journal: Journal, name: string): Project {
+  const project = findProject(journal, name);
+  if (project?.stage === 'ready') return project;
+  throw project?.stage === 'creating'
+    ? new TildeError('NOT_FOUND', `Project ${name} is still being created.`, 'Try again when that has finished.')
+    : new TildeError('NOT_FOUND', `There is no project ${name}.`, `Create it with: tilde project create ${name}`);
+}
+
+export const readyProjects = (journal: Journal): Project[] =>
+  journal.all<Project>("SELECT * FROM projects WHERE stage = 'ready' ORDER BY name");
+
+export function insertProject(journal: Journal, name: string, adopted: string | null, createdAt: number): Project {
+  if (findProject(journal, name)) {
+    throw new TildeError('ALREADY_EXISTS', `Project ${name} already exists.`, 'Choose another name.');
+  }
+  return journal.one<Project>(
+    "INSERT INTO projects (name, stage, adopted, retentionMs, createdAt) VALUES (?, 'creating', ?, ?, ?) RETURNING *",
+    ...[name, adopted, DEFAULT_RETENTION_MS, createdAt],
+  );
+}
+
+export function setStage(journal: Journal, project: number, stage: Project['stage']): void {
+  journal.run('UPDATE projects SET stage = ? WHERE id = ?', stage, project);
+}

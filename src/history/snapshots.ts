@@ -1,0 +1,172 @@
+import { pMapIterable } from 'p-map';
+import { type Collection, encodeSpec, isCapped, shownName } from '../catalog/collection.ts';
+import type { Journal } from '../journal/journal.ts';
+import type { Call } from '../operations/define.ts';
+import { hashOf, putChunk } from '../store/cas.ts';
+import { weigh } from './blocks.ts';
+import { type Chunk, encodeChunk } from './chunks.ts';
+import type { History } from './history.ts';
+import { keyHash } from './key-hash.ts';
+import { holderOf, type Position } from './lineage.ts';
+import { openPart, type Part, parts } from './materialize.ts';
+import type { Change } from './sorter.ts';
+import { State } from './state.ts';
+
+export interface Snapshot extends Position {
+  id: number;
+  documents: number;
+  bytes: number;
+  writtenBytes: number;
+  createdAt: number;
+}
+
+export type Watch = Pick<Call, 'signal' | 'progress'>;
+
+const PARALLEL_WRITES = 8;
+const ROWS_PER_COMMIT = 1024;
+
+export const SELECT_SNAPSHOTS = `SELECT s.*, total(m.documents) AS documents, total(m.stored) AS bytes FROM snapshots s
+  LEFT JOIN snapshot_collections c ON c.snapshot = s.id LEFT JOIN manifests m ON m.id = c.manifest`;
+
+export function findSnapshot(journal: Journal, position: Position): Snapshot | undefined {
+  const { branch, lsn } = holderOf(journal, position);
+  return journal.get<Snapshot>(`${SELECT_SNAPSHOTS} WHERE s.branch = ? AND s.lsn = ? GROUP BY s.id`, branch, lsn);
+}
+
+/**
+ * Regroups parts into chunks. Past half the average size, each byte is equally likely to end one, as the hash of its
+ * document's key decides. So the cuts after a change soon fall where they did before, and the rest is reused.
+ */
+async function* cut(history: History, collection: Collection, source: AsyncIterable<Part>): AsyncGenerator<Part> {
+  const half = history.sizes.chunkBytes / 2;
+  let held: Change[] = [];
+  let bytes = 0;
+  async function* feed(part: Part) {
+    for (const document of await openPart(history, collection, part)) {
+      held.push(document);
+      bytes += document.image.length;
+      if (bytes < half || (bytes < 8 * half && keyHash(document.key) / 2 ** 32 >= document.image.length / half))
+        continue;
+      yield held;
+      [held, bytes] = [[], 0];
+    }
+  }
+  // A chunk waits for the next part: if that is new, the chunk may have ended only because its collection did.
+  let waiting: Chunk | undefined;
+  for await (const part of source) {
+    if (waiting) yield* Array.isArray(part) && waiting.bytes < half ? feed(waiting) : [waiting];
+    waiting = undefined;
+    if (!Array.isArray(part) && held.length === 0) waiting = part;
+    else yield* feed(part);
+  }
+  if (waiting) yield waiting;
+  if (held.length > 0) yield held;
+}
+
+type Stored = Omit<Chunk, 'id'> & { id?: number; written: number };
+
+async function store(history: History, collection: Collection, part: Part): Promise<Stored> {
+  if (!Array.isArray(part)) return { ...part, written: 0 };
+  const bytes = encodeChunk(part, isCapped(collection));
+  const hash = hashOf(bytes);
+  const keys = { firstKey: part[0]?.key ?? '', lastKey: part.at(-1)?.key ?? '' };
+  const known = history.journal.get<Chunk>('SELECT * FROM chunks WHERE hash = ?', hash);
+  if (known) return { ...known, ...keys, written: 0 };
+  const stored = await putChunk(history.store, hash, bytes);
+  return { hash, ...keys, documents: part.length, bytes: bytes.length, stored, written: stored };
+}
+
+/** Rows come only after their chunks are durable. */
+function addToManifest(journal: Journal, manifest: number, chunks: Stored[]): void {
+  journal.transaction(() => {
+    for (const chunk of chunks) {
+      const { id } =
+        chunk.id === undefined
+          ? journal.one<{ id: number }>(
+              `INSERT INTO chunks (hash, firstKey, documents, bytes, stored) VALUES (?, ?, ?, ?, ?)
+               ON CONFLICT (hash) DO UPDATE SET stored = excluded.stored RETURNING id`,
+              ...[chunk.hash, chunk.firstKey, chunk.documents, chunk.bytes, chunk.stored],
+            )
+          : chunk;
+      journal.run('INSERT INTO manifest_chunks VALUES (?, ?, ?)', manifest, chunk.lastKey, id);
+    }
+    const sum = (name: 'documents' | 'bytes' | 'stored') => chunks.reduce((total, chunk) => total + chunk[name], 0);
+    journal.run(
+      'UPDATE manifests SET documents = documents + ?, bytes = bytes + ?, stored = stored + ?, chunks = chunks + ? WHERE id = ?',
+      ...[sum('documents'), sum('bytes'), sum('stored'), chunks.length, manifest],
+    );
+  });
+}
+
+/** A collection and its documents in key order, or the manifest that already holds them. */
+export interface Content {
+  collection: Collection;
+  source: number | (() => AsyncIterable<Part>);
+}
+
+/** Stores a snapshot of these contents at a position, unless there is one. */
+export async function writeSnapshot(
+  history: History,
+  position: Position,
+  contents: Content[],
+  watch?: Watch,
+): Promise<Snapshot & { created: boolean }> {
+  const { journal } = history;
+  using _turn = await history.locks.acquire('store');
+  const existing = findSnapshot(journal, position);
+  if (existing) return { ...existing, created: false };
+
+  // If this job dies, it leaves chunks that no row names. The flag has the next sweep look for them.
+  const hadStrays = journal.meta<boolean>('strayChunks') ?? false;
+  journal.setMeta('strayChunks', true);
+  let writtenBytes = 0;
+  const manifests = new Map<Collection, number>();
+  for (const { collection, source } of contents) {
+    if (typeof source === 'number') {
+      manifests.set(collection, source);
+      continue;
+    }
+    const manifest = journal.insert('INSERT INTO manifests DEFAULT VALUES');
+    manifests.set(collection, manifest);
+    const chunks: Stored[] = [];
+    let done = 0;
+    const writes = pMapIterable(cut(history, collection, source()), (part) => store(history, collection, part), {
+      concurrency: PARALLEL_WRITES,
+    });
+    for await (const chunk of writes) {
+      watch?.signal.throwIfAborted();
+      done += chunk.documents;
+      watch?.progress({ step: `Storing ${shownName(collection.name)}`, done });
+      writtenBytes += chunk.written;
+      if (chunks.push(chunk) >= ROWS_PER_COMMIT) addToManifest(journal, manifest, chunks.splice(0));
+    }
+    if (chunks.length > 0) addToManifest(journal, manifest, chunks);
+  }
+
+  return journal.transaction(() => {
+    const { branch, lsn } = holderOf(journal, position);
+    const id = journal.insert(
+      'INSERT INTO snapshots (branch, lsn, writtenBytes, createdAt) VALUES (?, ?, ?, ?)',
+      ...[branch, lsn, writtenBytes, history.now()],
+    );
+    for (const [collection, manifest] of manifests) {
+      journal.run(
+        'INSERT INTO snapshot_collections VALUES (?, ?, ?, ?, ?)',
+        ...[id, collection.id, collection.name, manifest, encodeSpec(collection)],
+      );
+    }
+    journal.setMeta('strayChunks', hadStrays);
+    return { ...journal.one<Snapshot>(`${SELECT_SNAPSHOTS} WHERE s.id = ?`, id), created: true };
+  });
+}
+
+/** Snapshots a position. It reuses the manifests and chunks that no entry since the last snapshot has touched. */
+export async function takeSnapshot(history: History, position: Position, watch?: Watch) {
+  using state = new State(history, position);
+  const contents = [...state.catalog.values()].map((collection): Content => {
+    const manifest = state.manifests.get(collection.id);
+    const untouched = manifest && weigh(history.journal, state.tail, collection.id).entries === 0;
+    return { collection, source: untouched ? manifest.id : () => parts(state, collection) };
+  });
+  return await writeSnapshot(history, state.position, contents, watch);
+}

@@ -1,0 +1,182 @@
+import { randomUUID } from 'node:crypto';
+import { type FileHandle, open, unlink } from 'node:fs/promises';
+import { join } from 'node:path';
+import { type Batches, joinByKey } from '../async/batches.ts';
+import { breathe } from '../async/breathe.ts';
+import type { Key } from '../bson/key.ts';
+import type { History } from './history.ts';
+
+/** A document, or the news that it is gone. */
+export interface Change {
+  key: Key;
+  image: Buffer;
+  deleted: boolean;
+  /** Its place in a capped collection, or 0. */
+  order: number;
+}
+
+/** The rule of replay: the later change wins, and an update keeps its document's place. */
+export function fold(earlier: Change | undefined, later: Change): Change {
+  return later.order === 0 && earlier?.order && !later.deleted ? { ...later, order: earlier.order } : later;
+}
+
+/** What a change costs in memory besides its image. */
+const OVERHEAD_BYTES = 256;
+const FRAME_BYTES = 64 * 1024;
+/** Runs that are merged at once. Each holds a frame in memory meanwhile. */
+const FAN_IN = 64;
+const RECORD_HEADER_BYTES = 15;
+
+/** Part of the spill file, in key order. Merging `FAN_IN` runs of one level makes one of the next. */
+interface Run {
+  level: number;
+  frames: { offset: number; length: number }[];
+}
+
+function encodeFrame(changes: Change[], bytes: number): Buffer {
+  const frame = Buffer.allocUnsafe(bytes);
+  let at = 0;
+  for (const { key, image, deleted, order } of changes) {
+    frame.writeUInt16LE(key.length, at);
+    frame.writeUInt32LE(image.length, at + 2);
+    frame.writeDoubleLE(order, at + 6);
+    frame[at + 14] = deleted ? 1 : 0;
+    at += RECORD_HEADER_BYTES;
+    at += frame.write(key, at, 'latin1');
+    frame.set(image, at);
+    at += image.length;
+  }
+  return frame;
+}
+
+function decodeFrame(frame: Buffer): Change[] {
+  const changes: Change[] = [];
+  for (let at = 0; at < frame.length; ) {
+    const imageStart = at + RECORD_HEADER_BYTES + frame.readUInt16LE(at);
+    const end = imageStart + frame.readUInt32LE(at + 2);
+    changes.push({
+      key: frame.toString('latin1', at + RECORD_HEADER_BYTES, imageStart),
+      image: frame.subarray(imageStart, end),
+      deleted: frame[at + 14] === 1,
+      order: frame.readDoubleLE(at + 6),
+    });
+    at = end;
+  }
+  return changes;
+}
+
+/** Merges streams that are given oldest first. */
+function mergeAll(streams: Batches<Change>[]): Batches<Change> {
+  if (streams.length === 1 && streams[0]) return streams[0];
+  const half = streams.length >> 1;
+  const [earlier, later] = [mergeAll(streams.slice(0, half)), mergeAll(streams.slice(half))];
+  return joinByKey(earlier, later, (_key, a, b) => (b ? fold(a, b) : a));
+}
+
+/** Sorts any number of changes by key in bounded memory, and folds those of one key in the order they were added. */
+export class Sorter implements AsyncDisposable {
+  readonly #history: Pick<History, 'sizes' | 'spillDir'>;
+  readonly #runs: Run[] = [];
+  #held: Change[] = [];
+  #heldBytes = 0;
+  #lastKey = '';
+  #file: FileHandle | undefined;
+  #fileBytes = 0;
+
+  constructor(history: Pick<History, 'sizes' | 'spillDir'>) {
+    this.#history = history;
+  }
+
+  async add(changes: Change[]): Promise<void> {
+    for (const change of changes) {
+      this.#held.push(change);
+      this.#heldBytes += change.image.length + OVERHEAD_BYTES;
+    }
+    await (this.#heldBytes >= this.#history.sizes.sortBytes ? this.#spill() : breathe());
+  }
+
+  /** Can be read more than once. */
+  sorted(): Batches<Change> {
+    return mergeAll([...this.#runs.map((run) => this.#read(run)), this.#slices(this.#sortHeld())]);
+  }
+
+  #sortHeld(): Change[] {
+    const folded: Change[] = [];
+    for (const change of this.#held.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : 0))) {
+      folded.push(folded.at(-1)?.key === change.key ? fold(folded.pop(), change) : change);
+    }
+    this.#held = folded;
+    return folded;
+  }
+
+  async *#slices(changes: Change[]): AsyncGenerator<Change[]> {
+    for (let start = 0; start < changes.length; start += 512) {
+      await breathe();
+      yield changes.slice(start, start + 512);
+    }
+  }
+
+  async #spill(): Promise<void> {
+    const changes = this.#sortHeld();
+    this.#held = [];
+    this.#heldBytes = 0;
+    const frames = await this.#write(this.#slices(changes));
+    const last = this.#runs.at(-1);
+    // Ascending keys, as in a bulk load, extend one run and need no merge.
+    if (last && (changes[0]?.key ?? '') > this.#lastKey) last.frames.push(...frames);
+    else this.#runs.push({ level: 0, frames });
+    this.#lastKey = changes.at(-1)?.key ?? '';
+    for (let level = 0; this.#runs.at(-FAN_IN)?.level === level; level++) {
+      const merged = mergeAll(this.#runs.splice(-FAN_IN).map((run) => this.#read(run)));
+      this.#runs.push({ level: level + 1, frames: await this.#write(merged) });
+    }
+  }
+
+  async #write(source: Batches<Change>): Promise<Run['frames']> {
+    if (!this.#file) {
+      const path = join(this.#history.spillDir, `sort-${randomUUID()}`);
+      this.#file = await open(path, 'wx+', 0o600);
+      // With no name it goes when it is closed, even by a crash.
+      await unlink(path);
+    }
+    const frames: Run['frames'] = [];
+    for await (const changes of source) {
+      const encoded: Buffer[] = [];
+      let [start, bytes] = [0, 0];
+      for (const [index, change] of changes.entries()) {
+        bytes += RECORD_HEADER_BYTES + change.key.length + change.image.length;
+        if (bytes < FRAME_BYTES && index < changes.length - 1) continue;
+        encoded.push(encodeFrame(changes.slice(start, index + 1), bytes));
+        frames.push({ offset: this.#fileBytes, length: bytes });
+        this.#fileBytes += bytes;
+        [start, bytes] = [index + 1, 0];
+      }
+      await this.#file.writeFile(Buffer.concat(encoded));
+      this.#lastKey = changes.at(-1)?.key ?? this.#lastKey;
+    }
+    return frames;
+  }
+
+  async *#read(run: Run): AsyncGenerator<Change[]> {
+    for (const { offset, length } of run.frames) {
+      const frame = Buffer.allocUnsafe(length);
+      const read = await this.#file?.read(frame, 0, length, offset);
+      if (read?.bytesRead !== length) throw new Error('A spill file was cut short.');
+      yield decodeFrame(frame);
+    }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.#file?.close();
+  }
+}
+
+/** Sorts a stream. */
+export async function* sortChanges(
+  history: Pick<History, 'sizes' | 'spillDir'>,
+  source: Batches<Change>,
+): AsyncGenerator<Change[]> {
+  await using sorter = new Sorter(history);
+  for await (const changes of source) await sorter.add(changes);
+  yield* sorter.sorted();
+}

@@ -1,0 +1,203 @@
+import { documentKey } from '../bson/key.ts';
+import { type Collection, type Definition, describeChange, encodeSpec, shownName } from '../catalog/collection.ts';
+import { compressBlock, type DocumentEntry, encodeBlock, epochOf, type Stamp } from './block.ts';
+import { readBlock } from './blocks.ts';
+import { type Branch, branchById } from './branches.ts';
+import type { History } from './history.ts';
+import { indexHash } from './key-hash.ts';
+import type { Mark } from './marks.ts';
+import { projectById } from './projects.ts';
+
+interface Pending {
+  collection: number;
+  name: string;
+  entries: DocumentEntry[];
+  bytes: number;
+}
+
+/** Appends entries to one branch. It lives for one call of `append`. */
+export class BranchWriter {
+  readonly branch: Branch;
+  /** Applies to the entries that follow. A time before the branch's last is raised to it. */
+  stamp: Stamp;
+  readonly #history: History;
+  readonly #clock: { lastLsn: number };
+  readonly #pending = new Map<number, Pending>();
+  #published = true;
+
+  constructor(history: History, branch: Branch, clock: { lastLsn: number }) {
+    this.#history = history;
+    this.#clock = clock;
+    this.branch = branch;
+    this.stamp = { time: history.now(), txn: 0, actor: branch.actor };
+  }
+
+  get nextLsn(): number {
+    return this.#clock.lastLsn + 1;
+  }
+
+  #advance(): number {
+    this.branch.tipTime = Math.max(this.branch.tipTime, this.stamp.time);
+    this.branch.tip = ++this.#clock.lastLsn;
+    if (this.#published) this.branch.head = this.branch.tip;
+    return this.branch.tip;
+  }
+
+  /** Makes the entries that follow one transaction of Tilde's own. */
+  atomically(actor = this.branch.actor): this {
+    this.stamp = { time: this.#history.now(), txn: this.nextLsn, actor };
+    return this;
+  }
+
+  /** Keeps the head where it is until `publish`, which may come in a later commit. */
+  withhold(): void {
+    this.#published = false;
+  }
+
+  publish(): void {
+    this.#published = true;
+    this.branch.head = this.branch.tip;
+  }
+
+  put(collection: Collection, image: Buffer, order = 0): void {
+    this.#add(collection, image, false, order);
+  }
+
+  delete(collection: Collection, idDocument: Buffer): void {
+    this.#add(collection, idDocument, true, 0);
+  }
+
+  #add({ id, name }: Collection, image: Buffer, deleted: boolean, order: number): void {
+    const lsn = this.#advance();
+    let pending = this.#pending.get(id);
+    const full = pending && pending.bytes >= this.#history.sizes.blockBytes;
+    if (pending && (full || pending.name !== name || epochOf(pending.entries[0]?.lsn ?? lsn) !== epochOf(lsn))) {
+      this.#store(pending);
+      pending = undefined;
+    }
+    if (!pending) {
+      pending = { collection: id, name, entries: [], bytes: 0 };
+      this.#pending.set(id, pending);
+    }
+    const { txn, actor } = this.stamp;
+    pending.entries.push({ lsn, time: this.branch.tipTime, txn, actor, deleted, order, image });
+    pending.bytes += image.length;
+  }
+
+  mark(op: Mark['op'], fields: Partial<Pick<Mark, 'collection' | 'name' | 'target' | 'detail' | 'spec'>> = {}): number {
+    const lsn = this.#advance();
+    const blank = { collection: null, name: null, target: null, detail: null, spec: null };
+    this.#history.journal.run(
+      `INSERT INTO marks (branch, lsn, op, time, txn, actor, collection, name, target, detail, spec)
+       VALUES (@branch, @lsn, @op, @time, @txn, @actor, @collection, @name, @target, @detail, @spec)`,
+      { ...blank, ...fields, ...this.stamp, time: this.branch.tipTime, branch: this.branch.id, lsn, op },
+    );
+    return lsn;
+  }
+
+  create(definition: Definition): Collection {
+    const id = this.nextLsn;
+    this.mark('create', { collection: id, name: definition.name, spec: encodeSpec(definition) });
+    return { ...definition, id };
+  }
+
+  /** Logs a change of name, options or indexes. */
+  alter(before: Collection, definition: Definition): Collection {
+    const renamed = definition.name !== before.name;
+    this.mark(renamed ? 'rename' : 'alter', {
+      collection: before.id,
+      name: definition.name,
+      spec: encodeSpec(definition),
+      detail: renamed ? `from ${shownName(before.name)}` : describeChange(before, definition),
+    });
+    return { ...definition, id: before.id };
+  }
+
+  drop({ id, name }: Collection): number {
+    return this.mark('drop', { collection: id, name });
+  }
+
+  #store({ collection, name, entries: added }: Pending): void {
+    const { journal, sizes } = this.#history;
+    const branch = this.branch.id;
+    const epoch = epochOf(added[0]?.lsn ?? 0);
+    // Writes that trickle in top up the last block: compressed one by one, they would hardly shrink.
+    const last = journal.get<{ id: number; name: string; lastLsn: number; bytes: number }>(
+      'SELECT id, name, lastLsn, bytes FROM blocks WHERE branch = ? AND collection = ? ORDER BY lastLsn DESC LIMIT 1',
+      ...[branch, collection],
+    );
+    const open =
+      last?.name === name &&
+      last.bytes < sizes.blockBytes / 4 &&
+      last.lastLsn > this.branch.floor &&
+      epochOf(last.lastLsn) === epoch;
+    const earlier = open ? this.#intactEntries(last.id) : [];
+    const entries = earlier.concat(added);
+    const bytes = encodeBlock(entries);
+    const data = compressBlock(bytes);
+    const id = journal.insert(
+      `INSERT OR REPLACE INTO blocks
+       (id, branch, collection, name, firstLsn, lastLsn, firstTime, lastTime, entries, bytes, stored, data)
+       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+      ...[earlier.length > 0 ? last?.id : null, branch, collection, name],
+      ...[entries[0]?.lsn, entries.at(-1)?.lsn, entries[0]?.time, entries.at(-1)?.time],
+      ...[entries.length, bytes.length, data.length, data],
+    );
+    journal.run(
+      'INSERT OR IGNORE INTO block_keys SELECT ?, ?, ?, value, ? FROM json_each(?)',
+      ...[branch, collection, epoch, id, JSON.stringify(added.map(({ image }) => indexHash(documentKey(image))))],
+    );
+  }
+
+  /** A damaged block must not stop capture. It is left as it is, for readers and `verify` to report. */
+  #intactEntries(block: number): DocumentEntry[] {
+    try {
+      return readBlock(this.#history, block).entries;
+    } catch {
+      return [];
+    }
+  }
+
+  flush(): void {
+    for (const pending of this.#pending.values()) this.#store(pending);
+    this.#pending.clear();
+    const { id, project, head, tip, tipTime } = this.branch;
+    this.#history.journal.run(
+      'UPDATE branches SET head = ?, tip = ?, tipTime = ? WHERE id = ?',
+      head,
+      tip,
+      tipTime,
+      id,
+    );
+    this.#history.journal.run('UPDATE projects SET lastLsn = ? WHERE id = ?', this.#clock.lastLsn, project);
+  }
+}
+
+/** Runs `work` in one journal transaction, in which it can append to any branches. Calls do not nest. */
+export function append<Result>(
+  history: History,
+  work: (writerFor: (branch: number) => BranchWriter) => Result,
+): Result {
+  const { journal } = history;
+  const writers = new Map<number, BranchWriter>();
+  const clocks = new Map<number, { lastLsn: number }>();
+  const writerFor = (id: number): BranchWriter => {
+    let writer = writers.get(id);
+    if (!writer) {
+      const branch = branchById(journal, id);
+      const clock = clocks.get(branch.project) ?? projectById(journal, branch.project);
+      clocks.set(branch.project, clock);
+      writer = new BranchWriter(history, branch, clock);
+      writers.set(id, writer);
+    }
+    return writer;
+  };
+  return journal.transaction(() => {
+    const result = work(writerFor);
+    for (const writer of writers.values()) writer.flush();
+    return result;
+  });
+}
+
+export const appendTo = <Result>(history: History, branch: number, work: (writer: BranchWriter) => Result): Result =>
+  append(history, (writerFor) => work(writerFor(branch)));
