@@ -18,4 +18,17 @@ export interface Settings {
   allowUnauthenticated: boolean;
   /** `TILDE_TOKEN`, if it is set. */
   token: string | undefined;
+  /** If set, `/metrics` needs it as a bearer token. */
+  metricsToken: string | undefined;
+  /** PEM files for both listeners, read again when they change. */
+  tls: { certFile: string; keyFile: string } | undefined;
+  /** The chunk store's URL. Absent for `cas/` in the state directory. */
+  store: string | undefined;
+  /** The most working copies, of all projects together. */
+  maxCopies: number;
+  /** A working copy that nobody has used for this long is released. */
+  idleMs: number;
 }
+
+export const DEFAULT_MAX_COPIES = 256;
+export const DEFAULT_IDLE_MS = 3_600_000;

@@ -25,6 +25,17 @@ export const paging = {
   limit: z.number().int().min(1).max(MAX_PAGE_ITEMS).default(DEFAULT_PAGE_ITEMS).describe('The most items to return'),
   cursor: z.string().max(8192).optional().describe("The previous page's `next`"),
 };
+export const writersStopped = flag('For an adopted database: nothing writes to it past the proxy meanwhile');
+export const bound = (what: string) => z.union([z.number().int().min(0), text]).describe(what);
+
+export const id = z.number().int().min(1);
+/** Documents by how they differ, and the collections whose name, options or indexes do. */
+export const summary = z.object({
+  added: z.number(),
+  modified: z.number(),
+  removed: z.number(),
+  collections: z.number(),
+});
 export const next = z.string().nullable();
 export const lsn = z.number().int();
 export const instant = z.iso.datetime();

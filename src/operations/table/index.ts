@@ -2,10 +2,20 @@
 import type { z } from 'zod';
 import { branchOperations } from './branches.ts';
 import { historyOperations } from './history.ts';
+import { journalOperations } from './journal.ts';
 import { projectOperations } from './projects.ts';
+import { reviewOperations } from './review.ts';
+import { serverOperations } from './server.ts';
 
 /** An operation's name is its command's words, joined by dots. */
-export const operations = { ...projectOperations, ...branchOperations, ...historyOperations };
+export const operations = {
+  ...projectOperations,
+  ...branchOperations,
+  ...historyOperations,
+  ...reviewOperations,
+  ...journalOperations,
+  ...serverOperations,
+};
 
 export type OperationName = keyof typeof operations;
 export type InputOf<Name extends OperationName> = z.output<(typeof operations)[Name]['input']>;

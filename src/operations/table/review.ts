@@ -1,0 +1,197 @@
+import { z } from 'zod';
+import { define } from '../define.ts';
+import * as f from './fields.ts';
+
+/** A field, an index or an option that differs. A side that lacks it is left out. */
+const detail = { before: z.unknown().optional(), after: z.unknown().optional() };
+
+const collectionChange = z.object({
+  name: z.string(),
+  change: z.enum(['created', 'dropped', 'renamed', 'altered', 'unchanged']),
+  view: z.boolean(),
+  renamedFrom: z.string().nullable(),
+  options: z.array(z.object({ name: z.string(), ...detail })),
+  indexes: z.array(z.object({ name: z.string(), ...detail })),
+  added: z.number(),
+  modified: z.number(),
+  removed: z.number(),
+});
+
+const documentChange = z.object({
+  collection: z.string(),
+  id: z.unknown(),
+  change: z.enum(['added', 'modified', 'removed']),
+  /** An added or removed document is one item, with an empty path. */
+  fields: z.array(z.object({ path: z.array(z.string()), ...detail })),
+});
+
+const conflict = z.object({
+  /** Its number in the plan, from 1. */
+  conflict: z.number(),
+  kind: z.enum(['field', 'number', 'edit-delete', 'drop-modify', 'catalog', 'unique', 'validator']),
+  collection: z.string(),
+  /** Left out where the conflict is on the collection itself. */
+  id: z.unknown().optional(),
+  path: z.array(z.string()),
+  /** A side that lacks the value is left out. */
+  base: z.unknown().optional(),
+  ours: z.unknown().optional(),
+  theirs: z.unknown().optional(),
+  message: z.string(),
+  resolution: z.enum(['ours', 'theirs', 'value', 'remove']).nullable(),
+  value: z.unknown().optional(),
+});
+
+const plan = z.object({
+  plan: f.id,
+  /** Theirs. */
+  source: z.string(),
+  /** Ours. */
+  target: z.string(),
+  state: z.enum(['open', 'applied', 'stale', 'undone', 'expired']),
+  conflicts: z.number(),
+  unresolved: z.number(),
+  /** What the target would gain and lose, with open conflicts taken as ours. */
+  summary: f.summary,
+  /** The operation that applied it, for `op undo`. */
+  appliedBy: f.id.nullable(),
+  createdAt: f.instant,
+  expiresAt: f.instant,
+});
+
+const planId = f.id.describe('The plan, as `merge preview` printed it');
+const numbers = (what: string) => z.array(f.id).max(100_000).default([]).describe(what);
+
+export const reviewOperations = {
+  diff: define({
+    summary: 'Compare two positions, or show what a branch changed since its merge base with its parent',
+    effect: 'read',
+    input: z.strictObject({
+      ref: f.ref,
+      to: f.ref.describe('The position to compare the first with').optional(),
+      collection: f.collection.describe('Only this collection').optional(),
+      ...f.paging,
+    }),
+    positional: ['ref', 'to'],
+    http: ['GET', '/refs/:ref/diff'],
+    output: z.object({
+      from: z.string(),
+      to: z.string(),
+      summary: f.summary,
+      /** On the first page only: each collection that differs in any way. */
+      collections: z.array(collectionChange),
+      changes: z.array(documentChange),
+      next: f.next,
+    }),
+    pages: 'changes',
+    examples: ['shop~fix', 'shop~main:1200 shop~main --collection orders'],
+  }),
+  'merge.preview': define({
+    summary: 'Plan a merge and find its conflicts. No branch changes',
+    effect: 'change',
+    input: z.strictObject({
+      alias: f.alias.describe('The branch whose work is merged: theirs'),
+      into: f.alias.describe('The branch that receives it: ours. Its parent by default').optional(),
+    }),
+    positional: ['alias'],
+    http: ['POST', '/merges'],
+    output: plan.extend({
+      collections: z.array(collectionChange),
+      /** The first conflicts. `merge show` pages through all. */
+      items: z.array(conflict),
+    }),
+    examples: ['shop~fix', 'shop~main --into shop~fix'],
+  }),
+  'merge.show': define({
+    summary: "List a plan's conflicts",
+    effect: 'read',
+    input: z.strictObject({ plan: planId, unresolved: f.flag('Only those that are still open'), ...f.paging }),
+    positional: ['plan'],
+    http: ['GET', '/merges/:plan'],
+    output: plan.extend({ collections: z.array(collectionChange), items: z.array(conflict), next: f.next }),
+    pages: 'items',
+    examples: ['12 --unresolved'],
+  }),
+  'merge.changes': define({
+    summary: 'List the documents that a plan would change in its target',
+    effect: 'read',
+    input: z.strictObject({ plan: planId, ...f.paging }),
+    positional: ['plan'],
+    http: ['GET', '/merges/:plan/changes'],
+    output: z.object({ changes: z.array(documentChange), next: f.next }),
+    pages: 'changes',
+    examples: ['12'],
+  }),
+  'merge.resolve': define({
+    summary: "Settle some of a plan's conflicts",
+    effect: 'change',
+    input: z.strictObject({
+      plan: planId,
+      ours: numbers("A conflict that keeps the target's value"),
+      theirs: numbers("A conflict that takes the source's value"),
+      remove: numbers('A conflict whose field or document is removed'),
+      set: z
+        .array(z.strictObject({ conflict: f.id, value: f.value('The value') }))
+        .max(100_000)
+        .default([])
+        .describe('A conflict that takes a given value'),
+    }),
+    positional: ['plan'],
+    http: ['POST', '/merges/:plan/resolutions'],
+    output: plan,
+    examples: ['12 --ours 1 --theirs 2', '12 --set 3=42', '12 --file resolutions.json', '12'],
+  }),
+  'merge.apply': define({
+    summary: 'Apply a plan, all or nothing',
+    effect: 'change',
+    input: z.strictObject({
+      plan: planId,
+      strategy: z.enum(['ours', 'theirs']).optional().describe('Settles the conflicts that are still open'),
+      writersStopped: f.writersStopped,
+    }),
+    positional: ['plan'],
+    http: ['POST', '/merges/:plan/apply'],
+    output: plan.extend({ head: f.lsn, operation: f.id }),
+    examples: ['12', '12 --strategy theirs'],
+  }),
+  'merge.list': define({
+    summary: "List a project's merge plans, newest first",
+    effect: 'read',
+    input: z.strictObject({ project: f.project, ...f.paging }),
+    positional: ['project'],
+    http: ['GET', '/projects/:project/merges'],
+    output: z.object({ plans: z.array(plan), next: f.next }),
+    pages: 'plans',
+    bare: true,
+    examples: ['shop'],
+  }),
+  undo: define({
+    summary: 'Take back a range of writes by appending their opposites. Later writes stay',
+    effect: 'change',
+    input: z.strictObject({
+      alias: f.alias,
+      from: f.bound('The first LSN or time to take back'),
+      to: f.bound('The last LSN or time to take back; the head by default').optional(),
+      collection: f.collection.describe('Only this collection').optional(),
+      actor: f.actor.optional().describe("Only this actor's writes"),
+      dryRun: f.flag('Only say what would change'),
+      writersStopped: f.writersStopped,
+    }),
+    positional: ['alias'],
+    http: ['POST', '/branches/:alias/undo'],
+    output: z.object({
+      alias: z.string(),
+      dryRun: z.boolean(),
+      from: f.lsn,
+      to: f.lsn,
+      head: f.lsn,
+      reverted: z.number(),
+      skipped: z.number(),
+      collections: z.array(collectionChange),
+      /** The first of what was skipped. `op show` has all. */
+      reasons: z.array(z.object({ collection: z.string(), id: z.unknown().optional(), reason: z.string() })),
+      operation: f.id,
+    }),
+    examples: ['shop --from 1200 --to 1300 --dry-run', 'shop --from "15m ago" --actor agent-7'],
+  }),
+};
