@@ -10,8 +10,14 @@ export interface ChunkStore {
   delete(hash: string): Promise<void>;
   /** Every hash, in no particular order. Chunks may be deleted meanwhile. */
   list(): AsyncIterable<string>;
+  /** Atomically replaces the one named object, such as a backup's index. It is not a chunk, so `list` leaves it out. */
+  putRoot(bytes: Buffer): Promise<void>;
+  getRoot(): Promise<Buffer | undefined>;
   close(): Promise<void>;
 }
+
+/** No prefix has a dot, so this cannot be another installation's folder. */
+export const ROOT_NAME = 'root.bin';
 
 export const isHash = (text: string): boolean => /^[0-9a-f]{64}$/.test(text);
 

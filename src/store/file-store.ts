@@ -3,7 +3,7 @@ import { readFile } from 'node:fs';
 import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
-import { type ChunkStore, checkHash, isHash } from './chunk-store.ts';
+import { type ChunkStore, checkHash, isHash, ROOT_NAME } from './chunk-store.ts';
 
 const SUFFIX = '.zst';
 const FAN_OUT = /^[0-9a-f]{2}$/;
@@ -16,7 +16,7 @@ const read = promisify(readFile);
 export function fileStore(directory: string): ChunkStore {
   const root = resolve(directory);
   // Unfinished files have a folder of their own, so that finding a crash's leftovers needs no scan of the store.
-  const staging = join(root, 'tmp');
+  const staging = join(root, '.tmp');
   const durableFolders = new Set<string>();
   let prepared = false;
 
@@ -34,28 +34,29 @@ export function fileStore(directory: string): ChunkStore {
     durableFolders.add(folder);
   }
 
+  async function replace(path: string, bytes: Buffer): Promise<void> {
+    if (!prepared) {
+      await mkdir(staging, PRIVATE_DIRECTORY);
+      await removeLeftovers(staging);
+      prepared = true;
+    }
+    await makeDurable(dirname(path));
+    const temporary = join(staging, randomUUID());
+    try {
+      await writeFile(temporary, bytes, { mode: 0o600, flush: true });
+      await rename(temporary, path);
+    } catch (error) {
+      // Folders may have been removed from outside, so the next try makes them again.
+      prepared = false;
+      durableFolders.clear();
+      await rm(temporary, { force: true });
+      throw error;
+    }
+    await syncFolder(dirname(path));
+  }
+
   return {
-    async put(hash, stored) {
-      const path = pathOf(hash);
-      if (!prepared) {
-        await mkdir(staging, PRIVATE_DIRECTORY);
-        await removeLeftovers(staging);
-        prepared = true;
-      }
-      await makeDurable(dirname(path));
-      const temporary = join(staging, randomUUID());
-      try {
-        await writeFile(temporary, stored, { mode: 0o600, flush: true });
-        await rename(temporary, path);
-      } catch (error) {
-        // Folders may have been removed from outside, so the next try makes them again.
-        prepared = false;
-        durableFolders.clear();
-        await rm(temporary, { force: true });
-        throw error;
-      }
-      await syncFolder(dirname(path));
-    },
+    put: async (hash, stored) => replace(pathOf(hash), stored),
 
     get: async (hash) => read(pathOf(hash)).catch(ignoreMissing),
 
@@ -71,6 +72,10 @@ export function fileStore(directory: string): ChunkStore {
         }
       }
     },
+
+    putRoot: (bytes) => replace(join(root, ROOT_NAME), bytes),
+
+    getRoot: () => read(join(root, ROOT_NAME)).catch(ignoreMissing),
 
     // No file stays open between calls.
     close: async () => {},

@@ -30,7 +30,7 @@ test('a chunk is a private file at aa/bb/<hash>.zst, and other files are not chu
 
 test("the first put removes a crash's leftovers, but not another thread's unfinished file", async () => {
   const directory = storeDirectory();
-  const staging = join(directory, 'tmp');
+  const staging = join(directory, '.tmp');
   mkdirSync(staging, { recursive: true });
   writeFileSync(join(staging, 'unfinished'), '');
   writeFileSync(join(staging, 'leftover'), '');
@@ -45,7 +45,7 @@ test('a failed put leaves nothing behind, and a failed read is not taken for a m
   mkdirSync(join(directory, PATH), { recursive: true });
   await expect(store.put(HASH, Buffer.of(1))).rejects.toMatchObject({ code: 'EISDIR' });
   await expect(store.get(HASH)).rejects.toMatchObject({ code: 'EISDIR' });
-  expect(readdirSync(join(directory, 'tmp'))).toEqual([]);
+  expect(readdirSync(join(directory, '.tmp'))).toEqual([]);
 
   rmSync(directory, { recursive: true });
   await store.put(HASH, Buffer.of(1));
