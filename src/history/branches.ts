@@ -78,9 +78,11 @@ export function insertBranch(journal: Journal, branch: NewBranch): Branch {
   if (existing) {
     throw new TildeError('ALREADY_EXISTS', `Branch ${existing.alias} already exists.`, 'Choose another name.');
   }
+  // The tip's time starts at the branch's own, so that no entry is older than its branch, whatever MongoDB's clock says.
   const id = journal.insert(
-    `INSERT INTO branches (project, name, parent, base, head, tip, actor, sandbox, heldExpiries, expiresAt, createdAt)
-     VALUES (@project, @name, @parent, @base, @base, @base, @actor, @sandbox, @heldExpiries, @expiresAt, @createdAt)`,
+    `INSERT INTO branches
+     (project, name, parent, base, head, tip, tipTime, actor, sandbox, heldExpiries, expiresAt, createdAt) VALUES
+     (@project, @name, @parent, @base, @base, @base, @createdAt, @actor, @sandbox, @heldExpiries, @expiresAt, @createdAt)`,
     {
       ...branch,
       actor: branch.actor ?? branch.name,

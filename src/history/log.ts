@@ -129,7 +129,8 @@ export async function readLog(
     const span = narrow(history, leg, filter);
     if (span.upTo > span.after) await collect(history, span, filter, limit, newest);
     if (newest.bar > 0) return { entries: newest.entries, more: true, reclaimed: null };
-    if (leg.floor > leg.after)
+    // A floor that lies on the reset which starts the leg has taken that entry too.
+    if (leg.floor > 0 && leg.floor >= leg.after)
       return { entries: newest.entries, more: false, reclaimed: Math.min(leg.floor, leg.upTo) };
   }
   return { entries: newest.entries, more: false, reclaimed: null };
