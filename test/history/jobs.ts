@@ -1,0 +1,167 @@
+// The steps that take time: snapshots and GC, alone, overtaken by other steps, or cut short by a crash.
+import assert from 'node:assert/strict';
+import { setImmediate } from 'node:timers/promises';
+import { branchById } from '../../src/history/branches.ts';
+import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
+import { Readers } from '../../src/history/readers.ts';
+import { takeSnapshot } from '../../src/history/snapshots.ts';
+import { edits, pickWeighted } from './edits.ts';
+import { floorAt } from './model.ts';
+import { anyPlace, beginDifference, checkState, open, positionOf } from './reads.ts';
+import { Crash } from './rig.ts';
+
+async function snapshot(game, dice) {
+  const place = anyPlace(game, dice);
+  const opened = open(game, place);
+  opened?.[Symbol.dispose]();
+  if (opened) await takeSnapshot(game.rig.history, positionOf(place));
+}
+
+function anyPolicy({ rig }, dice) {
+  const maxBytes = dice.oneIn(4) ? dice.below(storedBytes(rig.journal, rig.project) * 1.5) : null;
+  return { retentionMs: dice.pick([0, 2, 5, 10, 25, 10_000]), maxBytes };
+}
+
+/** The window alone sets the floors. A budget may raise them as far as the heads, and only for a reason. */
+async function collect(game, policy) {
+  const { rig, model, seen } = game;
+  const { retentionMs, maxBytes } = policy;
+  const [branches, lastLsn] = [[...model.branches], model.lastLsn];
+  const byWindow = branches.map((branch) => floorAt(branch, rig.nowMs - retentionMs));
+  const atHeads = branches.map((branch) => floorAt(branch, Infinity));
+  // From here on, whatever overtakes the job may find these floors in force.
+  for (const [index, branch] of branches.entries()) branch.floor = maxBytes === null ? byWindow[index] : Infinity;
+  const limits = new Map(branches.map((branch) => [branch, branch.floor]));
+  try {
+    const result = await collectGarbage(rig.history, rig.project, policy);
+    for (const [index, branch] of branches.entries()) {
+      if (!model.branches.includes(branch)) continue;
+      const { floor } = branchById(rig.journal, branch.id);
+      const exhausted = result.overBudget && model.lastLsn === lastLsn;
+      assert.ok(floor >= (exhausted ? atHeads : byWindow)[index], 'GC kept what it should have reclaimed');
+      if (floor > byWindow[index]) seen.add('a window shortened by the budget');
+    }
+    return result;
+  } finally {
+    for (const branch of model.branches) {
+      const { floor } = branchById(rig.journal, branch.id);
+      assert.ok(floor <= (limits.get(branch) ?? (maxBytes === null ? 0 : Infinity)), 'GC cut into the window');
+      assert.ok(floor <= branch.head.lsn, 'GC cut above a head');
+      branch.floor = floor;
+    }
+  }
+}
+
+/** After a GC that nothing disturbed, all that is stored has a reason to be. */
+async function checkNothingLeft({ rig: { journal, store }, model }) {
+  const none = (sql) => assert.deepEqual(journal.all(sql), [], sql);
+  assert.equal(journal.all('SELECT id FROM branches').length, model.branches.length);
+  const live = 'SELECT 1 FROM branches b WHERE b.id = branch';
+  none(`SELECT id FROM blocks WHERE NOT EXISTS (${live} AND lastLsn > floor)`);
+  none(`SELECT lsn FROM marks WHERE NOT EXISTS (${live} AND (lsn > floor OR op = 'reset'))`);
+  none('SELECT block FROM block_keys WHERE block NOT IN (SELECT id FROM blocks)');
+  none('SELECT snapshot FROM snapshot_collections WHERE snapshot NOT IN (SELECT id FROM snapshots)');
+  none('SELECT id FROM manifests WHERE id NOT IN (SELECT manifest FROM snapshot_collections)');
+  none('SELECT manifest FROM manifest_chunks WHERE manifest NOT IN (SELECT id FROM manifests)');
+  none('SELECT id FROM chunks WHERE id NOT IN (SELECT chunk FROM manifest_chunks)');
+  const roots = [...model.roots()].map(({ lsn }) => lsn);
+  for (const { branch, lsn } of journal.all('SELECT branch, lsn FROM snapshots')) {
+    const { floor } = model.branches.find(({ id }) => id === branch);
+    assert.ok(lsn !== null && (lsn >= floor || roots.includes(lsn)), `the snapshot at ${lsn} outlived its use`);
+  }
+  const hashes = journal.column('SELECT hash FROM chunks ORDER BY hash');
+  assert.deepEqual((await Array.fromAsync(store.list())).sort(), hashes);
+}
+
+async function gc(game, dice) {
+  const { rig } = game;
+  const policy = anyPolicy(game, dice);
+  const changes = () => rig.journal.column('SELECT total_changes()')[0];
+  const before = changes();
+  const dry = dice.oneIn(3) && (await collectGarbage(rig.history, rig.project, { ...policy, dryRun: true }));
+  assert.equal(changes(), before);
+  // The window goes first, so that what the budget takes besides can be told apart.
+  const first = await collect(game, { ...policy, maxBytes: null });
+  if (dry && policy.maxBytes === null) assert.deepEqual([dry.entries, dry.snapshots], [first.entries, first.snapshots]);
+  if (policy.maxBytes !== null) {
+    const second = await collect(game, policy);
+    assert.equal(second.overBudget, storedBytes(rig.journal, rig.project) > policy.maxBytes);
+    if (first.bytesAfter <= policy.maxBytes) assert.deepEqual(second.floors, []);
+  }
+  await checkNothingLeft(game);
+}
+
+/** Edits and snapshots start while GC writes and deletes chunks. */
+async function gcOvertaken(game, dice) {
+  const { rig } = game;
+  const snapshots = [];
+  let left = 4;
+  rig.onStore = async (method) => {
+    if (left === 0 || dice.oneIn(2)) return;
+    left--;
+    if (method === 'put') return pickWeighted(dice, edits)(game, dice);
+    game.seen.add('a snapshot during a sweep');
+    const job = snapshot(game, dice);
+    snapshots.push(job);
+    // It must wait for the sweep. If it does not, this lets it get ahead.
+    await Promise.race([job, setImmediate()]);
+  };
+  await collect(game, anyPolicy(game, dice));
+  rig.onStore = undefined;
+  await Promise.all(snapshots);
+}
+
+/** Opens two states and their difference. Returns what reads them to the end and closes them. */
+function beginReads(game, dice) {
+  const opened = [open(game, anyPlace(game, dice)), open(game, anyPlace(game, dice))].filter(Boolean);
+  const finishDifference = opened.length === 2 ? beginDifference(game, dice, ...opened) : undefined;
+  return async () => {
+    await finishDifference?.();
+    for (const each of opened) await checkState(game, dice, each);
+    if (opened.length === 2) await beginDifference(game, dice, ...opened)();
+    for (const each of opened) each[Symbol.dispose]();
+  };
+}
+
+/** GC gets as far as it can while reads are open. While it waits for them, others begin and history moves on. */
+async function gcDuringReads(game, dice) {
+  const { readers } = game.rig.history;
+  let finishReads = beginReads(game, dice);
+  pickWeighted(dice, edits)(game, dice);
+  readers.outlast = async (project) => {
+    const finished = Readers.prototype.outlast.call(readers, project);
+    if (await Promise.race([finished, setImmediate(true)])) {
+      game.seen.add('a GC that waits for a read');
+      const finishEarlier = finishReads;
+      finishReads = beginReads(game, dice);
+      for (let count = 0; count < 3; count++) pickWeighted(dice, edits)(game, dice);
+      await finishEarlier();
+    }
+    await finished;
+  };
+  await collect(game, anyPolicy(game, dice));
+  delete readers.outlast;
+  await finishReads();
+}
+
+async function crash(game, dice) {
+  const { rig, seen } = game;
+  const job = dice.pick(['snapshot', 'GC', 'GC']);
+  rig.fuse = dice.below(job === 'GC' ? dice.pick([10, 40]) : 8);
+  try {
+    await (job === 'GC' ? collect(game, anyPolicy(game, dice)) : snapshot(game, dice));
+  } catch (error) {
+    if (!(error instanceof Crash)) throw error;
+    seen.add(`a crash in a ${job}`);
+  }
+  rig.restart();
+}
+
+/** Each with its weight. */
+export const jobs = [
+  [snapshot, 4],
+  [gc, 2],
+  [gcOvertaken, 1],
+  [gcDuringReads, 1],
+  [crash, 2],
+];

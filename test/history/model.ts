@@ -1,0 +1,140 @@
+// History as plainly as it can be said: every entry holds a whole copy of the state after it, and nothing is ever
+// deleted. It shares no logic with the source, except for the keys of documents.
+import { documentKey } from '../../src/bson/key.ts';
+
+/** A state is a Map from name to `{ id, name, options, indexes, documents }`, and documents are a Map by key. */
+const ROOT = { lsn: 0, branch: null, previous: null, state: new Map() };
+
+function changeDocuments(state, name, change) {
+  const documents = new Map(state.get(name).documents);
+  change(documents);
+  state.set(name, { ...state.get(name), documents });
+}
+
+/** What each kind of entry does to a copy of the state before it. */
+const effects = {
+  put: (state, { name, key, image, order }) =>
+    changeDocuments(state, name, (all) => all.set(key, { image, order: order || (all.get(key)?.order ?? 0) })),
+  delete: (state, { name, key }) => changeDocuments(state, name, (all) => all.delete(key)),
+  create: (state, { collection, name, definition }) =>
+    state.set(name, { ...definition, id: collection, documents: new Map() }),
+  alter: (state, { name, definition }) => state.set(name, { ...state.get(name), ...definition }),
+  rename(state, { from, name }) {
+    state.set(name, { ...state.get(from), name });
+    state.delete(from);
+  },
+  drop: (state, { name }) => state.delete(name),
+  reset() {},
+};
+
+export class Model {
+  lastLsn = 0;
+  branches = [];
+
+  addBranch({ id, name, parent = null, base = ROOT, createdAt }) {
+    // `floor` is the LSN up to which GC may have reclaimed. Entries above `head` are a transaction's first part.
+    const branch = { id, name, parent, base, createdAt, entries: [], head: base, pins: new Map(), floor: 0 };
+    this.branches.push(branch);
+    return branch;
+  }
+
+  deleteBranch(branch) {
+    this.branches.splice(this.branches.indexOf(branch), 1);
+  }
+
+  hasDependants(branch) {
+    return branch.pins.size > 0 || this.branches.some(({ parent }) => parent === branch);
+  }
+
+  /** Adds an entry above the tip, without moving the head. A reset names its target as `previous`. */
+  append(branch, fields) {
+    const entry = { previous: tipOf(branch), ...fields, branch, lsn: ++this.lastLsn };
+    entry.time = Math.max(fields.time, branch.entries.at(-1)?.time ?? branch.createdAt);
+    entry.key = fields.image && documentKey(fields.image);
+    entry.state = new Map(entry.previous.state);
+    effects[entry.op](entry.state, entry);
+    branch.entries.push(entry);
+    return entry;
+  }
+
+  /** The entries that must outlive the window. */
+  roots() {
+    return new Set(
+      this.branches.flatMap((branch) => [
+        branch.base,
+        ...branch.pins.values(),
+        ...branch.entries.filter(({ op, lsn }) => op === 'reset' && lsn > branch.floor).map((reset) => reset.previous),
+      ]),
+    );
+  }
+
+  /** Whether a read of this entry may never be refused. */
+  isPromised(entry) {
+    if (entry === ROOT || entry.lsn >= entry.branch.floor) return true;
+    return this.branches.some(({ base, pins }) => base === entry || [...pins.values()].includes(entry));
+  }
+}
+
+export const tipOf = (branch) => branch.entries.at(-1) ?? branch.base;
+
+export const isMidTransaction = (branch) => tipOf(branch) !== branch.head;
+
+/** The entries that lead to one, newest first. */
+export function ancestry(entry) {
+  const entries = [];
+  for (let at = entry; at !== ROOT; at = at.previous) entries.push(at);
+  return entries;
+}
+
+export const descendsFrom = (entry, ancestor) => ancestor === ROOT || ancestry(entry).includes(ancestor);
+
+/** The entry that `branch:lsn` names. Undefined inside a transaction. */
+export function entryAtLsn(branch, lsn) {
+  if (lsn <= branch.base.lsn) return branch.parent ? entryAtLsn(branch.parent, lsn) : ROOT;
+  const index = branch.entries.findLastIndex((entry) => entry.lsn <= lsn);
+  const [entry = branch.base, next] = [branch.entries[index], branch.entries[index + 1]];
+  const inside = entry.lsn > branch.head.lsn || (index >= 0 && entry.txn !== 0 && next?.txn === entry.txn);
+  return inside ? undefined : entry;
+}
+
+/** Where a branch stood at a time, or before its fork, its parent. Undefined before the project began. */
+export function entryAtTime(branch, timeMs) {
+  const own = branch.entries.findLast(({ time }) => time <= timeMs);
+  if (own) return own.lsn > branch.head.lsn ? branch.head : own;
+  if (timeMs >= branch.createdAt) return branch.base;
+  const inherited = branch.parent ? entryAtTime(branch.parent, timeMs) : undefined;
+  return inherited && inherited.lsn > branch.base.lsn ? branch.base : inherited;
+}
+
+/** The floor that a window starting at a time allows. It stays below a transaction that is not yet whole. */
+export function floorAt(branch, boundaryMs) {
+  const limitMs = isMidTransaction(branch) ? Math.min(boundaryMs, tipOf(branch).time - 1) : boundaryMs;
+  return Math.max(branch.floor, branch.entries.findLast(({ time }) => time <= limitMs)?.lsn ?? 0);
+}
+
+const byteOrder = (a, b) => Buffer.compare(Buffer.from(a, 'latin1'), Buffer.from(b, 'latin1'));
+
+/** `{ key, image, order }` in key order. */
+export function documentsOf(collection, after = '') {
+  const keys = [...(collection?.documents.keys() ?? [])].filter((key) => byteOrder(key, after) > 0);
+  return keys.sort(byteOrder).map((key) => ({ key, ...collection.documents.get(key) }));
+}
+
+export function differenceOf(from, to, after = '') {
+  const keys = new Set([from, to].flatMap((side) => documentsOf(side, after).map(({ key }) => key)));
+  return [...keys]
+    .sort(byteOrder)
+    .map((key) => ({ key, before: from?.documents.get(key)?.image, after: to?.documents.get(key)?.image }))
+    .filter((delta) => !(delta.before && delta.after?.equals(delta.before)));
+}
+
+export function logOf(position, { collections, key, sinceMs = 0, untilMs = Infinity, before = Infinity }, limit) {
+  const all = ancestry(position);
+  const reclaimed = all.find(({ lsn, branch }) => lsn <= branch.floor)?.lsn ?? null;
+  const entries = all
+    .filter(({ lsn, time }) => lsn > (reclaimed ?? 0) && lsn < before && time >= sinceMs && time <= untilMs)
+    .filter(({ collection }) => !collections || collection === undefined || collections.includes(collection))
+    .filter((entry) => key === undefined || entry.key === key);
+  const more = entries.length > limit;
+  return { entries: entries.slice(0, limit), more, reclaimed: more ? null : reclaimed };
+}
