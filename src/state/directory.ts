@@ -5,6 +5,7 @@ import path from 'node:path';
 import type Sqlite from 'better-sqlite3';
 import { TildeError } from '../errors.ts';
 import { readAddress, removeAddress } from './address.ts';
+import { absolutePath } from './given-file.ts';
 
 /** A server that was killed a moment ago may still be letting go. */
 const LOCK_WAIT_MS = 2000;
@@ -16,9 +17,7 @@ const heldLocks = new Set<Sqlite.Database>();
 /** The state directory, as an absolute path: the one given, else `TILDE_STATE_DIR`, else `$XDG_STATE_HOME/tilde`. */
 export function stateDirectory(given?: string, env = process.env): string {
   const chosen = given || env.TILDE_STATE_DIR;
-  if (!chosen) return baseDirectory(env.XDG_STATE_HOME, '.local/state');
-  // No shell expands the `~` of `--state-dir=~/x`, or one in a unit file.
-  return path.resolve(chosen.replace(/^~(?=$|\/)/, os.homedir));
+  return chosen ? absolutePath(chosen) : baseDirectory(env.XDG_STATE_HOME, '.local/state');
 }
 
 /** Where installed programs are kept. Anything in it can be fetched again. */

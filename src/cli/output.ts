@@ -1,0 +1,55 @@
+// Prints a paged result as its pages arrive, so that a million items need no more memory than one page.
+import { itemsOf, type Page } from '../client/paging.ts';
+import type { Operation } from '../operations/define.ts';
+import { type OperationName, operations } from '../operations/table/index.ts';
+import type { Input } from './input.ts';
+import { json, print, remark, shellWord, write } from './terminal.ts';
+import { render } from './views/index.ts';
+
+export async function printPages(name: OperationName, input: Input, pages: AsyncIterable<Page>): Promise<void> {
+  let last: Page | undefined;
+  let items = 0;
+  for await (const page of pages) {
+    await print(render(name, page, { input, first: !last }));
+    items += itemsOf(name, page).length;
+    last = page;
+  }
+  const { pages: field, bare }: Operation = operations[name];
+  if (bare && items === 0) remark('note', 'dim', `There are no ${field}.`);
+  remarkOnRest(last);
+}
+
+/** One JSON value. A field that is null on the first page, as `next` is on the last, comes after the items. */
+export async function printPagesAsJson(name: OperationName, pages: AsyncIterable<Page>): Promise<void> {
+  const { pages: field, bare }: Operation = operations[name];
+  const member = (page: Page, key: string) => `${json(key)}:${json(page[key])}`;
+  let late: string[] = [];
+  let last: Page | undefined;
+  let items = 0;
+  for await (const page of pages) {
+    if (!last) {
+      const keys = Object.keys(page).filter((key) => key !== field);
+      late = keys.filter((key) => key === 'next' || page[key] === null);
+      const early = keys.filter((key) => !late.includes(key)).map((key) => member(page, key));
+      await write(bare ? '[' : `{${[...early, `${json(field)}:[`].join(',')}`);
+    }
+    await write(
+      itemsOf(name, page)
+        .map((item) => `${items++ ? ',' : ''}\n${json(item)}`)
+        .join(''),
+    );
+    last = page;
+  }
+  const end = items ? '\n]' : ']';
+  await print([bare ? end : `${[end, ...late.map((key) => member(last as Page, key))].join(',')}}`]);
+  if (bare) remarkOnRest(last);
+}
+
+function remarkOnRest(last: Page | undefined): void {
+  if (!last?.next) return;
+  remark(
+    'note',
+    'yellow',
+    `There is more. Add --all or a larger --limit, or go on with --cursor ${shellWord(last.next)}`,
+  );
+}

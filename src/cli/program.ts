@@ -1,0 +1,98 @@
+// The tree of commands: one for each operation in the table, and the few that are not operations.
+import { Command } from 'commander';
+import { allOperations } from '../http/arguments.ts';
+import { version } from '../state/installation.ts';
+import { collect, declareArguments, once, seeHelp, wordsOf } from './input.ts';
+import { runOperation } from './run.ts';
+import { type Flag, serveFlags, variableOf } from './settings.ts';
+import { kebabCase, UsageError } from './usage.ts';
+
+const GROUPS: Record<string, string> = {
+  project: 'Create, list, configure and delete projects',
+  branch: 'Create, list, protect and delete branches',
+  sandbox: 'Branches that expire',
+  pin: 'Named positions that stay readable',
+  snapshot: 'Stored states that make reads quick',
+  merge: 'Plan, review and apply merges',
+  op: 'Read the operation journal, and reverse an operation',
+};
+
+/** Each command's examples, as whole command lines. */
+export const examplesOf = new WeakMap<Command, string[]>();
+
+export function createProgram(): Command {
+  const program = new Command('tilde')
+    .description('Git-like branches, time travel and undo for MongoDB')
+    .option('--state-dir <dir>', "The server's state directory (TILDE_STATE_DIR; default: $XDG_STATE_HOME/tilde)")
+    .option('--server <url>', 'The admin URL of a server elsewhere, with its token in TILDE_TOKEN (TILDE_SERVER)')
+    .option('--ca-file <file>', "The authority that signed that server's certificate (TILDE_CA_FILE)")
+    .option('--json', 'Print one JSON value')
+    .version(version, '-V, --version', 'Print the version')
+    .helpOption('-h, --help', 'Show help')
+    .helpCommand('help [command]', 'Show help for a command')
+    .configureHelp({ showGlobalOptions: true, subcommandTerm: (command) => command.name() })
+    .configureOutput({ outputError: () => {} });
+  addServe(program);
+  for (const [name, operation] of allOperations) {
+    const command = addCommand(program, name.split('.'), operation.summary, operation.examples);
+    declareArguments(command, operation);
+    command.action(() => runOperation(name, command));
+  }
+  addLocalCommands(program);
+  refuseWithUsageErrors(program);
+  return program;
+}
+
+function addCommand(
+  parent: Command,
+  [word = '', ...rest]: string[],
+  summary: string,
+  examples: readonly string[],
+): Command {
+  if (rest.length > 0) {
+    const group = parent.commands.find((command) => command.name() === word);
+    return addCommand(group ?? parent.command(word).description(GROUPS[word] ?? ''), rest, summary, examples);
+  }
+  const command = parent.command(word).description(summary);
+  const lines = examples.map((example) => `${wordsOf(command)} ${example}`.trim());
+  examplesOf.set(command, lines);
+  return command.addHelpText('after', ['', 'Examples:', ...lines.map((line) => `  ${line}`)].join('\n'));
+}
+
+function addServe(program: Command): void {
+  const command = addCommand(program, ['serve'], 'Run the server', [
+    '--project demo',
+    '--upstream "mongodb://db.example.com/?replicaSet=rs0" --map shop=shop~main',
+  ]);
+  for (const [name, { value, help, fallback, list }] of Object.entries<Flag>(serveFlags)) {
+    const flag = `--${kebabCase(name)}`;
+    const notes = [variableOf(name), list && 'repeatable', fallback && `default: ${fallback}`].filter(Boolean);
+    const description = `${help} (${notes.join('; ')})`;
+    if (!value) command.option(flag, description);
+    else if (list) command.option(`${flag} <${value}>`, description, collect);
+    else command.option(`${flag} <${value}>`, description, once(flag));
+  }
+  command.action(async () => (await import('./serve.ts')).serve(command.optsWithGlobals()));
+}
+
+function addLocalCommands(program: Command): void {
+  const restore = addCommand(program, ['restore'], 'Fill an empty state directory from a backup. It needs no server', [
+    '/backups/tilde --state-dir /var/lib/tilde',
+  ])
+    .argument('<source>', 'The directory or object-store URL that `backup` wrote')
+    .option('--store <url>', 'Where the restored chunks go (TILDE_STORE; default: cas/ in the state directory)')
+    .action(
+      async (source: string): Promise<void> =>
+        (await import('./restore.ts')).restore(source, restore.optsWithGlobals()),
+    );
+}
+
+function refuseWithUsageErrors(command: Command): void {
+  command.exitOverride((error) => {
+    if (!error.message.startsWith('error: ')) throw error;
+    const [cause = '', suggestion] = error.message.slice('error: '.length).split(/\n\((?=Did you mean)|\)$(?<=\?\))/);
+    const hint = [suggestion, seeHelp(command)].filter(Boolean).join(' ');
+    throw new UsageError(cause.replace(/^./, (letter) => letter.toUpperCase()).replace(/\.?$/, '.'), hint);
+  });
+  for (const child of command.commands) refuseWithUsageErrors(child);
+}

@@ -1,0 +1,44 @@
+// An operation's arguments as plain data, for the ways in that carry text: URLs and command lines.
+import { z } from 'zod';
+import type { Operation } from '../operations/define.ts';
+import { type OperationName, operations } from '../operations/table/index.ts';
+
+export type Schema = z.core.JSONSchema.JSONSchema;
+
+export interface Argument {
+  name: string;
+  description: string;
+  required: boolean;
+  /** It takes several values. */
+  list: boolean;
+  schema: Schema;
+  /** The schema of one value. */
+  item: Schema;
+}
+
+export const allOperations = Object.entries(operations) as [OperationName, Operation][];
+
+export function inputSchema(input: z.ZodObject): Schema {
+  const { $schema: _, ...schema } = z.toJSONSchema(input, { io: 'input' });
+  return schema;
+}
+
+export function argumentsOf(operation: Operation): Argument[] {
+  const { properties = {}, required = [] } = inputSchema(operation.input);
+  return Object.entries(properties as Record<string, Schema>).map(([name, schema]) => {
+    const list = schema.type === 'array';
+    const item = list ? (schema.items as Schema) : schema;
+    return { name, description: schema.description ?? '', required: required.includes(name), list, schema, item };
+  });
+}
+
+export const typesOf = (schema: Schema): string[] => (schema.anyOf ?? [schema]).flatMap(({ type }) => type ?? []);
+
+/** Text that does not fit the schema is returned as it is, for the schema's own check to refuse. */
+export function fromText(schema: Schema, text: string): unknown {
+  const types = typesOf(schema);
+  const numeric = types.includes('integer') || types.includes('number');
+  if (numeric && /^\s*-?\d+(?:\.\d+)?\s*$/.test(text)) return Number(text);
+  if (types.includes('boolean') && /^(?:true|false|1|0|)$/i.test(text)) return !/^(?:false|0)$/i.test(text);
+  return text;
+}

@@ -1,0 +1,27 @@
+import type { FastifyError, FastifyReply } from 'fastify';
+import { errorStatus, TildeError, toTildeError } from '../errors.ts';
+import { printable } from '../quote.ts';
+import { API_PREFIX, MAX_BODY_BYTES } from './protocol.ts';
+
+const MAX_MESSAGE_CHARS = 200;
+
+export const SEE_OPENAPI = `${API_PREFIX}/openapi.json describes every request.`;
+
+/** Any error as one with a code. One that nobody expected is logged, since its hint points at the log. */
+export function failureOf(error: unknown, reply: FastifyReply): TildeError {
+  if (error instanceof TildeError) return error;
+  const { statusCode = 500, message } = Object(error) as FastifyError;
+  if (statusCode === 413) {
+    return new TildeError('LIMIT_EXCEEDED', `The body is larger than ${MAX_BODY_BYTES} bytes.`, 'Send it in parts.');
+  }
+  if (statusCode < 500) return new TildeError('INVALID_ARGUMENT', printable(message, MAX_MESSAGE_CHARS), SEE_OPENAPI);
+  const failure = toTildeError(error);
+  if (failure.code === 'INTERNAL') reply.log.error({ err: error }, 'A request failed');
+  return failure;
+}
+
+export function sendFailure(error: unknown, reply: FastifyReply): FastifyReply {
+  const failure = failureOf(error, reply);
+  if (failure.code === 'UNAUTHORIZED') reply.header('www-authenticate', 'Bearer');
+  return reply.code(errorStatus[failure.code]).type('application/json').send({ error: failure.toJSON() });
+}

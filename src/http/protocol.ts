@@ -1,0 +1,23 @@
+// What the admin listener and its clients agree on. It imports nothing of Node's, so that a browser can use it.
+import type { ErrorBody } from '../errors.ts';
+import type { Operation, Progress } from '../operations/define.ts';
+
+export const API_PREFIX = '/api/v1';
+export const NDJSON = 'application/x-ndjson';
+export const EVENT_STREAM = 'text/event-stream';
+export const MAX_BODY_BYTES = 64 * 1024 * 1024;
+
+/** Names the way in, for the operation journal. */
+export const CALLER_HEADER = 'tilde-caller';
+export const CALLERS = ['http', 'cli', 'client', 'mcp', 'console'] as const;
+export type Caller = (typeof CALLERS)[number];
+
+/** A line of an NDJSON reply: any number of the first kind, and then one of the others. */
+export type ReplyLine = { progress: Progress } | { result: unknown } | { error: ErrorBody };
+
+export const PATH_ARGUMENT = /:(\w+)/g;
+
+export const pathArguments = ({ http }: Operation): string[] =>
+  [...http[1].matchAll(PATH_ARGUMENT)].map((match) => match[1] as string);
+
+export const takesBody = ({ http: [method] }: Operation): boolean => method !== 'GET' && method !== 'DELETE';

@@ -1,0 +1,60 @@
+#!/usr/bin/env node
+// The `tilde` program. It has to run on Node 20, where Tilde's native modules crash, so it imports nothing of Tilde's
+// until it is on a newer one: the host's, or the one in the `node` package.
+import { spawn } from 'node:child_process';
+import module from 'node:module';
+import { fileURLToPath } from 'node:url';
+
+const OLDEST_NODE = '24.20.0';
+const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
+const RELAUNCHED = 'TILDE_RELAUNCHED';
+
+const relaunched = RELAUNCHED in process.env;
+delete process.env[RELAUNCHED];
+
+if (process.versions.node.localeCompare(OLDEST_NODE, 'en', { numeric: true }) >= 0) {
+  if (relaunched) endWithParent();
+  module.enableCompileCache();
+  const { main } = await import('./cli/main.ts');
+  await main(process.argv.slice(2));
+} else if (relaunched) {
+  refuse();
+} else {
+  relaunch();
+}
+
+function relaunch(): void {
+  const args = [...process.execArgv, fileURLToPath(import.meta.url), ...process.argv.slice(2)];
+  const child = spawn(packagedNode(), args, {
+    stdio: ['inherit', 'inherit', 'inherit', 'ipc'],
+    env: { ...process.env, [RELAUNCHED]: '1' },
+  });
+  for (const signal of FORWARDED) process.on(signal, () => child.kill(signal));
+  child.on('error', refuse);
+  child.on('exit', (code, signal) => {
+    process.exitCode = code ?? 1;
+    if (signal) process.removeAllListeners(signal).kill(process.pid, signal);
+  });
+}
+
+function packagedNode(): string {
+  try {
+    return module.createRequire(import.meta.url).resolve('node/bin/node');
+  } catch {
+    return refuse();
+  }
+}
+
+/** The parent cannot forward SIGKILL, but the kernel closes its end of the channel. */
+function endWithParent(): void {
+  const end = () => process.kill(process.pid, 'SIGKILL');
+  if (!process.connected) end();
+  process.on('disconnect', end);
+  process.channel?.unref();
+}
+
+function refuse(): never {
+  console.error(`error: Tilde needs Node ${OLDEST_NODE} or later, and this is ${process.version}. [STARTUP_FAILED]`);
+  console.error('hint: Install a newer Node, or install Tilde again with its optional dependencies and their scripts.');
+  process.exit(1);
+}

@@ -1,0 +1,29 @@
+// Files that a user names in a flag or a variable.
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+import { TildeError } from '../errors.ts';
+
+/** No shell expands the `~` of `--state-dir=~/x`, or one in a unit file. */
+export const absolutePath = (given: string): string => path.resolve(given.replace(/^~(?=$|\/)/, os.homedir));
+
+/** The text of a secret or a certificate, without the space around it. `setting` is where the file was named. */
+export function readGivenFile(file: string, setting: string): string {
+  let text: string;
+  try {
+    text = fs.readFileSync(absolutePath(file), 'utf8').trim();
+  } catch (cause) {
+    // The name is left out: it may be the secret itself, put in the wrong place.
+    const message = `The file in ${setting} cannot be read (${(cause as NodeJS.ErrnoException).code}).`;
+    throw new TildeError('INVALID_ARGUMENT', message, 'Check its path and its permissions.');
+  }
+  if (text) return text;
+  throw new TildeError('INVALID_ARGUMENT', `The file in ${setting} is empty.`, 'Fill it, or drop the setting.');
+}
+
+/** The variable `name`, or the text of the file that `name_FILE` names. */
+export function readSecret(name: string, env: Record<string, string | undefined>): string | undefined {
+  const [value, file] = [env[name]?.trim(), env[`${name}_FILE`]];
+  if (value && file) throw new TildeError('INVALID_ARGUMENT', `${name} and ${name}_FILE are both set.`, 'Unset one.');
+  return file ? readGivenFile(file, `${name}_FILE`) : value || undefined;
+}
