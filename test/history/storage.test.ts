@@ -1,0 +1,168 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { expect, test } from 'vitest';
+import { documentKey } from '../../src/bson/key.ts';
+import { branchById } from '../../src/history/branches.ts';
+import { forkBranch } from '../../src/history/fork.ts';
+import { collectGarbage } from '../../src/history/gc.ts';
+import { checkStored } from '../../src/history/integrity.ts';
+import { lookUp } from '../../src/history/lookup.ts';
+import { documents } from '../../src/history/materialize.ts';
+import { insertPin } from '../../src/history/pins.ts';
+import { headOf } from '../../src/history/positions.ts';
+import { takeSnapshot } from '../../src/history/snapshots.ts';
+import { State } from '../../src/history/state.ts';
+import { appendTo } from '../../src/history/writer.ts';
+import { hashOf } from '../../src/store/cas.ts';
+import { temporaryDirectory } from '../support/temporary.ts';
+import { all } from './reads.ts';
+import { Rig } from './rig.ts';
+import { bson, dice, plain } from './samples.ts';
+
+const EVERYTHING = { retentionMs: 0, maxBytes: null };
+const range = (length) => Array.from({ length }, (_, n) => n);
+const head = (rig, branch = rig.main) => headOf(branchById(rig.journal, branch.id));
+const image = (_id, version) => bson({ _id, text: hashOf(Buffer.from(`${_id}:${version}`)) });
+const create = (rig, branch = rig.main) => appendTo(rig.history, branch.id, (writer) => writer.create(plain('a')));
+
+function put(rig, collection, ids, version = 0, branch = rig.main) {
+  appendTo(rig.history, branch.id, (writer) => {
+    for (const id of ids) writer.put(collection, image(id, version));
+  });
+}
+
+async function read(rig, position = head(rig)) {
+  using state = new State(rig.history, position);
+  return (await all(documents(state, state.catalog.get('a')))).map((document) => document.image);
+}
+
+async function readOne(rig, _id) {
+  using state = new State(rig.history, head(rig));
+  return await lookUp(state, state.catalog.get('a'), [documentKey(bson({ _id }))]);
+}
+
+async function problems(rig) {
+  const found = [];
+  const watch = { signal: new AbortController().signal, progress() {} };
+  await checkStored(rig.history, rig.project, (problem) => found.push(problem), watch);
+  return found;
+}
+
+function flipped(bytes, at) {
+  const copy = Buffer.from(bytes);
+  copy[at] ^= 0x10;
+  return copy;
+}
+
+/** A few bits of a zstd frame mean nothing. A flip there may pass, but only with the right documents. */
+async function expectEachFlipCaught(rig, bytes, write, message) {
+  const expected = await read(rig);
+  let harmless = 0;
+  for (const at of range(bytes.length)) {
+    await write(flipped(bytes, at));
+    rig.history.cache.clear();
+    const reported = await problems(rig);
+    if (reported.length === 0) {
+      expect(await read(rig)).toEqual(expected);
+      harmless++;
+      continue;
+    }
+    expect(reported).toEqual([expect.stringMatching(message)]);
+    const refusal = { code: 'CORRUPT', message: reported[0] };
+    await expect(read(rig)).rejects.toMatchObject(refusal);
+    await expect(readOne(rig, 1)).rejects.toMatchObject(refusal);
+  }
+  expect(harmless).toBeLessThan(bytes.length / 20);
+}
+
+test('a flipped byte in a chunk is reported with the branches it affects, and never served', async () => {
+  using rig = new Rig();
+  const collection = create(rig);
+  forkBranch(rig.history, { parent: rig.main, lsn: head(rig).lsn, name: 'before', frozen: false });
+  put(rig, collection, range(5));
+  await takeSnapshot(rig.history, head(rig));
+  forkBranch(rig.history, { parent: rig.main, lsn: head(rig).lsn, name: 'after', frozen: false });
+  const [hash] = await Array.fromAsync(rig.store.list());
+  const write = (bytes) => rig.store.put(hash, bytes);
+  await expectEachFlipCaught(rig, await rig.store.get(hash), write, /It affects shop~main, shop~after\.$/);
+});
+
+test('a flipped byte in a block is reported and never served, and later writes are still stored', async () => {
+  using rig = new Rig();
+  const collection = create(rig);
+  put(rig, collection, range(5));
+  const [data] = rig.journal.column('SELECT data FROM blocks');
+  const write = (bytes) => rig.journal.run('UPDATE blocks SET data = ?', bytes);
+  await expectEachFlipCaught(rig, data, write, /damaged \(shop~main, collection a, LSNs 2 to 6\)/);
+  put(rig, collection, [9]);
+  expect(await readOne(rig, 9)).toEqual([image(9, 0)]);
+  expect(await problems(rig)).toHaveLength(1);
+});
+
+test('the files shrink after GC, and an old pin holds only its own state', async () => {
+  const directory = temporaryDirectory();
+  using rig = new Rig({ directory });
+  const bytesOf = (start) =>
+    fs
+      .readdirSync(directory, { recursive: true })
+      .filter((name) => name.startsWith(start))
+      .map((name) => fs.statSync(path.join(directory, name)))
+      .reduce((total, file) => total + (file.isFile() ? file.size : 0), 0);
+  const collection = create(rig);
+  put(rig, collection, range(2000));
+  const pinned = head(rig);
+  insertPin(rig.journal, rig.main, 'first', pinned.lsn, rig.nowMs);
+  for (let version = 1; version <= 20; version++) {
+    put(rig, collection, range(2000), version);
+    await takeSnapshot(rig.history, head(rig));
+  }
+  rig.journal.db.pragma('wal_checkpoint(TRUNCATE)');
+  const before = { journal: bytesOf('journal'), chunks: bytesOf('cas') };
+  await collectGarbage(rig.history, rig.project, EVERYTHING);
+  expect(bytesOf('journal')).toBeLessThan(before.journal / 5);
+  expect(bytesOf('cas')).toBeLessThan(before.chunks / 8);
+  expect(await read(rig, pinned)).toEqual(range(2000).map((id) => image(id, 0)));
+  expect(await read(rig)).toEqual(range(2000).map((id) => image(id, 20)));
+});
+
+test('a snapshot after 100 scattered changes rewrites about a chunk for each', async () => {
+  using rig = new Rig({ sizes: { blockBytes: 65_536, chunkBytes: 1024, sortBytes: 2 ** 24 } });
+  const chunks = () => rig.journal.column('SELECT count(*) FROM chunks')[0];
+  const collection = create(rig);
+  const count = 60_000;
+  put(
+    rig,
+    collection,
+    range(count).map((n) => 2 * n),
+  );
+  const first = await takeSnapshot(rig.history, head(rig));
+  const before = chunks();
+  const { below } = dice(1);
+  // An even id is updated or deleted, and an odd one inserted.
+  put(
+    rig,
+    collection,
+    range(70).map(() => below(2 * count)),
+    1,
+  );
+  appendTo(rig.history, rig.main.id, (writer) => {
+    for (let n = 0; n < 30; n++) writer.delete(collection, bson({ _id: 2 * below(count) }));
+  });
+  const second = await takeSnapshot(rig.history, head(rig));
+  expect(chunks() - before).toBeLessThan(170);
+  expect(second.writtenBytes).toBeLessThan(first.writtenBytes * 0.04);
+});
+
+test("one project's GC leaves the chunks that it shares with another", async () => {
+  using rig = new Rig();
+  const other = rig.addProject('other');
+  const ours = create(rig);
+  put(rig, ours, range(5));
+  put(rig, create(rig, other), range(5), 0, other);
+  await takeSnapshot(rig.history, head(rig));
+  expect(await takeSnapshot(rig.history, head(rig, other))).toMatchObject({ writtenBytes: 0 });
+  await collectGarbage(rig.history, other.project, EVERYTHING);
+  put(rig, ours, range(5), 1);
+  await collectGarbage(rig.history, rig.project, EVERYTHING);
+  expect(await read(rig, head(rig, other))).toEqual(range(5).map((id) => image(id, 0)));
+});
