@@ -28,21 +28,49 @@ export interface Route {
 
 /** The rest of Tilde, as the proxy sees it. A method rejects with a `TildeError` to refuse. */
 export interface ProxyHost {
-  /** Called for a name without a route. Checks it out if need be, and calls `setRoute` before it resolves. */
+  /** Called for a name without a route, in lower case. Checks it out if need be, and calls `setRoute` before it resolves. */
   resolve(name: string): Promise<void>;
   /** Resolves once all writes made so far to these physical databases are in the journal. */
   barrier(databases: string[]): Promise<void>;
   /** Every branch and `--map` name, with its physical database if it is live. For `listDatabases`. */
   aliases(): Promise<{ alias: string; database: string | null }[]>;
+  /**
+   * Runs `runCommand({tilde: ...})`: the command as BSON in, a BSON reply with `ok` out. The proxy has checked the role.
+   * `user` is null without authentication, and ends in `@database` for a user outside `admin`.
+   */
+  command(body: Uint8Array, user: string | null): Promise<Uint8Array>;
   log(level: 'debug' | 'info' | 'warn' | 'error', message: string, fields: Record<string, unknown>): void;
   /** The thread has died, and the server cannot go on. */
   failed(error: Error): void;
 }
 
+/** PEM text. */
+export interface Certificate {
+  cert: string;
+  key: string;
+}
+
+/** `ca`, `cert` and `key` are PEM text. */
+export interface UpstreamTls {
+  ca?: string;
+  cert?: string;
+  key?: string;
+  passphrase?: string;
+  allowInvalidCertificates: boolean;
+  allowInvalidHostnames: boolean;
+}
+
 export interface ProxyOptions {
   listen: { host: string; port: number };
-  /** Members of the upstream, as `host:port`. */
-  upstream: { hosts: string[] };
+  /** Makes the listener speak TLS only. */
+  tls?: Certificate;
+  upstream: {
+    /** Members or routers, as `host:port`. The proxy connects to no others: `setUpstreamHosts` tells it of new ones. */
+    hosts: string[];
+    /** The upstream demands a login, so the proxy checks roles before it shows or checks out a name. */
+    authenticated: boolean;
+    tls?: UpstreamTls;
+  };
   /** Names without `~` that are routed too (`--map`), in lower case. */
   mapped: string[];
   /** Hold each write's reply until it is in the journal. */
@@ -62,7 +90,13 @@ export interface ProxyControl {
   /** Adds a route, or replaces the one of that name. */
   setRoute(route: Route): void;
   removeRoute(name: string): void;
-  /** Holds new commands for this physical database, and resolves when none is in flight. Calls do not nest. */
+  /** For new connections. Throws if the pair cannot be used, and the old one stays. */
+  setCertificate(certificate: Certificate): void;
+  setUpstreamHosts(hosts: string[]): void;
+  /**
+   * Holds new commands for this physical database, and resolves when none is in flight. Calls do not nest.
+   * If a write outlasts the limit, it opens the gate again and rejects with TIMEOUT.
+   */
   shut(database: string): Promise<void>;
   /** Lets held commands go. They look up their routes afresh. */
   open(database: string): void;
