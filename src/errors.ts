@@ -31,6 +31,7 @@ export const errorStatus = {
   STARTUP_FAILED: 500,
   SERVER_UNREACHABLE: 503,
   UPSTREAM_UNAVAILABLE: 503,
+  STORE_UNAVAILABLE: 503,
   TIMEOUT: 504,
 } as const;
 
