@@ -1,0 +1,55 @@
+// Who may learn of a name or start its checkout. What a user may read and write there is for MongoDB to enforce.
+import { isReserved } from '../src/upstream/names.ts';
+import type { Link } from './upstream/link.ts';
+
+export interface Identity {
+  user: string | null;
+  /** Roles in `admin`, inherited ones too. */
+  roles: ReadonlySet<string>;
+  /** Those on which it has a privilege. */
+  databases: ReadonlySet<string>;
+  anyDatabase: boolean;
+}
+
+interface AuthInfo {
+  authenticatedUsers: { user: string; db: string }[];
+  authenticatedUserRoles: { role: string; db: string }[];
+  authenticatedUserPrivileges?: { resource: { db?: string; collection?: string; anyResource?: boolean } }[];
+}
+
+export const STRANGER: Identity = { user: null, roles: new Set(), databases: new Set(), anyDatabase: false };
+/** Everyone, where the upstream has no authentication. */
+export const UNRESTRICTED: Identity = { ...STRANGER, roles: new Set(['root']), anyDatabase: true };
+
+export async function identify(link: Link, timeoutMs: number): Promise<Identity> {
+  const status = await link.ask({ connectionStatus: 1, showPrivileges: true, $db: 'admin' }, timeoutMs);
+  const info = status.authInfo as AuthInfo;
+  const [login] = info.authenticatedUsers;
+  if (!login) return STRANGER;
+  const resources = (info.authenticatedUserPrivileges ?? []).map(({ resource }) => resource);
+  return {
+    user: login.db === 'admin' ? login.user : `${login.user}@${login.db}`,
+    roles: new Set(info.authenticatedUserRoles.filter(({ db }) => db === 'admin').map(({ role }) => role)),
+    databases: new Set(resources.flatMap(({ db }) => (db ? [db] : []))),
+    anyDatabase: resources.some(({ db, collection, anyResource }) => anyResource || (db === '' && collection === '')),
+  };
+}
+
+export const mayOperate = ({ roles }: Identity): boolean => roles.has('tildeAdmin') || roles.has('root');
+
+export const seesEverything = (identity: Identity): boolean => identity.anyDatabase || mayOperate(identity);
+
+/** `alias` may carry a position, which a sandbox's role does not cover. `database` is its physical name if it is live. */
+export function mayUse(identity: Identity, alias: string, database: string | null | undefined): boolean {
+  if (seesEverything(identity)) return true;
+  if (database && !isReserved(database) && identity.databases.has(database)) return true;
+  const name = alias.toLowerCase();
+  if (!name.includes('~')) return false;
+  const project = name.slice(0, name.indexOf('~'));
+  const roles = [`tildeRead:${project}`, `tildeReadWrite:${project}`, `tildeSandbox:${name}`];
+  return roles.some((role) => identity.roles.has(role));
+}
+
+/** A mapped name does not tell its project until it is resolved, so a role for any project lets a user try it. */
+export const mayResolveMapped = (identity: Identity): boolean =>
+  seesEverything(identity) || [...identity.roles].some((role) => /^tildeRead(?:Write)?:/.test(role));

@@ -1,0 +1,103 @@
+// What is known about the peer of one connection, and the names that it may use.
+import { quote } from '../src/quote.ts';
+import { isReserved } from '../src/upstream/names.ts';
+import { type Identity, identify, mayResolveMapped, mayUse, seesEverything, STRANGER, UNRESTRICTED } from './access.ts';
+import type { Context } from './context.ts';
+import { cursorGone, Refusal, refusalOf, unauthorized, upstreamLost, Wait } from './refusal.ts';
+import type { Binding } from './routes.ts';
+import type { Link } from './upstream/link.ts';
+import type { Field, Message } from './wire/message.ts';
+
+/** A route can be removed again before the request that asked for it has run. */
+const MAX_RESOLVES_PER_NAME = 5;
+
+export class Client {
+  link: Link | undefined;
+  /** True for everyone where the upstream has no authentication. */
+  loggedIn: boolean;
+  readonly #context: Context;
+  #identity: Identity | undefined;
+  #last: Binding | undefined;
+  #lastVersion = 0;
+  // These three last for one request, across its waits.
+  #identityIsFresh = false;
+  #resolved: string[] | undefined;
+  flushed = false;
+
+  constructor(context: Context) {
+    this.#context = context;
+    this.loggedIn = !context.options.upstream.authenticated;
+  }
+
+  beginRequest(): void {
+    this.#identityIsFresh = this.flushed = false;
+    this.#resolved = undefined;
+  }
+
+  /** After a login, a logout, or a sign that the user's roles have changed. */
+  forgetIdentity(): void {
+    this.#identity = this.#last = undefined;
+  }
+
+  /** MongoDB checks each command itself, so a remembered identity will do, except where the proxy alone decides. */
+  identity(fresh: boolean): Identity {
+    if (!this.#context.options.upstream.authenticated) return UNRESTRICTED;
+    if (!this.loggedIn) return STRANGER;
+    if (this.#identity && (this.#identityIsFresh || !fresh)) return this.#identity;
+    throw new Wait('roles', this.#identify());
+  }
+
+  async #identify(): Promise<void> {
+    if (!this.link) throw upstreamLost();
+    this.#identity = await identify(this.link, this.#context.limits.errandMs);
+    this.#identityIsFresh = true;
+    this.#last = undefined;
+  }
+
+  /** As `bind`, for `$db`, which is nearly always the same as in the connection's last request. */
+  bindHome(message: Message, field: Field, checkout: boolean): Binding {
+    const last = this.#last;
+    const { version } = this.#context.routes;
+    if (last && this.#lastVersion === version && field.end - field.value - 5 === last.spelledBytes.length) {
+      if (message.holds(field.value + 4, last.spelledBytes)) return last;
+    }
+    this.#last = this.bind(message.text(field) ?? '', checkout);
+    this.#lastVersion = version;
+    return this.#last;
+  }
+
+  bind(spelled: string, checkout = true): Binding {
+    const { routes } = this.#context;
+    const name = spelled.toLowerCase();
+    if (isReserved(name)) {
+      throw new Refusal('Unauthorized', `${quote(spelled)} is reserved for Tilde. Use an alias, such as shop~main.`);
+    }
+    // A stranger is left to MongoDB's refusal, which does not tell whether the database is adopted.
+    if (!routes.isAlias(name)) return routes.bind(spelled, this.loggedIn ? routes.to(name) : undefined);
+    const route = routes.named(name);
+    const mapped = !name.includes('~');
+    const allows = (identity: Identity) =>
+      mapped && !route
+        ? mayResolveMapped(identity)
+        : mayUse(identity, mapped && route ? route.alias : name, route?.database);
+    if (!(route && allows(this.identity(false))) && !allows(this.identity(true))) throw unauthorized(spelled);
+    if (route) return routes.bind(spelled, route);
+    if (!checkout) throw cursorGone();
+    // Why a mapped name failed would tell its project.
+    const secret = mapped && !seesEverything(this.identity(true));
+    const refuse = (error: unknown) =>
+      Promise.reject(secret ? unauthorized(spelled) : refusalOf(error, 'NamespaceNotFound'));
+    throw new Wait('checkout', this.#resolve(name).catch(refuse));
+  }
+
+  #resolve(name: string): Promise<void> {
+    const { host, resolving } = this.#context;
+    this.#resolved = [...(this.#resolved ?? []), name];
+    if (this.#resolved.filter((other) => other === name).length > MAX_RESOLVES_PER_NAME) {
+      throw new Refusal('HostUnreachable', `${quote(name)} was released each time it was checked out. Try again.`);
+    }
+    const running = resolving.get(name) ?? host.resolve(name).finally(() => resolving.delete(name));
+    resolving.set(name, running);
+    return running;
+  }
+}

@@ -1,0 +1,23 @@
+import type { ProxyHost, ProxyOptions } from './contract.ts';
+import type { Cursors } from './gate/cursors.ts';
+import type { Transactions } from './gate/transactions.ts';
+import type { Limits } from './limits.ts';
+import type { Metrics } from './metrics.ts';
+import type { Routes } from './routes.ts';
+import type { Topology } from './upstream/topology.ts';
+
+/** What all connections share. */
+export interface Context {
+  readonly options: ProxyOptions;
+  readonly limits: Limits;
+  readonly host: Omit<ProxyHost, 'failed'>;
+  readonly routes: Routes;
+  readonly cursors: Cursors;
+  readonly transactions: Transactions;
+  readonly topology: Topology;
+  readonly metrics: Metrics;
+  /** Calls of `host.resolve` that have not ended, by name. */
+  readonly resolving: Map<string, Promise<void>>;
+  /** While closing: what is no longer begun. */
+  holding: 'nothing' | 'transactions' | 'everything';
+}

@@ -1,0 +1,285 @@
+// Takes one request of a connection at a time from the client to the upstream, and its replies back.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Client } from './client.ts';
+import type { Context } from './context.ts';
+import type { Gate } from './gate/gate.ts';
+import { afterBarrier, enter, leave, needsBarrier, trackCursor, wasEvicted } from './gate/passage.ts';
+import { completesLogin, poseAsRouter } from './names/handshake.ts';
+import { rewriteReply } from './names/replies.ts';
+import { cursorGone, Refusal, refusalOf, upstreamLost, Wait } from './refusal.ts';
+import { Request } from './request.ts';
+import type { Link, ReplyReader } from './upstream/link.ts';
+import { streamBatch } from './wire/batch-stream.ts';
+import { type Channel, retain } from './wire/channel.ts';
+import type { Diversion } from './wire/framer.ts';
+import { OP_QUERY, opReply, queryAsMessage } from './wire/legacy.ts';
+import { bodyOf, Flag, Message, opCodeAt, opMsg } from './wire/message.ts';
+
+const UNAUTHORIZED = 13;
+/** The member has stepped down, or is shutting down. */
+const NOT_PRIMARY = new Set([91, 189, 10107, 11600, 11602, 13435, 13436]);
+const PRIMARY_POLL_MS = 20;
+const NEVER = () => new Promise<never>(() => {});
+
+export interface Peer {
+  readonly channel: Channel;
+  readonly hungUp: boolean;
+  next(): void;
+  loginChanged(): void;
+  close(): void;
+  fail(error: unknown): void;
+}
+
+export class Exchange implements ReplyReader {
+  /** `held` is before the upstream, `sent` and `streaming` are at it, and `finishing` is after it or in its place. */
+  state: 'idle' | 'held' | 'sent' | 'streaming' | 'finishing' = 'idle';
+  beganAtMs = 0;
+  readonly client: Client;
+  readonly #context: Context;
+  readonly #peer: Peer;
+  #request: Request | undefined;
+  /** What the next reply answers. In an exhaust chain that is the reply before it. */
+  #responseTo = 0;
+  #legacy = false;
+  #sentAtMs = 0;
+  /** The connection's first `hello`, until it is answered. It can be sent again to another member. */
+  #greeting: Buffer | undefined;
+  /** The link is gone, and with it the login. A driver has to replace the connection. */
+  #lost = false;
+
+  constructor(context: Context, peer: Peer) {
+    this.#context = context;
+    this.#peer = peer;
+    this.client = new Client(context);
+  }
+
+  /** Closing waits for this. */
+  get working(): boolean {
+    return this.state !== 'idle' && this.state !== 'held' && !this.#request?.awaits;
+  }
+
+  begin(bytes: Buffer, start: number, end: number): void {
+    this.beganAtMs = performance.now();
+    this.client.beginRequest();
+    this.#responseTo = bytes.readInt32LE(start + 4);
+    this.#legacy = opCodeAt(bytes, start) === OP_QUERY;
+    if (!this.#legacy) return this.#attempt(bytes, start, end, this.beganAtMs);
+    const frame = queryAsMessage(bytes.subarray(start, end));
+    this.#attempt(frame, 0, frame.length, this.beganAtMs);
+  }
+
+  #attempt(bytes: Buffer, start: number, end: number, nowMs: number): void {
+    const request = (this.#request = new Request(new Message(bytes, start, end), this.#context, this.client));
+    let link = this.client.link;
+    try {
+      if (this.#lost) return this.#interrupt();
+      if (this.#legacy && request.command.kind !== 'hello') {
+        throw new Refusal('UnsupportedOpQueryCommand', 'OP_QUERY serves only the handshake. Upgrade the driver.');
+      }
+      request.inspect();
+      if (this.#context.holding !== 'nothing') this.#holdForShutdown(request);
+      if (request.answer) return this.#finishWith(request.answer());
+      if (!link) {
+        link = this.#connect(nowMs);
+        if (request.command.kind === 'hello') this.#greeting = Buffer.from(bytes.subarray(start, end));
+      }
+    } catch (error) {
+      if (error instanceof Wait) return this.#hold(error, retain(bytes, start, end));
+      if (error instanceof Refusal) return this.#refuse(error);
+      throw error;
+    }
+    this.state = 'sent';
+    this.#sentAtMs = nowMs;
+    enter(request, link, nowMs);
+    // The gate has to know when a `w: 0` write is over, so the upstream is made to answer it.
+    if (request.silent) request.message.clearFlag(Flag.moreToCome);
+    link.send(request.message, this);
+  }
+
+  #holdForShutdown({ transaction, command }: Request): void {
+    if (command.kind === 'hello' || (transaction && transaction.state !== 'new')) return;
+    if (transaction || this.#context.holding === 'everything') throw new Wait('shutdown', NEVER());
+  }
+
+  #connect(nowMs: number): Link {
+    const link = this.#context.topology.connect((error) => this.#linkLost(error));
+    if (link) return (this.client.link = link);
+    if (nowMs - this.beganAtMs < this.#context.limits.primaryWaitMs) throw new Wait('primary', sleep(PRIMARY_POLL_MS));
+    throw new Refusal('HostUnreachable', "MongoDB has no primary in reach. See the server's log.");
+  }
+
+  #hold({ reason, until }: Wait, frame: Buffer): void {
+    const request = this.#request;
+    const heldAtMs = performance.now();
+    this.state = 'held';
+    const resume = (step: (nowMs: number) => void) => {
+      if (this.#request !== request) return;
+      const nowMs = performance.now();
+      if (reason === 'gate' || reason === 'checkout') this.#context.metrics.waits[reason].observe(nowMs - heldAtMs);
+      step(nowMs);
+    };
+    until
+      .then(
+        () => resume((nowMs) => this.#attempt(frame, 0, frame.length, nowMs)),
+        (error: unknown) => resume(() => this.#refuse(refusalOf(error, 'OperationFailed'))),
+      )
+      .catch((error: unknown) => this.#peer.fail(error));
+  }
+
+  reply(message: Message): void {
+    const request = this.#request;
+    if (!request || this.state !== 'sent') return;
+    const more = (message.flags & Flag.moreToCome) !== 0;
+    if (wasEvicted(request, this.#sentAtMs)) return more ? this.#peer.close() : this.#refuse(cursorGone());
+    if (!this.#read(request, message)) return;
+    if (request.finish || (needsBarrier(request) && !more)) {
+      const body = bodyOf(message.toBuffer());
+      return this.#finishWith(request.finish ? request.finish(body) : afterBarrier(request, body));
+    }
+    if (this.#legacy) return this.#answer(bodyOf(message.toBuffer()));
+    if (!request.silent) {
+      message.writeTo(this.#peer.channel);
+      this.#peer.channel.flush();
+    }
+    this.#replied(message);
+  }
+
+  /** Rewrites a reply and learns from it. Returns false if it showed that the member is no longer the one to use. */
+  #read(request: Request, reply: Message): boolean {
+    const { client } = this;
+    const link = client.link as Link;
+    const { kind, name } = request.command;
+    const outcome = rewriteReply(reply, request);
+    const failed = outcome.code !== 0 || outcome.concernCode !== 0;
+    const steppedDown = failed && (NOT_PRIMARY.has(outcome.code) || NOT_PRIMARY.has(outcome.concernCode));
+    if ((steppedDown || (kind === 'hello' && !poseAsRouter(reply))) && this.#context.topology.doubt(link)) return false;
+    this.#greeting = undefined;
+    if (outcome.code === UNAUTHORIZED) client.forgetIdentity();
+    if ((kind === 'hello' || kind === 'login') && this.#context.options.upstream.authenticated) {
+      const loggedIn = completesLogin(reply);
+      if (loggedIn || name === 'logout') {
+        client.loggedIn = loggedIn;
+        client.forgetIdentity();
+        this.#peer.loginChanged();
+      }
+    }
+    trackCursor(request, outcome, link);
+    return true;
+  }
+
+  #replied(reply: Message): void {
+    if (!(reply.flags & Flag.moreToCome)) return this.#done();
+    this.state = 'sent';
+    this.#responseTo = reply.requestId;
+    if (this.#peer.hungUp) this.#peer.close();
+    else this.#pushBack();
+  }
+
+  #pushBack(): void {
+    if (this.#peer.channel.congested && !this.#peer.hungUp) this.client.link?.channel.pause();
+  }
+
+  divert(beginning: Buffer): Diversion | undefined {
+    const request = this.#request;
+    if (this.state !== 'sent' || !request?.home || request.batch || request.silent || request.awaits) return undefined;
+    if (request.written.length > 0 || request.transaction) return undefined;
+    const link = this.client.link as Link;
+    const diversion = streamBatch(beginning, {
+      growth: request.home.spelledBytes.length - request.home.physicalBytes.length,
+      send: (bytes, start, end) => {
+        this.#peer.channel.write(bytes, start, end);
+        this.#pushBack();
+      },
+      rewrite: (reply) => this.#read(request, reply),
+      finished: (reply) => {
+        link.answered(reply);
+        if (this.#request === request) this.#replied(reply);
+      },
+    });
+    if (diversion) this.state = 'streaming';
+    return diversion;
+  }
+
+  #finishWith(body: Promise<Uint8Array>): void {
+    this.#leave(performance.now());
+    this.state = 'finishing';
+    body
+      .then(
+        (bytes) => this.#answer(bytes),
+        (error: unknown) => this.#refuse(refusalOf(error, 'OperationFailed')),
+      )
+      .catch((error: unknown) => this.#peer.fail(error));
+  }
+
+  #refuse(refusal: Refusal): void {
+    const { refusals } = this.#context.metrics;
+    refusals[refusal.codeName] = (refusals[refusal.codeName] ?? 0) + 1;
+    this.#answer(refusal.toBson(this.#request?.retryLabel));
+  }
+
+  #answer(body: Uint8Array): void {
+    if (!this.#request?.silent) this.#peer.channel.write((this.#legacy ? opReply : opMsg)(body, this.#responseTo));
+    this.#done();
+  }
+
+  #leave(nowMs: number): void {
+    if (this.#request && (this.state === 'sent' || this.state === 'streaming')) leave(this.#request, nowMs);
+  }
+
+  #done(): void {
+    const nowMs = performance.now();
+    const request = this.#request;
+    if (request && !request.awaits)
+      this.#context.metrics.requests[request.command.timer]?.observe(nowMs - this.beganAtMs);
+    this.#reset(nowMs);
+    this.#peer.next();
+  }
+
+  #reset(nowMs: number): void {
+    this.#leave(nowMs);
+    this.state = 'idle';
+    this.#request = undefined;
+  }
+
+  #linkLost(error: Error): void {
+    const greeting = this.#greeting;
+    this.client.link = this.#greeting = undefined;
+    if (greeting && this.state === 'sent' && performance.now() - this.beganAtMs < this.#context.limits.primaryWaitMs) {
+      return this.#hold(new Wait('primary', sleep(PRIMARY_POLL_MS)), greeting);
+    }
+    this.#lost = true;
+    if (this.state === 'idle' || this.state === 'finishing') return;
+    this.#context.host.log('debug', 'The proxy lost a connection to the upstream', { problem: error.message });
+    this.#interrupt();
+  }
+
+  /** An error that a driver retries on, where one can be sent. Closing the connection instead would fail writes. */
+  #interrupt(): void {
+    const request = this.#request;
+    if (request && !request.silent && request.command.kind !== 'hello' && this.state !== 'streaming') {
+      return this.#refuse(upstreamLost());
+    }
+    this.#reset(performance.now());
+    this.#peer.close();
+  }
+
+  /** Whether the upstream may be changing something for this request, so that only its reply tells when it is over. */
+  get #writing(): boolean {
+    const request = this.#request;
+    return !!request && (request.written.length > 0 || request.silent || request.transaction !== undefined);
+  }
+
+  interruptRead(gate: Gate): void {
+    const request = this.#request;
+    if (!this.working || this.state === 'finishing' || this.#writing) return;
+    if (request?.bindings.some((binding) => binding.gate === gate)) this.client.link?.closed();
+  }
+
+  /** The client has left. Returns false while a request still has to run to its end. */
+  abandon(): boolean {
+    if (this.state === 'finishing' || (this.state === 'held' ? this.#request?.silent : this.#writing)) return false;
+    this.#reset(performance.now());
+    this.client.link?.retire();
+    return true;
+  }
+}

@@ -1,0 +1,56 @@
+import type { Transaction } from './transactions.ts';
+
+/** The traffic of one physical database. Times are those of `performance.now()`. */
+export class Gate {
+  readonly database: string;
+  inFlight = 0;
+  readonly transactions = new Set<Transaction>();
+  usedAtMs = performance.now();
+  /** A transaction that began earlier has a snapshot from before or during the last change behind this gate. */
+  openedAtMs = performance.now();
+  evictedAtMs = 0;
+  #opening: PromiseWithResolvers<void> | undefined;
+  #quiet: (() => void) | undefined;
+
+  constructor(database: string) {
+    this.database = database;
+  }
+
+  /** Set while the gate is shut. */
+  get opened(): Promise<void> | undefined {
+    return this.#opening?.promise;
+  }
+
+  get busy(): boolean {
+    return this.inFlight > 0 || this.transactions.size > 0;
+  }
+
+  shut(): void {
+    this.#opening ??= Promise.withResolvers();
+  }
+
+  open(): void {
+    if (!this.#opening) return;
+    this.openedAtMs = this.usedAtMs = performance.now();
+    this.#opening.resolve();
+    this.#opening = undefined;
+    this.#quiet?.();
+  }
+
+  /** Call after a command or a transaction has left. */
+  check(): void {
+    if (this.#quiet && !this.busy) this.#quiet();
+  }
+
+  /** Whether all commands and transactions left in time. */
+  async quiet(timeoutMs: number): Promise<boolean> {
+    if (!this.busy) return true;
+    const { promise, resolve } = Promise.withResolvers<boolean>();
+    const timer = setTimeout(resolve, timeoutMs, false);
+    this.#quiet = () => resolve(true);
+    const quiet = await promise;
+    this.#quiet = undefined;
+    clearTimeout(timer);
+    return quiet;
+  }
+}

@@ -1,0 +1,71 @@
+// The books that are kept as a request goes to the upstream and its reply comes back.
+import { serialize } from 'bson';
+import { documentOf, find } from '../../src/bson/raw.ts';
+import { toTildeError } from '../../src/errors.ts';
+import type { Outcome } from '../names/replies.ts';
+import type { Request } from '../request.ts';
+import type { Link } from '../upstream/link.ts';
+import type { Gate } from './gate.ts';
+
+const WRITE_CONCERN_FAILED = 64;
+const UNAUTHORIZED = 13;
+
+function count(request: Request, step: 1 | -1, nowMs: number): void {
+  const waitedFor = request.awaits && request.cursor ? 0 : step;
+  for (const { gate } of request.bindings) if (gate) countAt(gate, waitedFor, nowMs);
+  if (request.transaction) for (const gate of request.endingAt) countAt(gate, step, nowMs);
+}
+
+function countAt(gate: Gate, step: number, nowMs: number): void {
+  gate.inFlight += step;
+  gate.usedAtMs = nowMs;
+  gate.check();
+}
+
+export function enter(request: Request, link: Link, nowMs: number): void {
+  const { transaction, context } = request;
+  count(request, 1, nowMs);
+  if (!transaction) return;
+  if (request.command.kind === 'end') return context.transactions.close(transaction);
+  for (const { gate } of request.bindings) if (gate) transaction.gates.add(gate);
+  for (const database of request.written) transaction.written.add(database);
+  context.transactions.enter(transaction, link);
+}
+
+export const leave = (request: Request, nowMs: number): void => count(request, -1, nowMs);
+
+/** Whether its cursor was ended while the request was in flight, so that the reply may hold another branch's data. */
+export const wasEvicted = ({ cursor, bindings }: Request, sentAtMs: number): boolean =>
+  cursor !== undefined && bindings.some(({ gate }) => gate && gate.evictedAtMs >= sentAtMs);
+
+export function trackCursor(request: Request, { code, cursor: open }: Outcome, link: Link): void {
+  const { cursors } = request.context;
+  if (open) {
+    const { bindings, written, batch, awaits } = request;
+    const cursor = request.cursor ?? { ...open, bindings, written, batch, awaits, link, usedAtMs: 0 };
+    cursor.link = link;
+    cursors.touch(cursor);
+  } else if (request.cursor && code !== UNAUTHORIZED) cursors.forget(request.cursor.id);
+}
+
+/** A statement of a transaction writes nothing until the commit. */
+export const needsBarrier = ({ context, written, transaction, command, silent }: Request): boolean =>
+  context.options.barrier && written.length > 0 && !silent && (!transaction || command.kind === 'end');
+
+/** The reply's body, once the write is in the journal. The write did happen, so a failure is its write concern's. */
+export async function afterBarrier({ context, written }: Request, body: Buffer): Promise<Buffer> {
+  try {
+    await context.host.barrier([...written]);
+    return body;
+  } catch (error) {
+    if (find(body, 'writeConcernError')) return body;
+    const { message, hint } = toTildeError(error);
+    const writeConcernError = {
+      code: WRITE_CONCERN_FAILED,
+      codeName: 'WriteConcernFailed',
+      errmsg: `tilde: The write was made, but is not yet in the journal. ${message} ${hint}`,
+      errInfo: { wtimeout: true },
+    };
+    return documentOf([body.subarray(4, -1), serialize({ writeConcernError }).subarray(4, -1)]);
+  }
+}

@@ -1,0 +1,37 @@
+/** MongoDB's own limit for a message. */
+export const MAX_FRAME_BYTES = 48_000_000;
+/** How deep the proxy follows pipelines, filters and plans. MongoDB stops at this depth too. */
+export const MAX_DEPTH = 200;
+
+export const LIMITS = {
+  connections: 10_000,
+  /** Room for the largest Kerberos ticket. */
+  frameBytesBeforeLogin: 65_536,
+  /** Until a connection's first request has arrived. */
+  handshakeMs: 10_000,
+  /** Drivers' monitors never log in, so this is well above their heartbeat. */
+  idleBeforeLoginMs: 120_000,
+  /** How long a new connection waits for a primary. */
+  primaryWaitMs: 30_000,
+  /** A member that leaves `hello` unanswered for this long counts as frozen. */
+  memberSilenceMs: 10_000,
+  /** For the proxy's own commands on a client's connection. */
+  errandMs: 10_000,
+  /** A shut gate then aborts transactions and interrupts reads. */
+  gateMs: 10_000,
+  /** A write cannot be taken back, so a shut gate waits this much longer for it, and then gives up. */
+  gateWriteMs: 60_000,
+  /** On close: first for open transactions, then as long again for commands. */
+  drainMs: 10_000,
+  /** Past this many, the cursor unused for the longest is forgotten. */
+  cursors: 100_000,
+  /** As MongoDB's default timeout. An older cursor no longer counts as a user of its database. */
+  cursorIdleMs: 600_000,
+  transactions: 100_000,
+  /** Five times MongoDB's default lifetime. */
+  transactionIdleMs: 300_000,
+  /** How often the time limits on idle things are checked. */
+  sweepMs: 1000,
+};
+
+export type Limits = typeof LIMITS;

@@ -1,0 +1,63 @@
+// What a route forbids, besides writes.
+import { Type } from '../../src/bson/raw.ts';
+import { quote } from '../../src/quote.ts';
+import type { Route } from '../contract.ts';
+import { MAX_DEPTH } from '../limits.ts';
+import { Refusal } from '../refusal.ts';
+import type { Request } from '../request.ts';
+import type { Binding } from '../routes.ts';
+import { type Field, type Message, paths } from '../wire/message.ts';
+
+type Time = NonNullable<Route['since']>;
+
+const READ_TIME = ['readConcern', 'atClusterTime'];
+const TOKENS = paths('resumeAfter._data', 'startAfter._data');
+
+export function timeOf({ bytes }: Message, field: Field | undefined): Time | undefined {
+  if (field?.type !== Type.timestamp) return undefined;
+  return { t: bytes.readUInt32LE(field.value + 4), i: bytes.readUInt32LE(field.value) };
+}
+
+export const isBefore = (time: Time | undefined, since: Time): boolean =>
+  time !== undefined && (time.t < since.t || (time.t === since.t && time.i < since.i));
+
+/** A token is hex: 82, then the seconds and the increment. One of another form counts as the oldest. */
+function tokenTime(data: string | undefined): Time {
+  const [, t = '0', i = '0'] = /^82([\da-f]{8})([\da-f]{8})/i.exec(data ?? '') ?? [];
+  return { t: Number.parseInt(t, 16), i: Number.parseInt(i, 16) };
+}
+
+export function checkReadTime({ message }: Request, { route, spelled }: Binding, body: Field): void {
+  const since = route?.since;
+  if (!since || !message.all(body, READ_TIME).some((field) => isBefore(timeOf(message, field), since))) return;
+  const cause = `That read time is from before ${quote(spelled)} was checked out.`;
+  throw new Refusal('SnapshotTooOld', `${cause} To read its past, put a time after the alias and a colon.`);
+}
+
+export function checkStreamStart({ message, home }: Request, stage: Field): void {
+  const since = home?.route?.since;
+  if (!since) return;
+  const starts = [
+    ...message.all(stage, ['startAtOperationTime']).map((field) => timeOf(message, field)),
+    ...TOKENS.flatMap((path) => message.all(stage, path)).map((field) => tokenTime(message.text(field))),
+  ];
+  if (!starts.some((time) => isBefore(time, since))) return;
+  const cause = `The stream would start before ${quote(home.spelled)} was checked out.`;
+  throw new Refusal('ChangeStreamHistoryLost', `${cause} Open a new one, and see \`tilde log\` for earlier changes.`);
+}
+
+export function checkReadable({ message, home }: Request, collection: Field | undefined): void {
+  const name = message.text(collection);
+  const unreadable = home?.route?.unreadable.find((item) => item.collection === name);
+  if (unreadable) throw new Refusal('IllegalOperation', unreadable.reason);
+}
+
+export function checkDroppable(binding: Binding | undefined): void {
+  if (!binding?.route?.protected) return;
+  const next = `Run \`tilde branch unprotect ${binding.route.alias}\` first.`;
+  throw new Refusal('IllegalOperation', `${quote(binding.spelled)} is protected, so it cannot be dropped. ${next}`);
+}
+
+export function checkDepth(depth: number): void {
+  if (depth > MAX_DEPTH) throw new Refusal('Overflow', `The command is nested over ${MAX_DEPTH} deep. Flatten it.`);
+}

@@ -1,0 +1,48 @@
+// `hello` and logins. Neither needs the database that it names, so neither starts a checkout.
+import { field, stringValue, Type } from '../../src/bson/raw.ts';
+import { isReserved } from '../../src/upstream/names.ts';
+import type { Request } from '../request.ts';
+import { databaseOf } from '../routes.ts';
+import { type Field, type Message, paths } from '../wire/message.ts';
+
+const USER_HOMES = paths('$db', 'db', 'saslSupportedMechs', 'saslSupportedMechs.db', 'speculativeAuthenticate.db');
+/** With any of these, a driver would leave for the upstream's own address, or wait for a replica set. */
+const MEMBER_FIELDS = new Set([
+  ...['hosts', 'passives', 'arbiters', 'me', 'primary', 'setName', 'setVersion', 'electionId', 'lastWrite'],
+  ...['secondary', 'passive', 'hidden', 'arbiterOnly', 'isreplicaset', 'tags', 'compression', 'msg'],
+]);
+const AS_ROUTER = field(Type.string, 'msg', stringValue('isdbgrid'));
+
+/** A driver takes the URI's database for the user's home. The users of an alias live in `admin`. */
+export function inspectLogin({ message, context }: Request, body: Field): void {
+  for (const home of USER_HOMES.flatMap((path) => message.all(body, path))) {
+    const name = message.text(home) ?? '';
+    const database = databaseOf(name);
+    if (context.routes.isAlias(database.toLowerCase()) || isReserved(database)) {
+      message.setText(home, `admin${name.slice(database.length)}`);
+    }
+  }
+}
+
+export function inspectHello(request: Request, body: Field): void {
+  inspectLogin(request, body);
+  // A compressed frame could not be inspected.
+  for (const offer of request.message.all(body, ['compression'])) request.message.remove(offer);
+  request.awaits = true;
+}
+
+/** Returns false if the member does not take writes. */
+export function poseAsRouter(reply: Message): boolean {
+  const { body } = reply;
+  if (!reply.number(reply.get(body, 'ok'))) return true;
+  for (const child of reply.children(body)) if (MEMBER_FIELDS.has(reply.name(child))) reply.remove(child);
+  reply.append(body, AS_ROUTER);
+  return !!reply.number(reply.get(body, 'isWritablePrimary') ?? reply.get(body, 'ismaster'));
+}
+
+/** Whether this reply to a login, or to a `hello` that carried one, completes it. */
+export function completesLogin(reply: Message): boolean {
+  const result = reply.get(reply.body, 'speculativeAuthenticate') ?? reply.body;
+  const done = reply.number(reply.get(result, 'done')) === 1 || reply.get(result, 'user') !== undefined;
+  return done && reply.number(reply.get(reply.body, 'ok')) === 1;
+}

@@ -1,0 +1,174 @@
+// What particular commands name and change, beyond their `$db`.
+import { serialize } from 'bson';
+import { Type, valueOf } from '../../src/bson/raw.ts';
+import { quote } from '../../src/quote.ts';
+import { isReserved } from '../../src/upstream/names.ts';
+import { mayOperate } from '../access.ts';
+import { cursorGone, Refusal } from '../refusal.ts';
+import type { Request } from '../request.ts';
+import type { Binding } from '../routes.ts';
+import { type Field, isText, type Message, paths } from '../wire/message.ts';
+import { omitSuspended } from './expiry.ts';
+import { checkDepth, checkDroppable } from './guards.ts';
+import { inspectPipeline, translateFilter, writeOutput } from './pipeline.ts';
+import { explanation, itemErrors, OPERATIONS } from './replies.ts';
+
+export type Inspector = (request: Request, body: Field) => void;
+
+const IMAGES = 'changeStreamPreAndPostImages';
+const IMAGES_ON = Buffer.from(serialize({ [IMAGES]: { enabled: true } }).subarray(4, -1));
+const PROFILE = Buffer.from('system.profile\0');
+
+function translateAll(request: Request, body: Field, ...dotted: string[]): (Binding | undefined)[] {
+  return paths(...dotted).flatMap((path) => request.message.all(body, path).map((field) => request.translate(field)));
+}
+
+/** The command's own value is a database or a namespace, and so is any later field of the same name. */
+function translateValue(request: Request, body: Field): (Binding | undefined)[] {
+  const first = request.message.first(body);
+  return first ? request.message.all(body, [request.message.name(first)]).map((field) => request.translate(field)) : [];
+}
+
+export const readsNamespace: Inspector = (request, body) => void translateValue(request, body);
+
+/** Sharding and internal commands are many, and name their namespace alike. */
+export const inspectUnknown: Inspector = (request, body) => {
+  if (request.home?.spelled === 'admin') for (const binding of translateValue(request, body)) request.write(binding);
+};
+
+export const inspectRename: Inspector = (request, body) => {
+  for (const binding of [...translateValue(request, body), ...translateAll(request, body, 'to')])
+    request.write(binding);
+};
+
+export const inspectBulkWrite: Inspector = (request, body) => {
+  for (const binding of translateAll(request, body, 'nsInfo.*.ns')) request.write(binding);
+  request.batch = itemErrors;
+};
+
+export function inspectApplyOps(request: Request, body: Field, depth = 0): void {
+  checkDepth(depth);
+  const { message } = request;
+  translateAll(request, body, 'preCondition.*.ns');
+  for (const operation of message.all(body, ['applyOps', '*'])) {
+    const bindings = translateAll(request, operation, 'ns');
+    // In any other kind of operation, `o` is the user's document.
+    if (message.all(operation, ['op']).some((kind) => message.text(kind) === 'c')) {
+      if (message.get(operation, 'o', 'dropDatabase')) bindings.forEach(checkDroppable);
+      bindings.push(...translateAll(request, operation, 'o.renameCollection', 'o.to'));
+      for (const inner of message.all(operation, ['o'])) inspectApplyOps(request, inner, depth + 1);
+    }
+    for (const binding of bindings) request.write(binding);
+  }
+}
+
+export const inspectShard: Inspector = (request, body) => {
+  const binding = translateValue(request, body).find((named) => named?.route);
+  if (!binding) return;
+  const cause = `A collection of ${quote(binding.spelled)} cannot be sharded, as its history could then be wrong.`;
+  throw new Refusal('IllegalOperation', `${cause} Shard it in a database that Tilde does not version.`);
+};
+
+export const inspectCreate: Inspector = (request, body) => {
+  const { message, home } = request;
+  if (!home?.route) return;
+  omitSuspended(request, body, body, null);
+  const refusesImages =
+    message.text(message.first(body))?.startsWith('system.') ||
+    message.number(message.get(body, 'apiStrict')) ||
+    message.get(body, 'viewOn') ||
+    message.get(body, 'timeseries');
+  if (refusesImages) return;
+  for (const own of message.all(body, [IMAGES])) message.remove(own);
+  message.append(body, IMAGES_ON);
+};
+
+function readsProfile(message: Message, body: Field): boolean {
+  const collection = message.first(body);
+  return !!collection && isText(collection) && message.holds(collection.value + 4, PROFILE);
+}
+
+export const inspectFind: Inspector = (request, body) => {
+  const { message } = request;
+  if (!readsProfile(message, body)) return;
+  request.batch = OPERATIONS;
+  for (const filter of message.all(body, ['filter'])) translateFilter(request, filter);
+};
+
+export const inspectAggregate: Inspector = (request, body) => {
+  const { message } = request;
+  if (message.number(message.get(body, 'explain'))) {
+    request.explained = true;
+    request.reply = explanation;
+  }
+  if (readsProfile(message, body)) request.batch = OPERATIONS;
+  for (const pipeline of message.all(body, ['pipeline'])) inspectPipeline(request, pipeline);
+};
+
+export const inspectMapReduce: Inspector = (request, body) => {
+  const { message } = request;
+  for (const out of message.all(body, ['out'])) {
+    const inline = message.get(out, 'inline') && message.children(out).length === 1;
+    if (!inline) writeOutput(request, out, isText(out) || !!message.get(out, 'replace'));
+  }
+};
+
+export const inspectGetMore: Inspector = (request, body) => {
+  const { message, home } = request;
+  const id = message.first(body);
+  const cursor = id?.type === Type.int64 && request.context.cursors.get(message.bytes.readBigInt64LE(id.value));
+  if (!cursor || cursor.bindings[0]?.gate !== home?.gate) throw cursorGone();
+  for (const binding of cursor.bindings.slice(1)) request.include(binding);
+  request.cursor = cursor;
+  request.written = cursor.written;
+  request.batch = cursor.batch;
+  request.awaits = cursor.awaits;
+};
+
+export const inspectKillCursors: Inspector = (request, body) => {
+  const { message } = request;
+  const ids = message.all(body, ['cursors', '*']).filter(({ type }) => type === Type.int64);
+  const killed = ids.map(({ value }) => message.bytes.readBigInt64LE(value));
+  request.reply = (reply, replyBody) => {
+    if (reply.number(reply.get(replyBody, 'ok'))) for (const id of killed) request.context.cursors.forget(id);
+  };
+};
+
+export const inspectEnd: Inspector = (request) => {
+  request.endingAt = [...(request.transaction?.gates ?? [])];
+  for (const gate of request.endingAt) request.pass(gate);
+};
+
+export const inspectCommit: Inspector = (request, body) => {
+  inspectEnd(request, body);
+  const { transaction, context } = request;
+  if (!transaction) return;
+  request.written = transaction.seenWhole
+    ? [...transaction.written]
+    : context.routes.routedGates().map((g) => g.database);
+};
+
+const GRANT_PATHS = ['roles.*.db', 'privileges.*.resource.db'];
+
+export const readsGrants: Inspector = (request, body) => {
+  translateAll(request, body, ...GRANT_PATHS, 'usersInfo.db', 'usersInfo.*.db', 'rolesInfo.db', 'rolesInfo.*.db');
+};
+
+/** A grant on a working copy would stay with that copy, and pass to whichever branch gets it next. */
+export const makesGrants: Inspector = (request, body) => {
+  const named = [request.home, ...translateAll(request, body, ...GRANT_PATHS)];
+  const route = named.find((binding) => binding?.route && isReserved(binding.route.database))?.route;
+  if (!route) return;
+  const project = route.alias.toLowerCase().split('~', 1)[0];
+  const next = `Create the user in admin, with the role tildeRead:${project} or tildeReadWrite:${project}.`;
+  throw new Refusal('IllegalOperation', `A branch cannot have users or grants of its own. ${next}`);
+};
+
+export const inspectTilde: Inspector = (request, body) => {
+  const identity = request.client.identity(true);
+  if (!mayOperate(identity)) {
+    throw new Refusal('Unauthorized', 'Not authorized to run operations. Log in with the role tildeAdmin or root.');
+  }
+  const command = new Uint8Array(valueOf(request.message.bytes, body));
+  request.answer = () => request.context.host.command(command, identity.user);
+};

@@ -1,0 +1,72 @@
+// The two ways in which a request is not forwarded: it is refused, or it waits and is then looked at afresh.
+import { Double, serialize } from 'bson';
+import { toTildeError } from '../src/errors.ts';
+import { quote } from '../src/quote.ts';
+
+/** MongoDB's own codes, since drivers act on them. */
+const CODES = {
+  HostUnreachable: 6,
+  FailedToParse: 9,
+  Unauthorized: 13,
+  Overflow: 15,
+  IllegalOperation: 20,
+  NamespaceNotFound: 26,
+  CursorNotFound: 43,
+  OperationFailed: 96,
+  SnapshotTooOld: 239,
+  NoSuchTransaction: 251,
+  TooManyLogicalSessions: 261,
+  ChangeStreamHistoryLost: 286,
+  UnsupportedOpQueryCommand: 352,
+  InterruptedAtShutdown: 11600,
+} as const;
+
+export type CodeName = keyof typeof CODES;
+
+export class Refusal extends Error {
+  readonly codeName: CodeName;
+
+  constructor(codeName: CodeName, message: string) {
+    super(message);
+    this.codeName = codeName;
+  }
+
+  /** `retryLabel` is what tells a driver that it may repeat this request. */
+  toBson(retryLabel: string | undefined): Uint8Array {
+    const { codeName } = this;
+    const passing = codeName === 'HostUnreachable' || codeName === 'InterruptedAtShutdown';
+    const label = codeName === 'NoSuchTransaction' ? 'TransientTransactionError' : passing && retryLabel;
+    const reply = { ok: new Double(0), errmsg: `tilde: ${this.message}`, code: CODES[codeName], codeName };
+    return serialize(label ? { ...reply, errorLabels: [label] } : reply);
+  }
+}
+
+/** What the rest of Tilde rejected with, as a client gets it. */
+export function refusalOf(error: unknown, codeName: CodeName): Refusal {
+  if (error instanceof Refusal) return error;
+  const { code, message, hint } = toTildeError(error);
+  return new Refusal(code === 'UPSTREAM_UNAVAILABLE' ? 'HostUnreachable' : codeName, `${message} ${hint}`);
+}
+
+/** The same words whether or not the name exists. */
+export const unauthorized = (name: string): Refusal =>
+  new Refusal('Unauthorized', `Not authorized on ${quote(name)}. Log in as a user who has a role for it.`);
+
+/** On this code alone drivers replace their whole pool, so the retry does not meet another dead connection. */
+export const upstreamLost = (): Refusal =>
+  new Refusal('InterruptedAtShutdown', 'The connection to MongoDB was interrupted. Try again.');
+
+export const cursorGone = (): Refusal =>
+  new Refusal('CursorNotFound', 'The cursor was closed, or its branch has changed since. Run the query again.');
+
+export class Wait extends Error {
+  readonly reason: 'gate' | 'checkout' | 'barrier' | 'primary' | 'roles' | 'shutdown';
+  /** If it rejects, the request is refused. */
+  readonly until: Promise<unknown>;
+
+  constructor(reason: Wait['reason'], until: Promise<unknown>) {
+    super(reason);
+    this.reason = reason;
+    this.until = until;
+  }
+}

@@ -1,0 +1,182 @@
+// One look at a request: what it names and writes, and the splices that it needs. Looking changes nothing elsewhere,
+// so a request that has to wait is simply looked at again. `message` is good only until the request is forwarded.
+import { Type } from '../src/bson/raw.ts';
+import { quote } from '../src/quote.ts';
+import type { Client } from './client.ts';
+import type { Context } from './context.ts';
+import type { Cursor } from './gate/cursors.ts';
+import type { Gate } from './gate/gate.ts';
+import type { Transaction } from './gate/transactions.ts';
+import { type Command, commandOf } from './names/commands.ts';
+import { checkReadable, checkReadTime } from './names/guards.ts';
+import type { Rewriter } from './names/replies.ts';
+import { Refusal, refusalOf, Wait } from './refusal.ts';
+import { type Binding, databaseOf } from './routes.ts';
+import { type Field, Flag, type Message } from './wire/message.ts';
+
+const NONE: readonly never[] = [];
+/** Above what a `bulkWrite` over every live branch names. */
+const MAX_DATABASES = 1000;
+
+export class Request {
+  readonly message: Message;
+  readonly context: Context;
+  readonly client: Client;
+  readonly command: Command;
+  /** The client expects no reply. */
+  readonly silent: boolean;
+  /** That of `$db`. */
+  home: Binding | undefined;
+  bindings: readonly Binding[] = NONE;
+  /** The routed physical databases that it may change. */
+  written: readonly string[] = NONE;
+  /** It is only being explained, so it changes nothing. */
+  explained = false;
+  /** It, or its cursor, waits for new data. */
+  awaits = false;
+  transaction: Transaction | undefined;
+  /** The gates of the transaction that it commits or aborts. */
+  endingAt: readonly Gate[] = NONE;
+  /** The one that a `getMore` continues. */
+  cursor: Cursor | undefined;
+  batch: Rewriter | undefined;
+  reply: Rewriter | undefined;
+  /** Makes the final reply's body from the upstream's, where that takes time. */
+  finish: ((body: Buffer) => Promise<Uint8Array>) | undefined;
+  /** Makes the reply's body in place of the upstream. */
+  answer: (() => Promise<Uint8Array>) | undefined;
+  readonly #first: Field | undefined;
+  #database: Field | undefined;
+  #ambiguous = false;
+  #lsid: Field | undefined;
+  #txnNumber: Field | undefined;
+  #inTransaction = false;
+  #flush: readonly string[] = NONE;
+
+  constructor(message: Message, context: Context, client: Client) {
+    this.message = message;
+    this.context = context;
+    this.client = client;
+    this.silent = (message.flags & Flag.moreToCome) !== 0;
+    this.#first = message.first(message.body);
+    this.command = commandOf(message, this.#first);
+    for (let field = this.#first; field; field = message.fieldAt(message.body, field.end)) {
+      if (message.is(field, '$db')) {
+        this.#ambiguous = this.#database !== undefined;
+        this.#database = field;
+      } else if (message.is(field, 'lsid')) this.#lsid = field;
+      else if (message.is(field, 'txnNumber')) this.#txnNumber = field;
+      else if (message.is(field, 'autocommit')) this.#inTransaction = true;
+      else if (message.is(field, 'awaitData')) this.awaits = !!message.number(field);
+    }
+  }
+
+  /** The label with which a driver repeats this request, or its transaction, after a passing error. */
+  get retryLabel(): string | undefined {
+    if (this.#inTransaction && this.command.kind !== 'end') return 'TransientTransactionError';
+    if (this.#txnNumber) return 'RetryableWriteError';
+    return this.command.kind === 'cursor' ? 'ResumableChangeStreamError' : undefined;
+  }
+
+  /** Throws a `Refusal` or a `Wait`, unless the request can go now. */
+  inspect(): void {
+    const { message, command, client, context } = this;
+    const database = this.#database;
+    if (database?.type !== Type.string || this.#ambiguous) {
+      throw new Refusal('FailedToParse', 'A command needs exactly one $db, which is a string.');
+    }
+    if (command.kind === 'hello' || command.kind === 'login' || command.kind === 'tilde') {
+      command.inspect?.(this, message.body);
+      return;
+    }
+    if (this.#inTransaction) this.#joinTransaction();
+    const home = (this.home = client.bindHome(message, database, command.kind !== 'cursor'));
+    this.bindings = home.alone;
+    if (home.gate) {
+      this.pass(home.gate);
+      message.splice(database, database.value + 4, database.end - 1, home.physicalBytes);
+    }
+    this.apply(command, message.body);
+    if (this.#flush.length > 0 && !client.flushed) {
+      const refuse = (error: unknown) => Promise.reject(refusalOf(error, 'OperationFailed'));
+      throw new Wait(
+        'barrier',
+        context.host.barrier([...this.#flush]).then(() => (client.flushed = true), refuse),
+      );
+    }
+  }
+
+  /** The rules of one command, whose fields are in `body`. */
+  apply(command: Command, body: Field): void {
+    const home = this.home as Binding;
+    if (command.kind === 'write') this.write(home);
+    if (home.route?.since) checkReadTime(this, home, body);
+    if (home.route?.unreadable.length && command.kind === 'read') checkReadable(this, this.message.first(body));
+    this.reply = command.reply;
+    command.inspect?.(this, body);
+  }
+
+  #joinTransaction(): void {
+    if (!this.#lsid || !this.#txnNumber || !this.client.loggedIn) return;
+    const user = this.client.identity(false).user ?? '';
+    this.transaction = this.context.transactions.of(this.message, this.#lsid, this.#txnNumber, user);
+    if (this.transaction.state === 'aborted') {
+      throw new Refusal('NoSuchTransaction', 'The transaction was aborted, as it held up its branch. Run it again.');
+    }
+  }
+
+  /** Holds the request at a shut gate, unless its transaction is already inside. */
+  pass(gate: Gate): void {
+    const { transaction } = this;
+    if (transaction && gate.transactions.has(transaction)) return;
+    if (gate.opened) throw new Wait('gate', gate.opened);
+    if (transaction && this.command.kind !== 'end' && transaction.startedAtMs < gate.openedAtMs) {
+      throw new Refusal(
+        'NoSuchTransaction',
+        'The branch was checked out or changed after this transaction began. Run it again.',
+      );
+    }
+  }
+
+  /** Translates a field that holds a database or a namespace. */
+  translate(field: Field): Binding | undefined {
+    const name = this.message.text(field);
+    if (name === undefined) return undefined;
+    const spelled = databaseOf(name);
+    const binding = this.bindings.find((known) => known.spelled === spelled) ?? this.include(this.client.bind(spelled));
+    if (binding.route) this.message.setText(field, binding.route.database + name.slice(spelled.length));
+    return binding;
+  }
+
+  include(binding: Binding): Binding {
+    if (!binding.gate) return binding;
+    if (this.bindings.length >= MAX_DATABASES) {
+      throw new Refusal('Overflow', `A command can name ${MAX_DATABASES} branches at most. Split it up.`);
+    }
+    this.pass(binding.gate);
+    this.bindings = [...this.bindings, binding];
+    return binding;
+  }
+
+  write(binding: Binding | undefined): void {
+    if (!binding?.route || this.explained) return;
+    const { readOnly, database } = binding.route;
+    if (readOnly) {
+      const message = `${quote(binding.spelled)} is read-only. To change it, create a branch from it.`;
+      throw new Refusal('IllegalOperation', message);
+    }
+    if (this.written.length === 0) this.written = binding.databases;
+    else if (!this.written.includes(database)) this.written = [...this.written, database];
+  }
+
+  /** Lets capture catch up with this database before the request goes. */
+  flushFirst(binding: Binding | undefined): void {
+    if (binding?.route && !this.explained) this.#flush = [...new Set([...this.#flush, binding.route.database])];
+  }
+
+  /** What to call a physical database in the reply. Nothing if it is to be hidden. */
+  shown(database: string): string | undefined {
+    const binding = this.bindings.find(({ route }) => route?.database === database);
+    return binding ? binding.spelled : this.context.routes.shown(database);
+  }
+}

@@ -1,0 +1,102 @@
+import { isReserved } from '../src/upstream/names.ts';
+import type { Route } from './contract.ts';
+import { Gate } from './gate/gate.ts';
+
+/** A database name as a client spelled it, and where it leads. One that passes through has no route and no gate. */
+export interface Binding {
+  spelled: string;
+  spelledBytes: Buffer;
+  physicalBytes: Buffer;
+  route: Route | undefined;
+  gate: Gate | undefined;
+  /** Ready-made lists, for the usual request that names one database. */
+  alone: readonly Binding[];
+  databases: readonly string[];
+}
+
+/** A name is a database, or a namespace whose database ends at the first dot. */
+export const databaseOf = (name: string): string => name.split('.', 1)[0] as string;
+
+export class Routes {
+  /** Changes with any route, so that a connection knows when its last binding is stale. */
+  version = 0;
+  readonly #mapped: Set<string>;
+  readonly #byName = new Map<string, Route>();
+  /** Keyed in lower case. */
+  readonly #byDatabase = new Map<string, Route[]>();
+  readonly #gates = new Map<string, Gate>();
+
+  constructor(mapped: string[]) {
+    this.#mapped = new Set(mapped);
+  }
+
+  set(route: Route): void {
+    this.remove(route.name);
+    const key = route.database.toLowerCase();
+    this.#byName.set(route.name, route);
+    this.#byDatabase.set(key, [...(this.#byDatabase.get(key) ?? []), route]);
+    this.gate(route.database);
+  }
+
+  remove(name: string): void {
+    this.version++;
+    const route = this.#byName.get(name);
+    if (!route) return;
+    const key = route.database.toLowerCase();
+    const others = this.#byDatabase.get(key)?.filter((other) => other !== route) ?? [];
+    this.#byName.delete(name);
+    if (others.length > 0) this.#byDatabase.set(key, others);
+    else this.#byDatabase.delete(key);
+  }
+
+  /** Whether this name, in lower case, is Tilde's to resolve, and so must never reach the upstream. */
+  isAlias(name: string): boolean {
+    return name.includes('~') || this.#mapped.has(name) || this.#byName.has(name);
+  }
+
+  named(name: string): Route | undefined {
+    return this.#byName.get(name);
+  }
+
+  /** The route that best stands for a physical database: the branch itself before a position in it. */
+  to(database: string): Route | undefined {
+    const routes = this.#byDatabase.get(database.toLowerCase());
+    return routes?.find((route) => !route.readOnly) ?? routes?.[0];
+  }
+
+  /** What to show for a physical name that the client did not spell. Nothing if it is to be hidden. */
+  shown(database: string): string | undefined {
+    return isReserved(database) ? this.to(database)?.alias : database;
+  }
+
+  bind(spelled: string, route: Route | undefined): Binding {
+    const alone: Binding[] = [];
+    const binding = {
+      spelled,
+      spelledBytes: Buffer.from(spelled),
+      physicalBytes: Buffer.from(route?.database ?? spelled),
+      route,
+      gate: route && this.gate(route.database),
+      alone,
+      databases: route ? [route.database] : [],
+    };
+    alone.push(binding);
+    return binding;
+  }
+
+  gate(database: string): Gate {
+    const gate = this.#gates.get(database) ?? new Gate(database);
+    this.#gates.set(database, gate);
+    return gate;
+  }
+
+  routedGates(): Gate[] {
+    return [...this.#gates.values()].filter((gate) => this.to(gate.database));
+  }
+
+  sweep(): void {
+    for (const [database, gate] of this.#gates) {
+      if (!this.to(database) && !gate.opened && !gate.busy) this.#gates.delete(database);
+    }
+  }
+}

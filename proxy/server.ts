@@ -1,0 +1,160 @@
+// The proxy itself, on whichever thread calls it.
+import { once } from 'node:events';
+import net from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { TildeError } from '../src/errors.ts';
+import { secureContextOf } from './certificate.ts';
+import { Connection } from './connection.ts';
+import type { Context } from './context.ts';
+import type { Activity, ProxyControl, ProxyOptions } from './contract.ts';
+import { Cursors } from './gate/cursors.ts';
+import { Transactions } from './gate/transactions.ts';
+import { LIMITS, type Limits } from './limits.ts';
+import { Metrics } from './metrics.ts';
+import { Routes } from './routes.ts';
+import { Topology } from './upstream/topology.ts';
+
+const LISTEN_BACKLOG = 4096;
+const DRAIN_POLL_MS = 10;
+/** For drivers to read their last errors and hang up, before the sockets are closed under them. */
+const FAREWELL_MS = 250;
+
+function createContext(options: ProxyOptions, host: Context['host'], limits: Limits): Context {
+  const cursors = new Cursors(limits);
+  const transactions = new Transactions(limits);
+  const topology = new Topology(options.upstream, host.log.bind(host), limits, () => {
+    cursors.clear();
+    for (const transaction of transactions.open) transactions.close(transaction);
+  });
+  const routes = new Routes(options.mapped);
+  const metrics = new Metrics();
+  return {
+    options,
+    limits,
+    host,
+    routes,
+    cursors,
+    transactions,
+    topology,
+    metrics,
+    resolving: new Map(),
+    holding: 'nothing',
+  };
+}
+
+async function listen(listener: net.Server, { host, port }: ProxyOptions['listen']): Promise<number> {
+  try {
+    await once(listener.listen({ host, port, backlog: LISTEN_BACKLOG }), 'listening');
+    return (listener.address() as net.AddressInfo).port;
+  } catch (error) {
+    const message = `The proxy cannot listen on ${host}:${port}: ${(error as Error).message}.`;
+    throw new TildeError('STARTUP_FAILED', message, 'Stop what uses that address, or choose another with --listen.');
+  }
+}
+
+async function shut({ routes, transactions, limits }: Context, connections: Set<Connection>, database: string) {
+  const gate = routes.gate(database);
+  gate.shut();
+  if (await gate.quiet(limits.gateMs)) return;
+  for (const { exchange } of connections) exchange.interruptRead(gate);
+  void transactions.abort(gate.transactions);
+  if (await gate.quiet(limits.gateWriteMs)) return;
+  gate.open();
+  const seconds = (limits.gateMs + limits.gateWriteMs) / 1000;
+  const message = `A write to ${routes.shown(database) ?? 'the branch'} is still running after ${seconds} s.`;
+  throw new TildeError('TIMEOUT', message, 'Let it finish, or end it with killOp, and try again.');
+}
+
+function activity({ routes, cursors }: Context): Activity[] {
+  const open = Map.groupBy(
+    cursors.active().flatMap(({ bindings }) => bindings),
+    ({ gate }) => gate,
+  );
+  return routes.routedGates().map((gate) => ({
+    database: gate.database,
+    idleMs: gate.inFlight > 0 ? 0 : performance.now() - gate.usedAtMs,
+    users: gate.inFlight + gate.transactions.size + (open.get(gate)?.length ?? 0),
+  }));
+}
+
+async function until(done: () => boolean, timeoutMs: number): Promise<void> {
+  const deadline = performance.now() + timeoutMs;
+  while (!done() && performance.now() < deadline) await sleep(DRAIN_POLL_MS);
+}
+
+async function drain(context: Context, connections: Set<Connection>): Promise<void> {
+  const { transactions, topology, limits } = context;
+  // Other commands go on meanwhile. Holding them would use up the pool that a transaction needs for its next statement.
+  context.holding = 'transactions';
+  await until(() => [...transactions.open].every(({ link }) => !link?.open || link.retired), limits.drainMs);
+  context.holding = 'everything';
+  await until(() => ![...connections].some(({ exchange }) => exchange.working), limits.drainMs);
+  await Promise.race([transactions.abort(transactions.open), sleep(FAREWELL_MS)]);
+  topology.stop();
+  await until(() => connections.size === 0, FAREWELL_MS);
+  for (const connection of connections) connection.close();
+}
+
+export async function serve(options: ProxyOptions, host: Context['host'], limits = LIMITS): Promise<ProxyControl> {
+  const context = createContext(options, host, limits);
+  const { routes, cursors, transactions, topology, metrics } = context;
+  const connections = new Set<Connection>();
+  let secureContext = options.tls && secureContextOf(options.tls);
+  const listener = net.createServer({ pauseOnConnect: true }, (socket) => {
+    if (connections.size >= limits.connections) {
+      metrics.dropped.limit++;
+      socket.destroy();
+      return;
+    }
+    metrics.accepted++;
+    const connection: Connection = new Connection(socket, secureContext, context, () => connections.delete(connection));
+    connections.add(connection);
+  });
+  const port = await listen(listener, options.listen);
+  listener.on('error', (error) =>
+    host.log('warn', 'The proxy could not accept a connection', { problem: error.message }),
+  );
+  topology.setHosts(options.upstream.hosts);
+  const sweeper = setInterval(() => {
+    const nowMs = performance.now();
+    for (const connection of connections) connection.sweep(nowMs);
+    transactions.sweep(nowMs);
+    routes.sweep();
+  }, limits.sweepMs);
+
+  return {
+    port,
+    setRoute: (route) => routes.set(route),
+    removeRoute: (name) => routes.remove(name),
+    setCertificate(certificate) {
+      secureContext &&= secureContextOf(certificate);
+    },
+    setUpstreamHosts(hosts) {
+      if (listener.listening) topology.setHosts(hosts);
+    },
+    shut: (database) => shut(context, connections, database),
+    open: (database) => routes.gate(database).open(),
+    async evict(database) {
+      const gate = routes.gate(database);
+      gate.evictedAtMs = performance.now();
+      cursors.evict(gate);
+      await transactions.abort(gate.transactions);
+    },
+    activity: async () => activity(context),
+    metrics: async () =>
+      metrics.text({
+        connections: connections.size,
+        heldRequests: [...connections].filter(({ exchange }) => exchange.state === 'held').length,
+        cursors: cursors.active().length,
+        transactions: transactions.open.size,
+        abortedTransactions: transactions.aborted,
+        upstreamUp: topology.up,
+        upstreamChanges: topology.changes,
+      }),
+    async close() {
+      listener.close();
+      await drain(context, connections);
+      clearInterval(sweeper);
+    },
+  };
+}

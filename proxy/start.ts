@@ -1,0 +1,55 @@
+// Runs the proxy on a thread of its own, so that no journal write or checkout ever delays a client's request.
+import path from 'node:path';
+import { Worker } from 'node:worker_threads';
+import { TildeError } from '../src/errors.ts';
+import { connectCalls } from './calls.ts';
+import { secureContextOf } from './certificate.ts';
+import type { ProxyControl, ProxyHost, ProxyOptions } from './contract.ts';
+import type { ProxyThread } from './thread.ts';
+
+const THREAD = new URL(`thread${path.extname(import.meta.url)}`, import.meta.url);
+
+export async function startProxy(options: ProxyOptions, host: ProxyHost): Promise<ProxyControl> {
+  const worker = new Worker(THREAD, { name: 'proxy' });
+  const thread = connectCalls<ProxyThread>(worker, host);
+  let running = false;
+  let closing: Promise<void> | undefined;
+
+  function fail(error: Error): void {
+    thread.end(error);
+    if (running) host.failed(error);
+    running = false;
+  }
+
+  async function end(): Promise<void> {
+    running = false;
+    await worker.terminate();
+  }
+
+  worker.on('error', fail);
+  worker.on('exit', () => fail(new TildeError('CANCELLED', 'The proxy has stopped.', 'Start the server again.')));
+  const port = await thread.call('start', options).catch(async (error: unknown) => {
+    await end();
+    throw error;
+  });
+  running = true;
+
+  // Nobody awaits these, and a proxy that missed one would route wrongly.
+  const tell = (call: Promise<void>) => void call.catch(fail);
+  return {
+    port,
+    setRoute: (route) => tell(thread.call('setRoute', route)),
+    removeRoute: (name) => tell(thread.call('removeRoute', name)),
+    setCertificate(certificate) {
+      secureContextOf(certificate);
+      tell(thread.call('setCertificate', certificate));
+    },
+    setUpstreamHosts: (hosts) => tell(thread.call('setUpstreamHosts', hosts)),
+    shut: (database) => thread.call('shut', database),
+    open: (database) => tell(thread.call('open', database)),
+    evict: (database) => thread.call('evict', database),
+    activity: () => thread.call('activity'),
+    metrics: () => thread.call('metrics'),
+    close: () => (closing ??= running ? thread.call('close').finally(end) : end()),
+  };
+}

@@ -1,0 +1,105 @@
+// One connection to the upstream. MongoDB answers a connection's requests in order, so the proxy's own commands simply
+// queue with the client's, and run as the user who logged in there.
+import type tls from 'node:tls';
+import { deserialize, type Document, serialize } from 'bson';
+import { TildeError } from '../../src/errors.ts';
+import { MAX_FRAME_BYTES } from '../limits.ts';
+import { Channel, type ChannelEvents } from '../wire/channel.ts';
+import { type Diversion, Framer, type FrameSink, ProtocolError } from '../wire/framer.ts';
+import { bodyOf, Flag, Message, opMsg } from '../wire/message.ts';
+
+export interface ReplyReader {
+  reply(message: Message): void;
+  divert?(beginning: Buffer): Diversion | undefined;
+  failed?(error: Error): void;
+}
+
+const unavailable = (message: string) => new TildeError('UPSTREAM_UNAVAILABLE', message, 'Try again.');
+
+export class Link implements FrameSink, ChannelEvents {
+  readonly host: string;
+  readonly channel: Channel;
+  open = true;
+  /** Its client has left. */
+  retired = false;
+  readonly #framer = new Framer(this, MAX_FRAME_BYTES);
+  readonly #readers: ReplyReader[] = [];
+  readonly #lost: (error: Error) => void;
+  #pins = 0;
+
+  constructor(host: string, secure: tls.ConnectionOptions | undefined, lost: (error: Error) => void) {
+    const colon = host.lastIndexOf(':');
+    this.host = host;
+    this.#lost = lost;
+    const address = host.slice(0, colon).replace(/^\[|\]$/g, '');
+    this.channel = Channel.connect(address, Number(host.slice(colon + 1)), secure, this);
+  }
+
+  send(message: Message, reader: ReplyReader): void {
+    this.#readers.push(reader);
+    message.writeTo(this.channel);
+    this.channel.flush();
+  }
+
+  /** Runs a command of the proxy's own, and rejects unless it succeeds. */
+  async ask(command: Document | Buffer, timeoutMs: number): Promise<Document> {
+    if (!this.open) throw unavailable(`The connection to ${this.host} is closed.`);
+    const { promise, resolve, reject } = Promise.withResolvers<Buffer>();
+    this.channel.write(opMsg(Buffer.isBuffer(command) ? command : serialize(command)));
+    this.#readers.push({ reply: (message) => resolve(message.toBuffer()), failed: reject });
+    const timer = setTimeout(() => reject(unavailable(`${this.host} gave no answer in ${timeoutMs} ms.`)), timeoutMs);
+    const reply = deserialize(bodyOf(await promise.finally(() => clearTimeout(timer))), { useBigInt64: true });
+    if (!reply.ok) throw new TildeError('INVALID_ARGUMENT', `MongoDB answered: ${reply.errmsg}.`, 'Check the command.');
+    return reply;
+  }
+
+  /** Keeps the link after its client has left, for it is the only way to abort that user's transaction. */
+  pin(): void {
+    this.#pins++;
+  }
+
+  unpin(): void {
+    if (--this.#pins === 0 && this.retired) this.closed();
+  }
+
+  retire(): void {
+    this.retired = true;
+    this.channel.resume();
+    if (this.#pins === 0) this.closed();
+  }
+
+  data(bytes: Buffer, length: number): void {
+    try {
+      this.#framer.push(bytes, 0, length);
+    } catch (error) {
+      this.closed(error as Error);
+    }
+  }
+
+  frame(bytes: Buffer, start: number, end: number): void {
+    if (!this.open) return;
+    const message = new Message(bytes, start, end);
+    const reader = this.#readers[0];
+    if (!reader) throw new ProtocolError('MongoDB sent a reply that nothing asked for.');
+    this.answered(message);
+    reader.reply(message);
+  }
+
+  divert(bytes: Buffer, start: number, end: number): Diversion | undefined {
+    return this.#readers[0]?.divert?.(bytes.subarray(start, end));
+  }
+
+  /** In an exhaust chain the next reply belongs to the same request. A reader that diverted a reply calls this itself. */
+  answered(reply: Message): void {
+    if (!(reply.flags & Flag.moreToCome)) this.#readers.shift();
+  }
+
+  /** Also closes it from this side. */
+  closed(error: Error = unavailable(`The connection to ${this.host} was closed.`)): void {
+    if (!this.open) return;
+    this.open = false;
+    this.channel.destroy();
+    for (const reader of this.#readers.splice(0)) reader.failed?.(unavailable(error.message));
+    this.#lost(error);
+  }
+}

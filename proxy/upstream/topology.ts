@@ -1,0 +1,154 @@
+// Clients take the proxy for a mongos and no longer look for the primary, so the proxy watches every member itself.
+// Of several routers it uses one at a time, because a cursor or a transaction lives on the router that began it.
+import { setTimeout as sleep } from 'node:timers/promises';
+import tls from 'node:tls';
+import { type Document, ObjectId } from 'bson';
+import type { ProxyHost, ProxyOptions, UpstreamTls } from '../contract.ts';
+import type { Limits } from '../limits.ts';
+import { Link } from './link.ts';
+
+const HEARTBEAT_MS = 1000;
+const FIRST_RETRY_MS = 25;
+const MAX_RETRY_MS = 500;
+
+interface Member {
+  host: string;
+  listed: boolean;
+  monitor?: Link;
+  /** Set while it takes writes. A later election sorts higher, and all routers are equal. */
+  election?: string;
+  router?: boolean;
+  problem?: string;
+}
+
+function connectionOptions({ allowInvalidCertificates, allowInvalidHostnames, ...pem }: UpstreamTls) {
+  return {
+    secureContext: tls.createSecureContext(pem),
+    rejectUnauthorized: !allowInvalidCertificates,
+    checkServerIdentity: allowInvalidHostnames ? () => undefined : tls.checkServerIdentity,
+  };
+}
+
+export class Topology {
+  changes = 0;
+  readonly #members = new Map<string, Member>();
+  readonly #links = new Set<Link>();
+  readonly #secure: tls.ConnectionOptions | undefined;
+  readonly #log: ProxyHost['log'];
+  readonly #limits: Limits;
+  readonly #left: () => void;
+  #current: Member | undefined;
+
+  /** `left` is called when the member in use is given up, and with it every cursor and transaction. */
+  constructor(upstream: ProxyOptions['upstream'], log: ProxyHost['log'], limits: Limits, left: () => void) {
+    this.#secure = upstream.tls && connectionOptions(upstream.tls);
+    this.#log = log;
+    this.#limits = limits;
+    this.#left = left;
+  }
+
+  get up(): boolean {
+    return this.#current !== undefined;
+  }
+
+  /** A link for one client, unless no member takes writes now. */
+  connect(lost: (error: Error) => void): Link | undefined {
+    if (!this.#current) return undefined;
+    const link = new Link(this.#current.host, this.#secure, (error) => {
+      this.#links.delete(link);
+      lost(error);
+    });
+    this.#links.add(link);
+    return link;
+  }
+
+  /** A reply on this link said that the member has stepped down. Returns whether all its links were dropped for that. */
+  doubt(link: Link): boolean {
+    const member = this.#current;
+    // From a router, such an error is a shard's.
+    if (member?.host !== link.host || member.router) return false;
+    member.election = undefined;
+    member.monitor?.closed();
+    this.#choose();
+    return true;
+  }
+
+  setHosts(hosts: string[]): void {
+    for (const member of this.#members.values()) member.listed = hosts.includes(member.host);
+    for (const host of hosts) {
+      if (this.#members.has(host)) continue;
+      const member = { host, listed: true };
+      this.#members.set(host, member);
+      void this.#watch(member);
+    }
+    this.#choose();
+  }
+
+  stop(): void {
+    this.#current = undefined;
+    for (const link of this.#links) link.closed();
+    this.setHosts([]);
+  }
+
+  async #watch(member: Member): Promise<void> {
+    let retryMs = FIRST_RETRY_MS;
+    while (this.#members.get(member.host) === member) {
+      try {
+        const monitor = (member.monitor = new Link(member.host, this.#secure, () => {}));
+        for (let awaiting = {}; ; retryMs = FIRST_RETRY_MS) {
+          const command = { hello: 1, ...awaiting, $db: 'admin' };
+          const hello = await monitor.ask(command, HEARTBEAT_MS + this.#limits.memberSilenceMs);
+          if (!monitor.open || !hello.topologyVersion) throw new Error('It is not a MongoDB that can be watched.');
+          awaiting = { topologyVersion: hello.topologyVersion, maxAwaitTimeMS: HEARTBEAT_MS };
+          this.#observe(member, hello);
+        }
+      } catch (error) {
+        member.monitor?.closed();
+        this.#fail(member, (error as Error).message);
+      }
+      await sleep(retryMs);
+      retryMs = Math.min(retryMs * 2, MAX_RETRY_MS);
+    }
+  }
+
+  #observe(member: Member, { isWritablePrimary, electionId, msg }: Document): void {
+    const election = electionId instanceof ObjectId ? electionId.toHexString() : '';
+    member.election = isWritablePrimary ? election : undefined;
+    member.router = msg === 'isdbgrid';
+    member.problem = undefined;
+    this.#choose();
+  }
+
+  #fail(member: Member, problem: string): void {
+    if (member.listed && member.problem === undefined) {
+      this.#log('warn', 'The proxy cannot reach a member of the upstream', { host: member.host, problem });
+    }
+    member.problem = problem;
+    member.election = undefined;
+    this.#choose();
+  }
+
+  #choose(): void {
+    const before = this.#current;
+    let best = before?.election === undefined ? undefined : before;
+    for (const member of this.#members.values()) {
+      if (!member.listed || member.election === undefined) continue;
+      if (best?.election === undefined || member.election > best.election) best = member;
+    }
+    this.#current = best;
+    // The member in use stays though it is no longer listed: the new list may only spell its name differently.
+    for (const member of this.#members.values()) {
+      if (member.listed || member === best) continue;
+      this.#members.delete(member.host);
+      member.monitor?.closed();
+    }
+    if (best === before) return;
+    if (before) {
+      this.changes++;
+      for (const link of this.#links) link.closed();
+      this.#left();
+    }
+    if (best) this.#log(this.changes > 0 ? 'info' : 'debug', 'The proxy forwards to a member', { host: best.host });
+    else this.#log('warn', 'The proxy has no member that takes writes', {});
+  }
+}
