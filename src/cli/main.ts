@@ -1,7 +1,8 @@
 import { CommanderError } from 'commander';
 import { redact, TildeError, toTildeError } from '../errors.ts';
+import { COMPLETE, complete } from './completion.ts';
 import { createProgram } from './program.ts';
-import { reportError, safe } from './terminal.ts';
+import { print, reportError, safe } from './terminal.ts';
 import { UsageError } from './usage.ts';
 
 const EXIT_FAILURE = 1;
@@ -14,12 +15,17 @@ export async function main(args: string[]): Promise<never> {
     reportError(new TildeError('INTERNAL', `The output cannot be written: ${error.message}.`, 'Check where it goes.'));
     process.exit(EXIT_FAILURE);
   });
-  const code = await createProgram()
-    .parseAsync(args, { from: 'user' })
-    .then(() => 0, report);
+  const code = await run(args).then(() => 0, report);
   // Exiting drops what a pipe has not taken yet. Not exiting would wait for whatever a failed start left open.
   await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((done) => stream.write('', done))));
   process.exit(code);
+}
+
+async function run(args: string[]): Promise<void> {
+  const program = createProgram();
+  // Taken before the parser sees them, since half-typed words would be wrong usage.
+  if (args[0] === COMPLETE) await print(await complete(program, args.slice(1)));
+  else await program.parseAsync(args, { from: 'user' });
 }
 
 function report(error: unknown): number {

@@ -1,10 +1,13 @@
 // The tree of commands: one for each operation in the table, and the few that are not operations.
-import { Command } from 'commander';
+import { Argument, Command } from 'commander';
 import { allOperations } from '../http/arguments.ts';
 import { version } from '../state/installation.ts';
+import { completionScripts } from './completion.ts';
+import { printConsoleLink } from './console.ts';
 import { collect, declareArguments, once, seeHelp, wordsOf } from './input.ts';
-import { runOperation } from './run.ts';
+import { runOperation, terminalOptions } from './run.ts';
 import { type Flag, serveFlags, variableOf } from './settings.ts';
+import { print } from './terminal.ts';
 import { kebabCase, UsageError } from './usage.ts';
 
 const GROUPS: Record<string, string> = {
@@ -36,6 +39,7 @@ export function createProgram(): Command {
   for (const [name, operation] of allOperations) {
     const command = addCommand(program, name.split('.'), operation.summary, operation.examples);
     declareArguments(command, operation);
+    for (const option of terminalOptions(name)) command.addOption(option);
     command.action(() => runOperation(name, command));
   }
   addLocalCommands(program);
@@ -76,21 +80,46 @@ function addServe(program: Command): void {
 }
 
 function addLocalCommands(program: Command): void {
-  const restore = addCommand(program, ['restore'], 'Fill an empty state directory from a backup. It needs no server', [
+  const add = (name: string, summary: string, ...examples: string[]) => addCommand(program, [name], summary, examples);
+
+  add(
+    'restore',
+    'Fill an empty state directory from a backup. It needs no server',
     '/backups/tilde --state-dir /var/lib/tilde',
-  ])
+  )
     .argument('<source>', 'The directory or object-store URL that `backup` wrote')
     .option('--store <url>', 'Where the restored chunks go (TILDE_STORE; default: cas/ in the state directory)')
-    .action(
-      async (source: string): Promise<void> =>
-        (await import('./restore.ts')).restore(source, restore.optsWithGlobals()),
+    .action(async (source: string, options: object) =>
+      (await import('./restore.ts')).restore(source, { ...program.opts(), ...options }),
     );
+
+  add('console', 'Print a link that signs in to the web console', '').action(() => printConsoleLink(program.opts()));
+
+  add('mcp', 'Serve the Model Context Protocol on standard input and output', '', '--allow-write shop~staging')
+    .option(
+      '--allow-write <alias>',
+      'Let the agent change this branch as well as its own sandboxes (repeatable)',
+      collect,
+    )
+    .action(async ({ allowWrite = [] }: { allowWrite?: string[] }) =>
+      (await import('../mcp/server.ts')).serveMcp(program.opts(), allowWrite),
+    );
+
+  add(
+    'completion',
+    "Print a shell's completion script",
+    'bash >> ~/.bashrc',
+    'zsh >> ~/.zshrc',
+    'fish > ~/.config/fish/completions/tilde.fish',
+  )
+    .addArgument(new Argument('<shell>', 'The shell').choices(Object.keys(completionScripts)))
+    .action((shell: keyof typeof completionScripts) => print([completionScripts[shell]]));
 }
 
 function refuseWithUsageErrors(command: Command): void {
   command.exitOverride((error) => {
-    if (!error.message.startsWith('error: ')) throw error;
-    const [cause = '', suggestion] = error.message.slice('error: '.length).split(/\n\((?=Did you mean)|\)$(?<=\?\))/);
+    const [, cause = '', suggestion] = /^error: (.*?)(?:\n\((Did you mean .*)\))?$/s.exec(error.message) ?? [];
+    if (!cause) throw error;
     const hint = [suggestion, seeHelp(command)].filter(Boolean).join(' ');
     throw new UsageError(cause.replace(/^./, (letter) => letter.toUpperCase()).replace(/\.?$/, '.'), hint);
   });

@@ -1,1 +1,15 @@
+// What the package exports. Nothing that it imports is native, so it loads wherever a test suite runs.
 export { type ErrorCode, TildeError } from '../errors.ts';
+export type { Progress } from '../operations/define.ts';
+export type { OperationName, OutputOf } from '../operations/table/index.ts';
+export {
+  type ArgumentsOf,
+  type Client,
+  createClient,
+  type ItemOf,
+  type Sandbox,
+  type SandboxOptions,
+} from './client.ts';
+export type { ServerOptions } from './endpoint.ts';
+export type { FollowOptions, TildeEvent } from './paging.ts';
+export type { CallOptions } from './transport.ts';

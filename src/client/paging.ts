@@ -1,9 +1,12 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasCode, type TildeError } from '../errors.ts';
 import type { Operation } from '../operations/define.ts';
-import { MAX_EVENT_WAIT_SECONDS } from '../operations/table/journal.ts';
 import { type OperationName, type OutputOf, operations } from '../operations/table/index.ts';
 import type { CallOptions, Send } from './transport.ts';
 
 const ITEMS_PER_REQUEST = 1000;
+const EVENT_WAIT_SECONDS = 30;
+const RETRY_MS = 500;
 
 export type Page = Record<string, unknown> & { next: string | null };
 export type TildeEvent = OutputOf<'events'>['events'][number];
@@ -28,13 +31,33 @@ export async function* pagesOf(
   } while (cursor && wanted > 0);
 }
 
-/** Every event after a sequence number, or from now on, as it happens. */
-export async function* followEvents(send: Send, from?: number, options?: CallOptions): AsyncGenerator<TildeEvent> {
-  const read = (input: Record<string, unknown>) => send('events', input, options) as Promise<OutputOf<'events'>>;
-  let after = from ?? (await read({ limit: 1 })).latest;
+export interface FollowOptions {
+  /** The last sequence number that was seen. Without it, events start from now. */
+  after?: number;
+  signal?: AbortSignal;
+  /** Called once each time that the server goes away. */
+  onOutage?: (error: TildeError) => void;
+}
+
+/** Only the first read has to succeed. After it, a server that goes away is waited for. */
+export async function* followEvents(send: Send, options: FollowOptions = {}): AsyncGenerator<TildeEvent> {
+  const { signal, onOutage } = options;
+  const read = (input: Record<string, unknown>) => send('events', input, { signal }) as Promise<OutputOf<'events'>>;
+  const { latest } = await read({ after: options.after, limit: 1 });
+  let after = options.after ?? latest;
+  let reachable = true;
   for (;;) {
-    const { events } = await read({ after, wait: MAX_EVENT_WAIT_SECONDS / 2, limit: ITEMS_PER_REQUEST });
-    yield* events;
-    after = events.at(-1)?.seq ?? after;
+    try {
+      const { events } = await read({ after, wait: reachable ? EVENT_WAIT_SECONDS : 0, limit: ITEMS_PER_REQUEST });
+      reachable = true;
+      after = events.at(-1)?.seq ?? after;
+      yield* events;
+    } catch (error) {
+      // A server that is stopping cancels the reads that wait.
+      if (signal?.aborted || !hasCode(error, 'SERVER_UNREACHABLE', 'CANCELLED')) throw error;
+      if (reachable) onOutage?.(error);
+      reachable = false;
+      await sleep(RETRY_MS);
+    }
   }
 }

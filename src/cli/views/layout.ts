@@ -5,6 +5,16 @@ import { json, paint, type Style, safe } from '../terminal.ts';
 /** A longer cell pushes the rest of its own row aside, and leaves the others as they are. */
 const MAX_COLUMN_CHARS = 64;
 
+const TIME_UNITS = Object.entries({ d: 86_400, h: 3600, m: 60 });
+const VERDICTS: Record<string, Style> = {
+  ok: 'green',
+  succeeded: 'green',
+  applied: 'green',
+  failed: 'red',
+  interrupted: 'red',
+  degraded: 'red',
+};
+
 export class Styled {
   readonly style: Style;
   readonly value: unknown;
@@ -23,6 +33,21 @@ export function textOf(value: unknown): string {
 
 export const count = (amount: number, noun: string, plural = `${noun}s`): string =>
   `${amount.toLocaleString('en')} ${amount === 1 ? noun : plural}`;
+
+/** A sentence with users' text in it. */
+export const say = (parts: TemplateStringsArray, ...values: unknown[]): string =>
+  String.raw({ raw: parts }, ...values.map(textOf));
+
+/** To the second. An entry's time is never cut so, since pasted back it would name an earlier position. */
+export const moment = (instant: string | null): string | null => instant?.replace(/\.\d+Z$/, 'Z') ?? null;
+
+export function span(seconds: number): string {
+  const [unit, size] = TIME_UNITS.find(([, length]) => seconds >= length && seconds % length === 0) ?? ['s', 1];
+  return `${seconds / size}${unit}`;
+}
+
+/** A verdict, coloured by what it means. */
+export const verdict = (word: string): Styled => new Styled(VERDICTS[word] ?? 'yellow', word);
 
 const words = (name: string) => name.replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 
@@ -55,8 +80,11 @@ export function table(rows: object[]): string[] {
   return align([headings, ...rows.map((row) => Object.values(row))]);
 }
 
-export const fields = (record: object): string[] =>
-  align(Object.entries(record).map(([name, value]) => [new Styled('dim', words(name)), value]));
+/** Leaves out the fields that are null. */
+export function fields(record: object): string[] {
+  const present = Object.entries(record).filter(([, value]) => value !== null && value !== undefined);
+  return align(present.map(([name, value]) => [new Styled('dim', words(name)), value]));
+}
 
 export const indent = (lines: string[]): string[] => lines.map((line) => `  ${line}`);
 
@@ -74,3 +102,5 @@ export function outline(result: object): string[] {
     ),
   ];
 }
+
+export const wayBack = (operation: number): string => paint('dim', `\`tilde op undo ${operation}\` takes it back.`);

@@ -1,0 +1,14 @@
+import { Client } from '@modelcontextprotocol/client';
+import { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
+import { onTestFinished } from 'vitest';
+import { launcher } from './cli.ts';
+
+/** The official client on `tilde mcp`, for the running test. `call` gives a tool's structured result or error. */
+export async function startAgent(stateDir, ...flags) {
+  const client = new Client({ name: 'test', version: '1' });
+  const args = [launcher, 'mcp', '--state-dir', stateDir, ...flags];
+  await client.connect(new StdioClientTransport({ command: process.execPath, args }));
+  onTestFinished(() => client.close());
+  const call = async (name, input) => (await client.callTool({ name, arguments: input })).structuredContent;
+  return { client, call };
+}
