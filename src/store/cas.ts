@@ -30,8 +30,19 @@ export async function putChunk(store: ChunkStore, hash: string, bytes: Buffer): 
   return stored.length;
 }
 
-export async function getChunk(store: ChunkStore, hash: string): Promise<Buffer> {
-  const stored = await store.get(hash);
+/** With `fresh` it checks the store's own copy, and not one in a local cache. */
+export async function getChunk(store: ChunkStore, hash: string, { fresh = false } = {}): Promise<Buffer> {
+  const stored = await store.get(hash, { fresh });
+  try {
+    return await unpack(hash, stored);
+  } catch (error) {
+    if (fresh || !stored) throw error;
+    // The damage may be in a cached copy only, which this replaces.
+    return getChunk(store, hash, { fresh: true });
+  }
+}
+
+async function unpack(hash: string, stored: Buffer | undefined): Promise<Buffer> {
   if (!stored) throw corrupt(hash, 'is missing');
   const options = { maxOutputLength: MAX_CHUNK_BYTES, chunkSize: 128 * 1024 };
   let bytes: Buffer;

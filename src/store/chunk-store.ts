@@ -5,7 +5,8 @@ import { quote } from '../quote.ts';
 export interface ChunkStore {
   /** Atomic, and durable once it resolves. Replaces what was there, so writing a chunk again repairs it. */
   put(hash: string, stored: Buffer): Promise<void>;
-  get(hash: string): Promise<Buffer | undefined>;
+  /** With `fresh`, it reads past any local cache, and replaces what that held. */
+  get(hash: string, options?: { fresh?: boolean }): Promise<Buffer | undefined>;
   /** Succeeds if there is no such chunk. */
   delete(hash: string): Promise<void>;
   /** Every hash, in no particular order. Chunks may be deleted meanwhile. */
@@ -21,11 +22,18 @@ export const ROOT_NAME = 'root.bin';
 
 export const isHash = (text: string): boolean => /^[0-9a-f]{64}$/.test(text);
 
-export function checkHash(hash: string): void {
-  if (isHash(hash)) return;
+/** Where a chunk lies within a store: `aa/bb/<hash>.zst`. */
+export function chunkName(hash: string): string {
+  if (isHash(hash)) return `${hash.slice(0, 2)}/${hash.slice(2, 4)}/${hash}.zst`;
   throw new TildeError(
     'CORRUPT',
     `${quote(hash)} is not a chunk's hash.`,
     'Run `tilde verify` to find what is damaged.',
   );
+}
+
+/** The inverse of `chunkName`. Undefined for any other object, such as one under another prefix. */
+export function hashNamed(name: string): string | undefined {
+  const hash = name.slice('aa/bb/'.length, -'.zst'.length);
+  return isHash(hash) && chunkName(hash) === name ? hash : undefined;
 }

@@ -3,9 +3,10 @@ import { readFile } from 'node:fs';
 import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
-import { type ChunkStore, checkHash, isHash, ROOT_NAME } from './chunk-store.ts';
+import { TildeError } from '../errors.ts';
+import { printable } from '../quote.ts';
+import { type ChunkStore, chunkName, hashNamed, ROOT_NAME } from './chunk-store.ts';
 
-const SUFFIX = '.zst';
 const FAN_OUT = /^[0-9a-f]{2}$/;
 const PRIVATE_DIRECTORY = { recursive: true, mode: 0o700 } as const;
 
@@ -20,10 +21,11 @@ export function fileStore(directory: string): ChunkStore {
   const durableFolders = new Set<string>();
   let prepared = false;
 
-  function pathOf(hash: string): string {
-    checkHash(hash);
-    return `${root}/${hash.slice(0, 2)}/${hash.slice(2, 4)}/${hash}${SUFFIX}`;
-  }
+  const pathOf = (hash: string): string => `${root}/${chunkName(hash)}`;
+
+  const fail = (error: unknown): never => {
+    throw diskFailure(root, error);
+  };
 
   /** A new folder survives a power cut only once its parent is synced. */
   async function makeDurable(folder: string): Promise<void> {
@@ -56,30 +58,31 @@ export function fileStore(directory: string): ChunkStore {
   }
 
   return {
-    put: async (hash, stored) => replace(pathOf(hash), stored),
-
-    get: async (hash) => read(pathOf(hash)).catch(ignoreMissing),
-
-    delete: async (hash) => rm(pathOf(hash), { force: true }),
+    put: async (hash, stored) => replace(pathOf(hash), stored).catch(fail),
+    get: async (hash) => read(pathOf(hash)).catch(ignoreMissing).catch(fail),
+    delete: async (hash) => rm(pathOf(hash), { force: true }).catch(fail),
+    putRoot: (bytes) => replace(join(root, ROOT_NAME), bytes).catch(fail),
+    getRoot: () => read(join(root, ROOT_NAME)).catch(ignoreMissing).catch(fail),
 
     async *list() {
-      for (const outer of await fanOut(root)) {
-        for (const inner of await fanOut(join(root, outer))) {
-          for (const name of await namesIn(join(root, outer, inner))) {
-            const hash = name.slice(0, -SUFFIX.length);
-            if (name.endsWith(SUFFIX) && isHash(hash) && hash.startsWith(outer + inner)) yield hash;
-          }
+      for (const outer of await fanOut(root).catch(fail)) {
+        for (const inner of await fanOut(join(root, outer)).catch(fail)) {
+          const names = await namesIn(join(root, outer, inner)).catch(fail);
+          yield* names.flatMap((name) => hashNamed(`${outer}/${inner}/${name}`) ?? []);
         }
       }
     },
 
-    putRoot: (bytes) => replace(join(root, ROOT_NAME), bytes),
-
-    getRoot: () => read(join(root, ROOT_NAME)).catch(ignoreMissing),
-
     // No file stays open between calls.
     close: async () => {},
   };
+}
+
+/** The system's error, with its code such as ENOSPC, is the `cause`. */
+export function diskFailure(directory: string, cause: unknown): TildeError {
+  const message = printable(`The directory ${directory} cannot be used: ${(cause as Error).message}.`, 1000);
+  const hint = 'Check that its disk has room, and that this user may read and write it.';
+  return new TildeError('STORE_UNAVAILABLE', message, hint, { cause });
 }
 
 /** Spares what was written since this process started: another of its threads may be about to rename it. */

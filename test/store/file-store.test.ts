@@ -9,10 +9,7 @@ const HASH = `abcd${'0'.repeat(60)}`;
 const PATH = `ab/cd/${HASH}.zst`;
 
 describe('as a chunk store', () => {
-  chunkStoreContract(() => {
-    const directory = storeDirectory();
-    return () => fileStore(directory);
-  });
+  chunkStoreContract(storeDirectory);
 });
 
 test('a chunk is a private file at aa/bb/<hash>.zst, and other files are not chunks', async () => {
@@ -43,8 +40,11 @@ test('a failed put leaves nothing behind, and a failed read is not taken for a m
   const directory = storeDirectory();
   const store = fileStore(directory);
   mkdirSync(join(directory, PATH), { recursive: true });
-  await expect(store.put(HASH, Buffer.of(1))).rejects.toMatchObject({ code: 'EISDIR' });
-  await expect(store.get(HASH)).rejects.toMatchObject({ code: 'EISDIR' });
+  await expect(store.put(HASH, Buffer.of(1))).rejects.toMatchObject({
+    code: 'STORE_UNAVAILABLE',
+    cause: { code: 'EISDIR' },
+  });
+  await expect(store.get(HASH)).rejects.toMatchObject({ code: 'STORE_UNAVAILABLE', cause: { code: 'EISDIR' } });
   expect(readdirSync(join(directory, '.tmp'))).toEqual([]);
 
   rmSync(directory, { recursive: true });
