@@ -103,6 +103,13 @@ export function* blocksNewestFirst(
   }
 }
 
+/** Other branches and collections may have used up any number of epochs in between. */
+function epochBefore(journal: Journal, span: Span, collection: number, epoch: number): number {
+  if (epoch - 2 < epochOf(span.after + 1)) return epoch - 1;
+  const sql = 'SELECT epoch FROM block_keys WHERE branch = ? AND collection = ? AND epoch < ? ORDER BY epoch DESC LIMIT 1';
+  return journal.column<number>(sql, span.branch, collection, epoch)[0] ?? -1;
+}
+
 /** One document's entries in a span, newest first, each with its block. */
 export function* entriesOfKey(
   history: History,
@@ -112,7 +119,8 @@ export function* entriesOfKey(
 ): Generator<{ entry: DocumentEntry; block: Block }> {
   if (span.upTo <= span.after) return;
   const hash = indexHash(key);
-  for (let epoch = epochOf(span.upTo); epoch >= epochOf(span.after + 1); epoch--) {
+  const first = epochOf(span.after + 1);
+  for (let epoch = epochOf(span.upTo); epoch >= first; epoch = epochBefore(history.journal, span, collection, epoch)) {
     const ids = history.journal.column<number>(
       `SELECT k.block FROM block_keys k JOIN blocks b ON b.id = k.block
        WHERE k.branch = ? AND k.collection = ? AND k.epoch = ? AND k.hash = ? AND b.lastLsn > ? AND b.firstLsn <= ?

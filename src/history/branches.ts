@@ -10,13 +10,15 @@ export interface Branch {
   project: number;
   name: string;
   alias: string;
-  deleted: 0 | 1;
+  deleted: 0 | 1 | 2;
   parent: number | null;
   /** The position on the parent at which it was forked. */
   base: number;
   head: number;
   tip: number;
   tipTime: number;
+  /** JSON: the transaction that is stored in part, between the head and the tip. */
+  open: string | null;
   /** Its entries up to here have been reclaimed. There is always a snapshot at the floor. */
   floor: number;
   floorTime: number;

@@ -1,6 +1,7 @@
 // A gap is a range of positions at which history does not know what a collection held.
 import { type Collection, shownName } from '../catalog/collection.ts';
 import { TildeError } from '../errors.ts';
+import { emit } from '../journal/events.ts';
 import type { Journal } from '../journal/journal.ts';
 import { branchById } from './branches.ts';
 import type { Position } from './lineage.ts';
@@ -63,6 +64,7 @@ export function openGap(journal: Journal, writer: BranchWriter, collection: Coll
   } else {
     writer.mark('gap', { collection: collection?.id ?? null, name: collection?.name ?? null, detail: reason });
     insertGap(journal, writer, collection, reason, 1);
+    emit(journal, 'gap.opened', { alias: writer.branch.alias, collection: collection?.name ?? null, reason });
   }
 }
 
@@ -85,6 +87,7 @@ export function closeGap(journal: Journal, writer: BranchWriter, gap: Gap): void
   if (gap.certain) {
     writer.mark('rescan', { collection: gap.collection, name: gap.name });
     endGap(journal, writer, gap);
+    emit(journal, 'gap.closed', { alias: writer.branch.alias, collection: gap.name });
   } else {
     journal.run('DELETE FROM gaps WHERE id = ?', gap.id);
   }

@@ -7,11 +7,13 @@ export type CatalogOp = 'create' | 'alter' | 'rename' | 'drop';
 export interface Mark extends Stamp {
   branch: number;
   lsn: number;
-  op: CatalogOp | 'reset' | 'gap' | 'rescan' | 'adopt' | 'import';
+  op: CatalogOp | 'reset' | 'gap' | 'rescan' | 'adopt' | 'import' | 'merge' | 'unmerge';
   collection: number | null;
   /** The collection's name from here on. */
   name: string | null;
-  /** For a reset, the LSN that the branch went back to. */
+  /** For a merge, the branch that was merged. */
+  source: number | null;
+  /** A reset's target; the LSN that was merged from `source`; or the merge that an `unmerge` cancels. */
   target: number | null;
   detail: string | null;
   /** For `create`, `alter` and `rename`: the collection's whole definition. */

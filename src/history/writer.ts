@@ -15,6 +15,13 @@ interface Pending {
   bytes: number;
 }
 
+export type MarkFields = Partial<Pick<Mark, 'collection' | 'name' | 'source' | 'target' | 'detail' | 'spec'>>;
+
+/** A transaction that spans commits. `origin` is its writer's own name for it. */
+interface Open extends Stamp {
+  origin: string;
+}
+
 /** Appends entries to one branch. It lives for one call of `append`. */
 export class BranchWriter {
   readonly branch: Branch;
@@ -23,13 +30,19 @@ export class BranchWriter {
   readonly #history: History;
   readonly #clock: { lastLsn: number };
   readonly #pending = new Map<number, Pending>();
-  #published = true;
+  #open: Open | undefined;
 
   constructor(history: History, branch: Branch, clock: { lastLsn: number }) {
     this.#history = history;
     this.#clock = clock;
     this.branch = branch;
-    this.stamp = { time: history.now(), txn: 0, actor: branch.actor };
+    this.#open = branch.open === null ? undefined : (JSON.parse(branch.open) as Open);
+    this.stamp = this.#open ?? { time: history.now(), txn: 0, actor: branch.actor };
+  }
+
+  /** Set while a transaction is withheld. Whatever is appended meanwhile joins it. */
+  get origin(): string | undefined {
+    return this.#open?.origin;
   }
 
   get nextLsn(): number {
@@ -39,23 +52,23 @@ export class BranchWriter {
   #advance(): number {
     this.branch.tipTime = Math.max(this.branch.tipTime, this.stamp.time);
     this.branch.tip = ++this.#clock.lastLsn;
-    if (this.#published) this.branch.head = this.branch.tip;
+    if (!this.#open) this.branch.head = this.branch.tip;
     return this.branch.tip;
   }
 
   /** Makes the entries that follow one transaction of Tilde's own. */
   atomically(actor = this.branch.actor): this {
-    this.stamp = { time: this.#history.now(), txn: this.nextLsn, actor };
+    this.stamp = this.#open ?? { time: this.#history.now(), txn: this.nextLsn, actor };
     return this;
   }
 
   /** Keeps the head where it is until `publish`, which may come in a later commit. */
-  withhold(): void {
-    this.#published = false;
+  withhold(origin = ''): void {
+    this.#open = { ...this.stamp, origin };
   }
 
   publish(): void {
-    this.#published = true;
+    this.#open = undefined;
     this.branch.head = this.branch.tip;
   }
 
@@ -84,12 +97,12 @@ export class BranchWriter {
     pending.bytes += image.length;
   }
 
-  mark(op: Mark['op'], fields: Partial<Pick<Mark, 'collection' | 'name' | 'target' | 'detail' | 'spec'>> = {}): number {
+  mark(op: Mark['op'], fields: MarkFields = {}): number {
     const lsn = this.#advance();
-    const blank = { collection: null, name: null, target: null, detail: null, spec: null };
+    const blank = { collection: null, name: null, source: null, target: null, detail: null, spec: null };
     this.#history.journal.run(
-      `INSERT INTO marks (branch, lsn, op, time, txn, actor, collection, name, target, detail, spec)
-       VALUES (@branch, @lsn, @op, @time, @txn, @actor, @collection, @name, @target, @detail, @spec)`,
+      `INSERT INTO marks (branch, lsn, op, time, txn, actor, collection, name, source, target, detail, spec)
+       VALUES (@branch, @lsn, @op, @time, @txn, @actor, @collection, @name, @source, @target, @detail, @spec)`,
       { ...blank, ...fields, ...this.stamp, time: this.branch.tipTime, branch: this.branch.id, lsn, op },
     );
     return lsn;
@@ -163,11 +176,8 @@ export class BranchWriter {
     this.#pending.clear();
     const { id, project, head, tip, tipTime } = this.branch;
     this.#history.journal.run(
-      'UPDATE branches SET head = ?, tip = ?, tipTime = ? WHERE id = ?',
-      head,
-      tip,
-      tipTime,
-      id,
+      'UPDATE branches SET head = ?, tip = ?, tipTime = ?, open = ? WHERE id = ?',
+      ...[head, tip, tipTime, this.#open ? JSON.stringify(this.#open) : null, id],
     );
     this.#history.journal.run('UPDATE projects SET lastLsn = ? WHERE id = ?', this.#clock.lastLsn, project);
   }

@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import Database from 'better-sqlite3';
 import { TildeError } from '../errors.ts';
 import { migrations } from './schema.ts';
@@ -14,6 +15,8 @@ const withFixedPlan = (sql: string): string =>
 /** The SQLite file. Calls are synchronous, so no reader holds a transaction open while it waits. */
 export class Journal {
   readonly db: Database.Database;
+  /** Wakes those who wait for the event feed. */
+  readonly feed = new EventEmitter<{ event: [] }>().setMaxListeners(0);
   readonly #statements = new Map<string, Database.Statement>();
   readonly #transact: Database.Transaction<(work: () => unknown) => unknown>;
 

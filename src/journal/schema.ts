@@ -21,7 +21,7 @@ export const migrations = [
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     project INTEGER NOT NULL,
     name TEXT NOT NULL COLLATE NOCASE,
-    -- A deleted branch keeps its row until its history has been reclaimed.
+    -- 1 until its history has been reclaimed. Then the row goes, or stays as 2 where a merge still refers to it.
     deleted INTEGER NOT NULL DEFAULT 0,
     parent INTEGER,
     base INTEGER NOT NULL,
@@ -29,6 +29,8 @@ export const migrations = [
     -- Above the head while the first part of a transaction is stored and the rest is not.
     tip INTEGER NOT NULL,
     tipTime INTEGER NOT NULL DEFAULT 0,
+    -- JSON: that transaction's stamp and origin.
+    open TEXT,
     floor INTEGER NOT NULL DEFAULT 0,
     floorTime INTEGER NOT NULL DEFAULT 0,
     actor TEXT NOT NULL,
@@ -81,6 +83,7 @@ export const migrations = [
     actor TEXT NOT NULL,
     collection INTEGER,
     name TEXT,
+    source INTEGER,
     target INTEGER,
     detail TEXT,
     spec BLOB,
@@ -88,6 +91,7 @@ export const migrations = [
   ) STRICT;
   CREATE INDEX marks_op ON marks (branch, op, lsn);
   CREATE INDEX marks_name ON marks (branch, name, collection);
+  CREATE INDEX marks_source ON marks (source, branch) WHERE source IS NOT NULL;
   CREATE INDEX marks_time ON marks (branch, time, lsn);
 
   CREATE TABLE gaps (
@@ -162,13 +166,28 @@ export const migrations = [
     -- Null for a live copy, which is at its branch's head.
     lsn INTEGER,
     used INTEGER NOT NULL DEFAULT 0,
+    -- The cluster time of its last handover.
     since TEXT,
+    -- Changes with each move. The upstream holds it too, so that a stale journal shows.
+    generation TEXT,
     changedAt INTEGER NOT NULL
   ) STRICT;
   CREATE UNIQUE INDEX copies_live ON copies (branch) WHERE role IN ('settling', 'live');
+  CREATE INDEX copies_project ON copies (project, role);
 
-  -- Tilde's own sessions upstream, by which capture knows who wrote.
-  CREATE TABLE authors (session TEXT PRIMARY KEY, actor TEXT NOT NULL) STRICT, WITHOUT ROWID;
+  -- A change that Tilde is making to a live branch, until its outcome has been recorded.
+  CREATE TABLE changes (
+    branch INTEGER PRIMARY KEY,
+    operation INTEGER NOT NULL,
+    -- Its session upstream, by which capture knows who wrote.
+    session TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    -- JSON: the entries that end its transaction, such as a merge's record.
+    marks TEXT NOT NULL,
+    stage TEXT NOT NULL CHECK (stage IN ('transaction', 'gated', 'committing', 'done')),
+    startLsn INTEGER NOT NULL,
+    endLsn INTEGER
+  ) STRICT;
 
   CREATE TABLE operations (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -178,8 +197,68 @@ export const migrations = [
     startedAt INTEGER NOT NULL,
     durationMs INTEGER,
     outcome TEXT NOT NULL CHECK (outcome IN ('running', 'succeeded', 'failed', 'interrupted')),
-    result TEXT
+    result TEXT,
+    -- JSON: the steps that reverse it, oldest first.
+    inverse TEXT NOT NULL DEFAULT '[]',
+    undoneBy INTEGER,
+    pinned INTEGER NOT NULL DEFAULT 0
   ) STRICT;
   CREATE INDEX operations_running ON operations (id) WHERE outcome = 'running';
+
+  -- A list of records that an operation made. A small one is in its row, a large one in the chunks of a manifest.
+  CREATE TABLE outputs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    operation INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    project INTEGER NOT NULL,
+    manifest INTEGER,
+    records INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    stored INTEGER NOT NULL,
+    truncated INTEGER NOT NULL,
+    agedOut INTEGER NOT NULL DEFAULT 0,
+    leaseUntil INTEGER NOT NULL,
+    usedAt INTEGER NOT NULL,
+    preview TEXT NOT NULL,
+    data BLOB,
+    UNIQUE (operation, name)
+  ) STRICT;
+  CREATE INDEX outputs_manifest ON outputs (manifest) WHERE manifest IS NOT NULL;
+  CREATE INDEX outputs_kept ON outputs (project, usedAt) WHERE agedOut = 0;
+
+  -- A plan's id is that of the preview that made it, and its records are that operation's outputs.
+  CREATE TABLE plans (
+    id INTEGER PRIMARY KEY,
+    project INTEGER NOT NULL,
+    source INTEGER NOT NULL,
+    sourceLsn INTEGER NOT NULL,
+    sourceAlias TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    target INTEGER NOT NULL,
+    targetAlias TEXT NOT NULL,
+    bases TEXT NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('open', 'applied', 'stale', 'undone')),
+    conflicts INTEGER NOT NULL,
+    overview TEXT NOT NULL,
+    appliedBy INTEGER,
+    createdAt INTEGER NOT NULL
+  ) STRICT;
+  CREATE INDEX plans_project ON plans (project, id);
+  CREATE TABLE resolutions (
+    plan INTEGER NOT NULL,
+    conflict INTEGER NOT NULL,
+    choice TEXT NOT NULL CHECK (choice IN ('ours', 'theirs', 'value', 'remove')),
+    -- A document with the value as its one field.
+    value BLOB,
+    PRIMARY KEY (plan, conflict)
+  ) STRICT;
+
+  CREATE TABLE events (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    time INTEGER NOT NULL,
+    type TEXT NOT NULL,
+    operation INTEGER,
+    detail TEXT NOT NULL
+  ) STRICT;
   `,
 ];
