@@ -100,9 +100,13 @@ function branchesUsing(journal: Journal, chunk: number): string {
   return aliases.length > 0 ? aliases.slice(0, BRANCHES_SHOWN).join(', ') + more : 'no branch';
 }
 
-export async function readChunk({ journal, store }: History, chunk: Pick<Chunk, 'id' | 'hash'>): Promise<Buffer> {
+export async function readChunk(
+  { journal, store }: History,
+  chunk: Pick<Chunk, 'id' | 'hash'>,
+  options?: { fresh: boolean },
+): Promise<Buffer> {
   try {
-    return await getChunk(store, chunk.hash);
+    return await getChunk(store, chunk.hash, options);
   } catch (error) {
     if (!hasCode(error, 'CORRUPT')) throw error;
     const message = `${error.message} It affects ${branchesUsing(journal, chunk.id)}.`;

@@ -41,6 +41,6 @@ export async function checkStored(
     await breathe();
   };
   for (const id of blocks) await check(() => readBlock(history, id));
-  await pMap(chunks, (chunk) => check(() => readChunk(history, chunk)), { concurrency: READ_AHEAD });
+  await pMap(chunks, (chunk) => check(() => readChunk(history, chunk, { fresh: true })), { concurrency: READ_AHEAD });
   return { blocks: blocks.length, chunks: chunks.length };
 }
