@@ -72,11 +72,11 @@ function changeCatalog(dice, pen) {
 }
 
 /** One commit, as capture makes it: runs of entries on several branches, whose transactions may interleave. */
-function write(game, dice) {
+export function write(game, dice, only) {
   const { rig, model, seen } = game;
   append(rig.history, (writerFor) => {
     for (let runs = 1 + dice.below(3); runs > 0; runs--) {
-      const branch = dice.pick(model.branches);
+      const branch = only ?? dice.pick(model.branches);
       const writer = writerFor(branch.id);
       const { time, txn, actor } = isMidTransaction(branch)
         ? tipOf(branch)
@@ -136,9 +136,8 @@ function fork(game, dice) {
   }
 }
 
-function reset(game, dice) {
+export function reset(game, dice, place = anyPlace(game, dice)) {
   const { rig, model, seen } = game;
-  const place = anyPlace(game, dice);
   const { branch, entry } = place;
   if (isMidTransaction(branch)) return;
   const check = () => checkResetTarget(rig.history, branchById(rig.journal, branch.id), positionOf(place)) ?? true;

@@ -5,7 +5,7 @@ import { branchById } from '../../src/history/branches.ts';
 import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
 import { Readers } from '../../src/history/readers.ts';
 import { takeSnapshot } from '../../src/history/snapshots.ts';
-import { edits, pickWeighted } from './edits.ts';
+import { edits, pickWeighted, reset, write } from './edits.ts';
 import { floorAt } from './model.ts';
 import { anyPlace, beginDifference, checkState, open, positionOf } from './reads.ts';
 import { Crash } from './rig.ts';
@@ -31,7 +31,7 @@ async function collect(game, policy) {
   const atHeads = branches.map((branch) => floorAt(branch, Infinity));
   // From here on, whatever overtakes the job may find these floors in force.
   for (const [index, branch] of branches.entries()) branch.floor = maxBytes === null ? byWindow[index] : Infinity;
-  const limits = new Map(branches.map((branch) => [branch, branch.floor]));
+  model.isOverBudget = maxBytes !== null;
   try {
     const result = await collectGarbage(rig.history, rig.project, policy);
     for (const [index, branch] of branches.entries()) {
@@ -43,9 +43,10 @@ async function collect(game, policy) {
     }
     return result;
   } finally {
+    model.isOverBudget = false;
     for (const branch of model.branches) {
       const { floor } = branchById(rig.journal, branch.id);
-      assert.ok(floor <= (limits.get(branch) ?? (maxBytes === null ? 0 : Infinity)), 'GC cut into the window');
+      assert.ok(floor <= branch.floor, 'GC cut into the window');
       assert.ok(floor <= branch.head.lsn, 'GC cut above a head');
       branch.floor = floor;
     }
@@ -111,6 +112,30 @@ async function gcOvertaken(game, dice) {
   await Promise.all(snapshots);
 }
 
+/** A GC with a longer window has chosen its floors when it has to wait for one with a shorter. */
+async function twoGcs(game, dice) {
+  const { rig, model } = game;
+  const retentionMs = dice.below(6);
+  await Promise.all([
+    collect(game, { retentionMs, maxBytes: null }),
+    collectGarbage(rig.history, rig.project, { retentionMs: retentionMs + 1 + dice.below(10), maxBytes: null }),
+  ]);
+  for (const { id, floor } of model.branches) assert.equal(branchById(rig.journal, id).floor, floor);
+}
+
+/** Two tries from one position, each after a reset to it, are compared. Chance alone seldom makes this shape. */
+async function twoTries(game, dice) {
+  const start = anyPlace(game, dice);
+  const tryOnce = () => {
+    reset(game, dice, start);
+    write(game, dice, start.branch);
+    return open(game, { branch: start.branch, entry: start.branch.head });
+  };
+  using first = tryOnce();
+  using second = tryOnce();
+  await beginDifference(game, dice, first, second)();
+}
+
 /** Opens two states and their difference. Returns what reads them to the end and closes them. */
 function beginReads(game, dice) {
   const opened = [open(game, anyPlace(game, dice)), open(game, anyPlace(game, dice))].filter(Boolean);
@@ -163,5 +188,7 @@ export const jobs = [
   [gc, 2],
   [gcOvertaken, 1],
   [gcDuringReads, 1],
+  [twoGcs, 1],
+  [twoTries, 1],
   [crash, 2],
 ];

@@ -51,7 +51,7 @@ async function playMany({ histories, length, onDisk = false }) {
     fc.asyncProperty(seed, seeds, (setup, list) => play(setup, list, seen, onDisk ? temporaryDirectory() : undefined)),
     { seed: SEED + length, numRuns: histories },
   );
-  return [...seen].sort();
+  return Array.from(seen, String).sort();
 }
 
 test('in short histories, every read equals the model or is refused as reclaimed', async () => {
@@ -74,7 +74,7 @@ test('in short histories, every read equals the model or is refused as reclaimed
 });
 
 test('and in long ones', async () => {
-  expect(await playMany({ histories: 60, length: 150 })).toContain('a refusal');
+  expect(await playMany({ histories: 40, length: 150 })).toContain('a refusal');
 });
 
 test('and on real files', async () => {

@@ -30,10 +30,13 @@ const effects = {
 export class Model {
   lastLsn = 0;
   branches = [];
+  /** While GC works to a budget, it may also cut a branch that is forked meanwhile. */
+  isOverBudget = false;
 
   addBranch({ id, name, parent = null, base = ROOT, createdAt }) {
     // `floor` is the LSN up to which GC may have reclaimed. Entries above `head` are a transaction's first part.
     const branch = { id, name, parent, base, createdAt, entries: [], head: base, pins: new Map(), floor: 0 };
+    if (this.isOverBudget) branch.floor = Infinity;
     this.branches.push(branch);
     return branch;
   }

@@ -18,7 +18,7 @@ function memoryStore() {
     get: async (hash) => chunks.get(hash),
     delete: async (hash) => void chunks.delete(hash),
     async *list() {
-      yield* [...chunks.keys()];
+      yield* chunks.keys();
     },
   };
 }
@@ -59,7 +59,7 @@ export class Rig {
         return Journal.prototype[method].apply(journal, args);
       };
     }
-    const store = { get: (hash) => this.store.get(hash), list: () => this.store.list() };
+    const store = { get: (...args) => this.store.get(...args), list: () => this.store.list() };
     for (const method of ['put', 'delete']) {
       store[method] = async (...args) => {
         await this.onStore?.(method);

@@ -4,7 +4,7 @@ import { expect, test } from 'vitest';
 import { documentKey } from '../../src/bson/key.ts';
 import { branchById } from '../../src/history/branches.ts';
 import { forkBranch } from '../../src/history/fork.ts';
-import { collectGarbage } from '../../src/history/gc.ts';
+import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
 import { checkStored } from '../../src/history/integrity.ts';
 import { lookUp } from '../../src/history/lookup.ts';
 import { documents } from '../../src/history/materialize.ts';
@@ -13,6 +13,7 @@ import { headOf } from '../../src/history/positions.ts';
 import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { State } from '../../src/history/state.ts';
 import { appendTo } from '../../src/history/writer.ts';
+import { cachedStore } from '../../src/store/cached-store.ts';
 import { hashOf } from '../../src/store/cas.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { all } from './reads.ts';
@@ -87,6 +88,16 @@ test('a flipped byte in a chunk is reported with the branches it affects, and ne
   await expectEachFlipCaught(rig, await rig.store.get(hash), write, /It affects shop~main, shop~after\.$/);
 });
 
+test('the check of the store sees past a local cache', async () => {
+  using rig = new Rig();
+  const origin = rig.store;
+  rig.store = await cachedStore(origin, temporaryDirectory());
+  put(rig, create(rig), range(5));
+  await takeSnapshot(rig.history, head(rig));
+  for await (const hash of origin.list()) await origin.delete(hash);
+  expect(await problems(rig)).toEqual([expect.stringContaining('is missing')]);
+});
+
 test('a flipped byte in a block is reported and never served, and later writes are still stored', async () => {
   using rig = new Rig();
   const collection = create(rig);
@@ -123,6 +134,19 @@ test('the files shrink after GC, and an old pin holds only its own state', async
   expect(bytesOf('cas')).toBeLessThan(before.chunks / 8);
   expect(await read(rig, pinned)).toEqual(range(2000).map((id) => image(id, 0)));
   expect(await read(rig)).toEqual(range(2000).map((id) => image(id, 20)));
+});
+
+test('a byte budget takes the oldest history, and not much more than it must', async () => {
+  using rig = new Rig();
+  const collection = create(rig);
+  for (const version of range(40)) {
+    rig.nowMs += 1000;
+    put(rig, collection, range(300), version);
+  }
+  const maxBytes = Math.round(storedBytes(rig.journal, rig.project) / 2);
+  const result = await collectGarbage(rig.history, rig.project, { retentionMs: 86_400_000, maxBytes });
+  expect(result.bytesAfter).toBeLessThanOrEqual(maxBytes);
+  expect(result.bytesAfter).toBeGreaterThan(maxBytes * 0.85);
 });
 
 test('a snapshot after 100 scattered changes rewrites about a chunk for each', async () => {
