@@ -43,7 +43,7 @@ test.each([
   ['mongodb://u:hunter2@127.0.0.1', 'names no database'],
   ['mongodb://127.0.0.1/?tls=true', 'names no database'],
   ['mongodb://127.0.0.1/shop~main', 'unfit database name'],
-  ['mongodb://127.0.0.1/store?tsl=true', 'tsl'],
+  ['mongodb://127.0.0.1/store?tsl=true', 'unsupported options'],
   ['mongodb://u:hunter2/ x@127.0.0.1/store', "The store's"],
   ['mongodb://u:x@hunter2@127.0.0.1/store', "The store's"],
 ])('%j is refused, without its password', async (url, message) => {
