@@ -7,7 +7,7 @@ const BAR_CHARS = 20;
 /** Runs some work with a bar on standard error, if that is a terminal. The bar is gone when the work ends. */
 export async function withProgress<Result>(work: (report: (progress: Progress) => void) => Promise<Result>) {
   if (!process.stderr.isTTY) return work(() => {});
-  const { SingleBar, Presets, Format } = await import('cli-progress');
+  const { SingleBar, Presets, Format } = (await import('cli-progress')).default;
   const bar = new SingleBar(
     {
       clearOnComplete: true,

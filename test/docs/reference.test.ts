@@ -1,0 +1,97 @@
+// The generated part of each reference page is current. `npm run docs` rewrites those parts.
+import fs from 'node:fs';
+import path from 'node:path';
+import { expect, test } from 'vitest';
+import { z } from 'zod';
+import { wordsOf } from '../../src/cli/input.ts';
+import { createProgram, examplesOf } from '../../src/cli/program.ts';
+import { errorStatus } from '../../src/errors.ts';
+import { allOperations, argumentsOf } from '../../src/http/arguments.ts';
+import { PATH_ARGUMENT } from '../../src/http/protocol.ts';
+import { tools, withheld } from '../../src/mcp/tools.ts';
+import { errorMeanings } from './error-meanings.ts';
+import { code, fill, prose, table } from './markdown.ts';
+
+const leaves = (command) => (command.commands.length > 0 ? command.commands.flatMap(leaves) : [command]);
+const placeholder = (argument) => (argument.required ? `<${argument.name()}>` : `[${argument.name()}]`);
+const optionRows = (command) => command.options.map((option) => [code(option.flags), prose(option.description)]);
+const list = (names) => names.map(code).join(', ');
+
+function commands() {
+  const program = createProgram();
+  const sections = leaves(program).map((command) => {
+    const positional = command.registeredArguments.map((argument) => [
+      code(placeholder(argument)),
+      prose(argument.description),
+    ]);
+    const rows = [...positional, ...optionRows(command)];
+    return [
+      `### ${wordsOf(command)}`,
+      `${prose(command.description())}.`,
+      ['```sh', ...examplesOf.get(command), '```'].join('\n'),
+      ...(rows.length > 0 ? [table(['Argument', 'Meaning'], rows)] : []),
+    ].join('\n\n');
+  });
+  return [
+    '## Flags of every command',
+    table(['Flag', 'Meaning'], optionRows(program)),
+    '## Commands',
+    ...sections,
+  ].join('\n\n');
+}
+
+function routes() {
+  const rows = allOperations.map(([name, operation]) => {
+    const [method, route] = operation.http;
+    const result = z.toJSONSchema(operation.output);
+    const shapes = (result.anyOf ?? [result]).map(({ properties }) => list(Object.keys(properties)));
+    return [
+      `[${code(name)}](cli.md#tilde-${name.replace('.', '-')})`,
+      code(`${method} ${route.replace(PATH_ARGUMENT, '{$1}')}`),
+      list(
+        argumentsOf(operation).map((argument) => argument.name + (argument.list ? '[]' : argument.required ? '' : '?')),
+      ),
+      shapes.join('; or '),
+    ];
+  });
+  return table(['Operation', 'Route', 'Arguments', 'Result'], rows);
+}
+
+const errors = () =>
+  table(
+    ['Code', 'HTTP', 'Meaning', 'What to do'],
+    Object.entries(errorStatus).map(([name, status]) => [code(name), status, ...(errorMeanings[name] ?? [])]),
+  );
+
+function mcpTools() {
+  const kind = ({ readOnlyHint, destructiveHint }) =>
+    readOnlyHint ? 'read-only' : destructiveHint ? 'destructive' : 'additive';
+  const rows = tools.map(({ name, operation, inputSchema, annotations }) => [
+    code(name),
+    `[${code(operation)}](cli.md#tilde-${operation.replace('.', '-')})`,
+    list(Object.keys(inputSchema.shape)),
+    kind(annotations),
+  ]);
+  return [
+    table(['Tool', 'Operation', 'Arguments', 'Hint'], rows),
+    'These operations are not tools:',
+    table(
+      ['Operations', 'Why'],
+      Object.entries(withheld).map(([reason, names]) => [list(names), `${reason}.`]),
+    ),
+  ].join('\n\n');
+}
+
+test.each([
+  ['cli.md', commands],
+  ['api.md', routes],
+  ['errors.md', errors],
+  ['mcp.md', mcpTools],
+])('docs/%s is as `npm run docs` writes it', async (name, generate) => {
+  const file = path.join(import.meta.dirname, '../../docs', name);
+  await expect(fill(fs.readFileSync(file, 'utf8'), generate())).toMatchFileSnapshot(file);
+});
+
+test('test/docs/error-meanings.ts explains every error code, and no other', () => {
+  expect(new Set(Object.keys(errorMeanings))).toEqual(new Set(Object.keys(errorStatus)));
+});
