@@ -34,3 +34,12 @@ export function runCli(args, { stdin = '' as string | Buffer, ...options } = {})
   child.stdin.end(stdin);
   return ended;
 }
+
+const FREE_PORTS = ['--listen', '127.0.0.1:0', '--admin', '127.0.0.1:0'];
+
+/** `tilde serve` as its own process on free ports, once it is ready. `start` runs another `tilde` than the sources'. */
+export async function startServe(stateDir, flags, start = startCli) {
+  const server = start(['serve', '--json', '--state-dir', stateDir, ...FREE_PORTS, ...flags]);
+  const [line] = await server.prints(/^.*\n/);
+  return { ...server, ...JSON.parse(line) };
+}

@@ -1,0 +1,106 @@
+// The package as users get it: installed outside the checkout, and run by the host's own Node, however old.
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import path from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { MongoClient } from 'mongodb';
+import { expect, test } from 'vitest';
+import { startProgram, startServe } from '../support/cli.ts';
+import { temporaryDirectory } from '../support/temporary.ts';
+
+const INSTALL_TIMEOUT_MS = 300_000;
+const root = path.join(import.meta.dirname, '../..');
+
+const hostPath = process.env.PATH.split(path.delimiter).filter((entry) => !entry.startsWith(root));
+const npmVariables = Object.keys(process.env).filter((name) =>
+  /^npm_(?:package|lifecycle|config_local_prefix)/.test(name),
+);
+const hostEnv = {
+  ...Object.fromEntries(npmVariables.map((name) => [name, undefined])),
+  PATH: hostPath.join(path.delimiter),
+};
+
+async function run(cwd, [program, ...args], env = {}) {
+  const { code, stdout, stderr } = await startProgram(program, args, { cwd, env: { ...hostEnv, ...env } }).ended;
+  expect(code, stdout + stderr).toBe(0);
+  return stdout;
+}
+
+const install = (cwd, ...args) => run(cwd, ['npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', ...args]);
+
+/** The working tree's files, without what git ignores. Building there leaves the checkout's `dist/` alone. */
+function copyOfSources() {
+  const copy = temporaryDirectory();
+  const listed = execFileSync('git', ['ls-files', '-z', '--cached', '--others', '--exclude-standard'], { cwd: root });
+  for (const file of listed.toString().split('\0').filter(Boolean)) {
+    if (fs.existsSync(path.join(root, file))) fs.cpSync(path.join(root, file), path.join(copy, file));
+  }
+  return copy;
+}
+
+/** Serves `demo` on the embedded MongoDB, and writes to it. */
+async function serveDemo(bin) {
+  const start = (args) => startProgram(bin, args, { env: hostEnv });
+  const server = await startServe(temporaryDirectory(), ['--project', 'demo'], start);
+  await using client = await MongoClient.connect(server.uri);
+  await client.db('demo~main').collection('orders').insertOne({ _id: 1 });
+  expect(await run(server.stateDir, [bin, 'show', 'demo', 'orders', '--state-dir', server.stateDir])).toBe(
+    '{"_id":1}\n',
+  );
+  return server;
+}
+
+test('the tarball gives a server, a typed client and a working example', { timeout: INSTALL_TIMEOUT_MS }, async () => {
+  const sources = copyOfSources();
+  fs.symlinkSync(path.join(root, 'node_modules'), path.join(sources, 'node_modules'));
+  await run(sources, ['npm', 'pack']);
+  const tarball = path.join(sources, fs.globSync('*.tgz', { cwd: sources })[0]);
+  const project = temporaryDirectory();
+  fs.cpSync(path.join(sources, 'examples/vitest'), project, { recursive: true });
+  await install(project, '--save-dev', `tilde-proxy@${tarball}`, '@types/node@24');
+
+  const bin = path.join(project, 'node_modules/.bin/tilde');
+  const server = await serveDemo(bin);
+  const env = { TILDE_STATE_DIR: server.stateDir, NO_COLOR: '1' };
+  expect(await run(project, ['npm', 'test'], env)).toMatch(/Tests +3 passed/);
+  const script =
+    "const { createClient } = await import('tilde-proxy'); console.log((await createClient().branch.list({ project: 'demo' })).branches.length)";
+  expect(await run(project, ['node', '--input-type=module', '-e', script], env)).toBe('1\n');
+
+  fs.copyFileSync(path.join(import.meta.dirname, 'client-types.ts'), path.join(project, 'client-types.ts'));
+  const strict = [
+    '--ignoreConfig',
+    '--noEmit',
+    '--strict',
+    '--skipLibCheck',
+    '--module',
+    'nodenext',
+    '--types',
+    'node',
+  ];
+  await run(project, [path.join(root, 'node_modules/.bin/tsc'), ...strict, 'client-types.ts', 'orders.test.ts']);
+
+  server.child.kill('SIGTERM');
+  expect((await server.ended).code).toBe(0);
+});
+
+test('a git URL gives a server, which leaves nothing behind after kill -9', {
+  timeout: INSTALL_TIMEOUT_MS,
+}, async () => {
+  const sources = copyOfSources();
+  const git = (...args) => run(sources, ['git', '-c', 'user.name=Test', '-c', 'user.email=test@example.com', ...args]);
+  await git('init');
+  await git('add', '.');
+  await git('commit', '--no-gpg-sign', '-m', 'Copy the sources');
+  const project = temporaryDirectory();
+  fs.writeFileSync(path.join(project, 'package.json'), '{}');
+  await install(project, `git+${pathToFileURL(sources).href}`);
+
+  const server = await serveDemo(path.join(project, 'node_modules/.bin/tilde'));
+  const mongodLock = path.join(server.stateDir, 'mongodb/data/mongod.lock');
+  server.child.kill('SIGKILL');
+  await server.ended;
+  await expect(fetch(`${server.adminUrl}/healthz`)).rejects.toThrow('fetch failed');
+  // mongod empties this file as the last step of a clean stop.
+  await expect.poll(() => fs.readFileSync(mongodLock, 'utf8'), { timeout: 60_000 }).toBe('');
+});
