@@ -9,10 +9,11 @@ const CODES = {
   FailedToParse: 9,
   Unauthorized: 13,
   Overflow: 15,
-  IllegalOperation: 20,
   NamespaceNotFound: 26,
   CursorNotFound: 43,
   OperationFailed: 96,
+  // Not IllegalOperation: on a write, the Node driver replaces its message with advice on retryable writes.
+  CommandNotSupported: 115,
   SnapshotTooOld: 239,
   NoSuchTransaction: 251,
   TooManyLogicalSessions: 261,

@@ -163,7 +163,7 @@ export class Request {
     const { readOnly, database } = binding.route;
     if (readOnly) {
       const message = `${quote(binding.spelled)} is read-only. To change it, create a branch from it.`;
-      throw new Refusal('IllegalOperation', message);
+      throw new Refusal('CommandNotSupported', message);
     }
     if (this.written.length === 0) this.written = binding.databases;
     else if (!this.written.includes(database)) this.written = [...this.written, database];

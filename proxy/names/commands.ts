@@ -46,7 +46,7 @@ export function commandOf(message: Message, first: Field | undefined): Command {
 
 const inspectExplain: inspect.Inspector = (request, body) => {
   const { message } = request;
-  if (request.explained) throw new Refusal('IllegalOperation', 'An explain cannot be explained.');
+  if (request.explained) throw new Refusal('CommandNotSupported', 'An explain cannot be explained.');
   request.explained = true;
   for (const inner of message.all(body, ['explain'])) {
     for (const database of message.all(inner, ['$db'])) request.translate(database);

@@ -49,13 +49,13 @@ export function checkStreamStart({ message, home }: Request, stage: Field): void
 export function checkReadable({ message, home }: Request, collection: Field | undefined): void {
   const name = message.text(collection);
   const unreadable = home?.route?.unreadable.find((item) => item.collection === name);
-  if (unreadable) throw new Refusal('IllegalOperation', unreadable.reason);
+  if (unreadable) throw new Refusal('CommandNotSupported', unreadable.reason);
 }
 
 export function checkDroppable(binding: Binding | undefined): void {
   if (!binding?.route?.protected) return;
   const next = `Run \`tilde branch unprotect ${binding.route.alias}\` first.`;
-  throw new Refusal('IllegalOperation', `${quote(binding.spelled)} is protected, so it cannot be dropped. ${next}`);
+  throw new Refusal('CommandNotSupported', `${quote(binding.spelled)} is protected, so it cannot be dropped. ${next}`);
 }
 
 export function checkDepth(depth: number): void {

@@ -8,8 +8,23 @@ import { type Field, type Message, paths } from '../wire/message.ts';
 const USER_HOMES = paths('$db', 'db', 'saslSupportedMechs', 'saslSupportedMechs.db', 'speculativeAuthenticate.db');
 /** With any of these, a driver would leave for the upstream's own address, or wait for a replica set. */
 const MEMBER_FIELDS = new Set([
-  ...['hosts', 'passives', 'arbiters', 'me', 'primary', 'setName', 'setVersion', 'electionId', 'lastWrite'],
-  ...['secondary', 'passive', 'hidden', 'arbiterOnly', 'isreplicaset', 'tags', 'compression', 'msg'],
+  'hosts',
+  'passives',
+  'arbiters',
+  'me',
+  'primary',
+  'setName',
+  'setVersion',
+  'electionId',
+  'lastWrite',
+  'secondary',
+  'passive',
+  'hidden',
+  'arbiterOnly',
+  'isreplicaset',
+  'tags',
+  'compression',
+  'msg',
 ]);
 const AS_ROUTER = field(Type.string, 'msg', stringValue('isdbgrid'));
 

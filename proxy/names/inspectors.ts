@@ -66,7 +66,7 @@ export const inspectShard: Inspector = (request, body) => {
   const binding = translateValue(request, body).find((named) => named?.route);
   if (!binding) return;
   const cause = `A collection of ${quote(binding.spelled)} cannot be sharded, as its history could then be wrong.`;
-  throw new Refusal('IllegalOperation', `${cause} Shard it in a database that Tilde does not version.`);
+  throw new Refusal('CommandNotSupported', `${cause} Shard it in a database that Tilde does not version.`);
 };
 
 export const inspectCreate: Inspector = (request, body) => {
@@ -161,7 +161,7 @@ export const makesGrants: Inspector = (request, body) => {
   if (!route) return;
   const project = route.alias.toLowerCase().split('~', 1)[0];
   const next = `Create the user in admin, with the role tildeRead:${project} or tildeReadWrite:${project}.`;
-  throw new Refusal('IllegalOperation', `A branch cannot have users or grants of its own. ${next}`);
+  throw new Refusal('CommandNotSupported', `A branch cannot have users or grants of its own. ${next}`);
 };
 
 export const inspectTilde: Inspector = (request, body) => {

@@ -55,7 +55,8 @@ const commandNames = (prefix: string) => COMMAND_NAMES.map((path) => `${prefix}.
 export const OPERATIONS = items(
   'ns',
   ...['command', 'originatingCommand', 'cursor.originatingCommand'].flatMap(commandNames),
-  ...['command.renameCollection', 'command.to'],
+  'command.renameCollection',
+  'command.to',
 );
 export const CATALOG_ENTRIES = items('ns', 'db', 'md.ns', 'storageStats.timeseries.bucketsNs');
 export const STATISTICS = names(
@@ -66,8 +67,10 @@ const roles = items('db');
 const privileges = items('resource.db');
 const GRANTS = [
   names('_id', 'db'),
-  ...[within('roles', roles), within('inheritedRoles', roles)],
-  ...[within('privileges', privileges), within('inheritedPrivileges', privileges)],
+  within('roles', roles),
+  within('inheritedRoles', roles),
+  within('privileges', privileges),
+  within('inheritedPrivileges', privileges),
 ];
 export const USERS = within('users.*', ...GRANTS);
 export const ROLES = within('roles.*', ...GRANTS);
@@ -102,8 +105,19 @@ export const changeEvents: Rewriter = (reply, batch, request) => {
 const PLAN_NAMES = new Set(['namespace', 'nss', 'foreignCollection']);
 /** The parts of a plan that MongoDB wrote. The others repeat the user's filters and expressions. */
 const PLAN_PARTS = new Set([
-  ...['queryPlanner', 'executionStats', 'winningPlan', 'rejectedPlans', 'queryPlan', 'allPlansExecution'],
-  ...['executionStages', 'inputStage', 'inputStages', 'outerStage', 'innerStage', 'thenStage', 'elseStage'],
+  'queryPlanner',
+  'executionStats',
+  'winningPlan',
+  'rejectedPlans',
+  'queryPlan',
+  'allPlansExecution',
+  'executionStages',
+  'inputStage',
+  'inputStages',
+  'outerStage',
+  'innerStage',
+  'thenStage',
+  'elseStage',
   ...[
     'stages',
     '$cursor',

@@ -28,7 +28,7 @@ export async function connect(uri, options = {}) {
  * A proxy with a host that records its calls. `branches` maps the names that resolve to their routes. With `limits` the
  * proxy runs on the test's own thread.
  */
-export async function startFixture({ upstream = {}, limits = undefined, ...options } = {}) {
+export async function startFixture({ upstream = {}, limits = null, ...options } = {}) {
   const branches = new Map();
   const live = new Set();
   const calls = { resolve: [], barrier: [], errors: [] };
@@ -105,16 +105,18 @@ export async function rawClient(port) {
   socket.on('error', () => {});
   onTestFinished(() => void socket.destroy());
   await once(socket, 'connect');
+  const chunks = socket[Symbol.asyncIterator]();
+  let unread = Buffer.alloc(0);
   async function take(count) {
-    for (;;) {
-      const bytes = socket.read(count);
-      if (bytes?.length === count) return bytes;
-      if (socket.destroyed) return null;
-      await new Promise((resolve) => {
-        const wake = () => resolve(socket.off('readable', wake).off('close', wake));
-        socket.on('readable', wake).on('close', wake);
-      });
+    const parts = [unread];
+    for (let length = unread.length; length < count; length += parts.at(-1).length) {
+      const { value } = await chunks.next().catch(() => ({}));
+      if (!value) return null;
+      parts.push(value);
     }
+    const bytes = Buffer.concat(parts);
+    unread = bytes.subarray(count);
+    return bytes.subarray(0, count);
   }
   async function read() {
     const head = await take(16);

@@ -1,0 +1,80 @@
+import { expect, test } from 'vitest';
+import { TildeError } from '../../src/errors.ts';
+import { newName, routeTo, startFixture } from './support.ts';
+
+async function start(barrier = true) {
+  const fixture = await startFixture({ barrier });
+  const [copy, other] = [fixture.branch('a~b'), fixture.branch('a~c')];
+  const client = await fixture.connect();
+  for (const name of ['a~b', 'a~c']) await client.db(name).collection('c').insertOne({ _id: 0 });
+  async function barriersOf(work) {
+    fixture.calls.barrier.length = 0;
+    await work();
+    return [...fixture.calls.barrier];
+  }
+  return { ...fixture, copy, other, client, c: client.db('a~b').collection('c'), barriersOf };
+}
+
+test("a write's reply waits for the barrier, and does not hold up the gate", async () => {
+  const { host, proxy, copy, c } = await start();
+  const [called, released] = [Promise.withResolvers(), Promise.withResolvers()];
+  host.barrier = () => {
+    called.resolve();
+    return released.promise;
+  };
+  let acknowledged = false;
+  const insert = c.insertOne({ _id: 1 }).then(() => (acknowledged = true));
+  await called.promise;
+  await proxy.shut(copy);
+  proxy.open(copy);
+  expect(await c.countDocuments()).toBe(2);
+  expect(acknowledged).toBe(false);
+  released.resolve();
+  await insert;
+});
+
+test('each kind of write passes the barrier for what it wrote, and nothing else does', async () => {
+  const { client, proxy, copy, other, c, barriersOf } = await start();
+  const adopted = newName('adopted');
+  proxy.setRoute(routeTo('old~main', adopted));
+  const merge = [{ $merge: { into: { db: 'a~c', coll: 'd' } } }];
+  expect(await barriersOf(() => c.createIndex({ a: 1 }))).toEqual([[copy]]);
+  expect(await barriersOf(() => c.aggregate(merge).toArray())).toEqual([[other]]);
+  expect(await barriersOf(() => client.db(adopted).collection('c').insertOne({}))).toEqual([[adopted]]);
+  expect(await barriersOf(() => client.db(newName('plain')).collection('c').insertOne({}))).toEqual([]);
+  expect(await barriersOf(() => c.aggregate().toArray())).toEqual([]);
+  await client.withSession(async (session) => {
+    const { cursor } = await client
+      .db('a~b')
+      .command({ aggregate: 'c', pipeline: merge, cursor: { batchSize: 0 } }, { session, useBigInt64: true });
+    const getMore = () => client.db('a~b').command({ getMore: cursor.id, collection: 'c' }, { session });
+    expect(await barriersOf(getMore)).toEqual([[other]]);
+  });
+});
+
+test('a transaction passes the barrier at its commit', async () => {
+  const { client, copy, other, c, barriersOf } = await start();
+  await using session = client.startSession();
+  session.startTransaction();
+  expect(await barriersOf(() => c.insertOne({}, { session }))).toEqual([]);
+  await client.db('a~c').collection('c').insertOne({}, { session });
+  expect(await barriersOf(() => session.commitTransaction())).toEqual([[copy, other]]);
+  expect(await barriersOf(() => session.commitTransaction())).toEqual([[copy, other]]);
+});
+
+test('a barrier that fails is a write concern error', async () => {
+  const { host, c } = await start();
+  host.barrier = () => Promise.reject(new TildeError('TIMEOUT', 'Capture is behind.', 'See its status.'));
+  const failure = { name: 'MongoWriteConcernError', code: 64, message: expect.stringContaining('Capture is behind.') };
+  await expect(c.insertOne({ _id: 1 })).rejects.toMatchObject(failure);
+  expect(await c.countDocuments()).toBe(2);
+});
+
+test('$out passes the barrier first, even where writes do not wait for it', async () => {
+  const { host, client, copy, c, barriersOf } = await start(false);
+  expect(await barriersOf(() => c.insertOne({}))).toEqual([]);
+  expect(await barriersOf(() => c.aggregate([{ $out: 'd' }]).toArray())).toEqual([[copy]]);
+  host.barrier = () => Promise.reject(new TildeError('TIMEOUT', 'Capture is behind.', 'See its status.'));
+  await expect(c.aggregate([{ $out: 'e' }]).toArray()).rejects.toThrow('Capture is behind.');
+  expect(await client.db('a~b').collection('e').countDocuments()).toBe(0);
+});

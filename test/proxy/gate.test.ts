@@ -1,0 +1,234 @@
+import { UUID } from 'bson';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { startMongod } from '../support/mongod.ts';
+import { command, newCopy, newName, rawClient, routeTo, startFixture } from './support.ts';
+
+let mongod;
+beforeAll(async () => {
+  mongod = await startMongod();
+});
+afterAll(() => mongod?.stop());
+
+const patiently = { timeout: 30_000 };
+
+async function start(limits = undefined) {
+  const fixture = await startFixture({ upstream: { hosts: [`127.0.0.1:${mongod.port}`] }, limits });
+  const copy = fixture.branch('a~b');
+  const client = await fixture.connect();
+  const c = client.db('a~b').collection('c');
+  await c.insertMany([{ _id: 1 }, { _id: 2 }, { _id: 3 }]);
+  return {
+    ...fixture,
+    copy,
+    client,
+    c,
+    direct: mongod.client.db(copy).collection('c'),
+    held: (count) => expect.poll(() => fixture.metric('held_requests'), patiently).toBe(count),
+    users: async () => (await fixture.proxy.activity()).find(({ database }) => database === copy).users,
+  };
+}
+
+/** Stops commands inside mongod until `release`. */
+async function hang(name, data) {
+  const admin = mongod.client.db('admin');
+  const { count } = await admin.command({ configureFailPoint: name, mode: 'alwaysOn', data });
+  const release = () => admin.command({ configureFailPoint: name, mode: 'off' });
+  onTestFinished(release);
+  return {
+    release,
+    reached: () => admin.command({ waitForFailPoint: name, timesEntered: count + 1, maxTimeMS: 30_000 }),
+  };
+}
+const hangInserts = (copy) => hang('hangDuringBatchInsert', { nss: `${copy}.c` });
+
+/** Whether the promise has settled after two more calls have been through the proxy's thread. */
+async function hasSettled(promise, proxy) {
+  let settled = false;
+  void promise.then(() => (settled = true));
+  await proxy.activity();
+  await proxy.activity();
+  return settled;
+}
+
+test('a held command looks up its route afresh', async () => {
+  const { proxy, copy, c, held, metric, direct } = await start();
+  await proxy.shut(copy);
+  const insert = c.insertOne({ _id: 4 });
+  await held(1);
+  const next = newCopy();
+  proxy.setRoute(routeTo('a~b', next));
+  proxy.open(copy);
+  await insert;
+  expect(await mongod.client.db(next).collection('c').distinct('_id')).toEqual([4]);
+  expect(await direct.countDocuments()).toBe(3);
+  expect(await metric('gate_wait_seconds_count')).toBe(1);
+});
+
+test("the gate holds an adopted database's plain name, and a name outside $db", async () => {
+  const { proxy, client, c, held } = await start();
+  const plain = newName('adopted');
+  proxy.setRoute(routeTo('old~main', plain));
+  await proxy.shut(plain);
+  const writes = [
+    client.db(plain).collection('c').insertOne({}),
+    c.aggregate([{ $merge: { into: { db: 'old~main', coll: 'c' } } }]).toArray(),
+  ];
+  await held(2);
+  proxy.open(plain);
+  await Promise.all(writes);
+  expect(await client.db(plain).collection('c').countDocuments()).toBe(4);
+});
+
+test.each([
+  ['an unacknowledged write', 2, false],
+  ['the write of a client that hung up', 0, true],
+])('shut waits for %s', async (_, flags, hangsUp) => {
+  const { proxy, copy, direct } = await start();
+  const point = await hangInserts(copy);
+  const raw = await rawClient(proxy.port);
+  raw.socket.write(command({ insert: 'c', documents: [{ _id: 4 }], $db: 'a~b' }, { flags }));
+  await point.reached();
+  if (hangsUp) raw.socket.destroy();
+  const shut = proxy.shut(copy);
+  expect(await hasSettled(shut, proxy)).toBe(false);
+  await point.release();
+  await shut;
+  expect(await direct.countDocuments()).toBe(4);
+});
+
+test('an open transaction finishes behind a shut gate, and a new one waits', async () => {
+  const { proxy, client, copy, c, direct, held } = await start();
+  await using session = client.startSession();
+  session.startTransaction();
+  await c.insertOne({ _id: 4 }, { session });
+  const shut = proxy.shut(copy);
+  expect(await hasSettled(shut, proxy)).toBe(false);
+  const later = client.withSession((other) => other.withTransaction(() => c.insertOne({ _id: 6 }, { session: other })));
+  await held(1);
+  await c.insertOne({ _id: 5 }, { session });
+  await session.commitTransaction();
+  await shut;
+  expect(await direct.distinct('_id')).toEqual([1, 2, 3, 4, 5]);
+  proxy.open(copy);
+  await later;
+});
+
+test('at its limit the gate aborts a transaction, which can then be retried', async () => {
+  const { proxy, client, copy, c, direct } = await start({ gateMs: 50 });
+  await using session = client.startSession();
+  session.startTransaction();
+  await c.insertOne({ _id: 4 }, { session });
+  await proxy.shut(copy);
+  await direct.insertOne({ _id: 4, by: 'tilde' }, { maxTimeMS: 10_000 });
+  await expect(session.commitTransaction()).rejects.toMatchObject({
+    code: 251,
+    errorLabels: ['TransientTransactionError'],
+  });
+});
+
+test('the transaction of a client that has left is aborted too', async () => {
+  const { proxy, copy, direct, metric } = await start({ gateMs: 50 });
+  const raw = await rawClient(proxy.port);
+  const session = { lsid: { id: new UUID() }, txnNumber: 1n, autocommit: false, startTransaction: true };
+  expect((await raw.run({ insert: 'c', documents: [{ _id: 4 }], ...session, apiVersion: '1', $db: 'a~b' })).n).toBe(1);
+  const connections = await metric('connections');
+  raw.socket.destroy();
+  await expect.poll(() => metric('connections'), patiently).toBe(connections - 1);
+  await proxy.shut(copy);
+  expect((await direct.insertOne({ _id: 4 }, { maxTimeMS: 10_000 })).insertedId).toBe(4);
+});
+
+test('a transaction with a snapshot from before a change behind the gate is run again', async () => {
+  const { proxy, client, copy, c, direct } = await start();
+  let attempts = 0;
+  await using session = client.startSession();
+  const count = await session.withTransaction(async () => {
+    await client.db('elsewhere').collection('c').findOne({}, { session });
+    if (++attempts === 1) {
+      await proxy.shut(copy);
+      await direct.deleteMany({});
+      proxy.open(copy);
+    }
+    return c.countDocuments({}, { session });
+  });
+  expect([attempts, count]).toEqual([2, 0]);
+});
+
+test('at its limit the gate interrupts a read, and the driver repeats it afterwards', async () => {
+  const { proxy, copy, c, held } = await start({ gateMs: 50 });
+  const point = await hang('failCommand', {
+    failCommands: ['find'],
+    namespace: `${copy}.c`,
+    blockConnection: true,
+    blockTimeMS: 3000,
+  });
+  const read = c.findOne({ _id: 1 });
+  await point.reached();
+  await proxy.shut(copy);
+  await point.release();
+  await held(1);
+  proxy.open(copy);
+  expect(await read).toEqual({ _id: 1 });
+});
+
+test('a write that outlasts the limit makes shut fail, with the gate open', async () => {
+  const { proxy, copy, c } = await start({ gateMs: 20, gateWriteMs: 20 });
+  const point = await hangInserts(copy);
+  const insert = c.insertOne({ _id: 4 });
+  await point.reached();
+  await expect(proxy.shut(copy)).rejects.toMatchObject({ code: 'TIMEOUT' });
+  expect(await c.countDocuments()).toBe(3);
+  await point.release();
+  await insert;
+});
+
+test('shut does not wait for an awaiting getMore, and evict keeps later events from it', async () => {
+  const { proxy, copy, direct } = await start();
+  const raw = await rawClient(proxy.port);
+  const { cursor } = await raw.run({ aggregate: 'c', pipeline: [{ $changeStream: {} }], cursor: {}, $db: 'a~b' });
+  const waiting = raw.run({ getMore: cursor.id, collection: 'c', maxTimeMS: 100_000, $db: 'a~b' });
+  const running = () => mongod.client.db('admin').command({ currentOp: 1, op: 'getmore', ns: `${copy}.c` });
+  await expect.poll(async () => (await running()).inprog.length, patiently).toBe(1);
+  await proxy.shut(copy);
+  await proxy.evict(copy);
+  await direct.insertOne({ secret: 'of the next branch' });
+  expect(await waiting).toMatchObject({ ok: 0, code: 43 });
+});
+
+test('activity counts cursors until they end, are killed or are evicted', async () => {
+  const { proxy, copy, c, users } = await start();
+  const cursors = [1, 2, 3].map(() => c.find().batchSize(1));
+  await Promise.all(cursors.map((cursor) => cursor.next()));
+  expect(await users()).toBe(3);
+  await cursors[0].toArray();
+  await cursors[1].close();
+  expect(await users()).toBe(1);
+  await proxy.shut(copy);
+  await proxy.evict(copy);
+  proxy.open(copy);
+  await proxy.activity();
+  await expect(cursors[2].next()).rejects.toMatchObject({ code: 43 });
+  expect(await users()).toBe(0);
+  const idle = [{ $currentOp: { idleCursors: true } }, { $match: { type: 'idleCursor', ns: `${copy}.c` } }];
+  await expect.poll(() => mongod.client.db('admin').aggregate(idle).toArray(), patiently).toEqual([]);
+});
+
+test('close takes no new connection, and lets a write and a transaction finish', async () => {
+  const { proxy, client, copy, c, direct } = await start();
+  await Promise.all([1, 2, 3].map(() => c.findOne({ $where: 'sleep(20) || true' })));
+  await using session = client.startSession();
+  session.startTransaction();
+  await c.updateOne({ _id: 1 }, { $set: { done: true } }, { session });
+  const point = await hangInserts(copy);
+  const insert = c.insertOne({ _id: 4, done: true });
+  await point.reached();
+  const closed = proxy.close();
+  await proxy.activity();
+  await expect(rawClient(proxy.port)).rejects.toMatchObject({ code: 'ECONNREFUSED' });
+  await c.updateOne({ _id: 2 }, { $set: { done: true } }, { session });
+  await session.commitTransaction();
+  expect(await hasSettled(closed, proxy)).toBe(false);
+  await point.release();
+  await Promise.all([insert, closed]);
+  expect(await direct.distinct('_id', { done: true })).toEqual([1, 2, 4]);
+});
