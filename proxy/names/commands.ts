@@ -73,7 +73,7 @@ define('write', 'create', inspect.inspectCreate);
 define('write', 'createIndexes', inspectCreateIndexes);
 define('write', 'collMod dropIndexes deleteIndexes convertToCapped cloneCollectionAsCapped compact');
 define('write', 'drop', undefined, replies.STATISTICS);
-define('write', 'dropDatabase', (request) => checkDroppable(request.home), replies.names('dropped'));
+define('write', 'dropDatabase', (request) => checkDroppable(request, request.home), replies.names('dropped'));
 define('write', 'renameCollection', inspect.inspectRename);
 define('write', 'shardCollection reshardCollection', inspect.inspectShard);
 

@@ -1,9 +1,10 @@
 // What a route forbids, besides writes.
 import { Type } from '../../src/bson/raw.ts';
 import { quote } from '../../src/quote.ts';
+import { mayUse } from '../access.ts';
 import type { Route } from '../contract.ts';
 import { MAX_DEPTH } from '../limits.ts';
-import { Refusal } from '../refusal.ts';
+import { Refusal, unauthorized } from '../refusal.ts';
 import type { Request } from '../request.ts';
 import type { Binding } from '../routes.ts';
 import { type Field, type Message, paths } from '../wire/message.ts';
@@ -52,8 +53,10 @@ export function checkReadable({ message, home }: Request, collection: Field | un
   if (unreadable) throw new Refusal('CommandNotSupported', unreadable.reason);
 }
 
-export function checkDroppable(binding: Binding | undefined): void {
+export function checkDroppable({ client }: Request, binding: Binding | undefined): void {
   if (!binding?.route?.protected) return;
+  // Anyone can name an adopted database by its plain name, and the advice below tells its project.
+  if (!mayUse(client.identity(false), binding.route.alias, binding.route.database)) throw unauthorized(binding.spelled);
   const next = `Run \`tilde branch unprotect ${binding.route.alias}\` first.`;
   throw new Refusal('CommandNotSupported', `${quote(binding.spelled)} is protected, so it cannot be dropped. ${next}`);
 }

@@ -54,7 +54,7 @@ export function inspectApplyOps(request: Request, body: Field, depth = 0): void 
     const bindings = translateAll(request, operation, 'ns');
     // In any other kind of operation, `o` is the user's document.
     if (message.all(operation, ['op']).some((kind) => message.text(kind) === 'c')) {
-      if (message.get(operation, 'o', 'dropDatabase')) bindings.forEach(checkDroppable);
+      if (message.get(operation, 'o', 'dropDatabase')) for (const binding of bindings) checkDroppable(request, binding);
       bindings.push(...translateAll(request, operation, 'o.renameCollection', 'o.to'));
       for (const inner of message.all(operation, ['o'])) inspectApplyOps(request, inner, depth + 1);
     }

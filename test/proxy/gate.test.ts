@@ -11,7 +11,7 @@ afterAll(() => mongod?.stop());
 
 const patiently = { timeout: 30_000 };
 
-async function start(limits = undefined) {
+async function start(limits = null) {
   const fixture = await startFixture({ upstream: { hosts: [`127.0.0.1:${mongod.port}`] }, limits });
   const copy = fixture.branch('a~b');
   const client = await fixture.connect();
@@ -214,7 +214,11 @@ test('activity counts cursors until they end, are killed or are evicted', async 
 });
 
 test('close takes no new connection, and lets a write and a transaction finish', async () => {
-  const { proxy, client, copy, c, direct } = await start();
+  const { proxy, copy, direct, connect: open } = await start();
+  // Closing the client looks for the server, which is gone by then.
+  const client = await open({ serverSelectionTimeoutMS: 3000 });
+  const c = client.db('a~b').collection('c');
+  // The pool must have its connections before the listener closes.
   await Promise.all([1, 2, 3].map(() => c.findOne({ $where: 'sleep(20) || true' })));
   await using session = client.startSession();
   session.startTransaction();

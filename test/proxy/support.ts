@@ -31,7 +31,7 @@ export async function connect(uri, options = {}) {
 export async function startFixture({ upstream = {}, limits = null, ...options } = {}) {
   const branches = new Map();
   const live = new Set();
-  const calls = { resolve: [], barrier: [], errors: [] };
+  const calls = { resolve: [], barrier: [], warnings: [], errors: [] };
   const host = {
     resolve: async (name) => {
       calls.resolve.push(name);
@@ -43,7 +43,8 @@ export async function startFixture({ upstream = {}, limits = null, ...options } 
     aliases: async () =>
       [...branches].map(([alias, { database }]) => ({ alias, database: live.has(alias) ? database : null })),
     command: async (body, user) => serialize({ ok: 1, got: deserialize(body).tilde, user }),
-    log: (level, message, fields) => level === 'error' && calls.errors.push({ message, ...fields }),
+    log: (level, message, fields) =>
+      ({ warn: calls.warnings, error: calls.errors })[level]?.push({ message, ...fields }),
     failed: (error) => calls.errors.push(error),
   };
   const settings = {

@@ -1,0 +1,148 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, onTestFinished, test } from 'vitest';
+import { sharedMongod, startMongod } from '../support/mongod.ts';
+import { connect, newName, rawClient, startFixture } from './support.ts';
+
+const patiently = { timeout: 90_000 };
+const hostOf = ({ port }) => `127.0.0.1:${port}`;
+
+/** Retryable writes, transactions, reads and a change stream, until `check` finds each write there exactly once. */
+async function startWorkload(client, name) {
+  const db = client.db(name);
+  const [items, counters] = [await db.createCollection('items'), await db.createCollection('counters')];
+  await counters.insertMany([
+    { _id: 'plain', n: 0 },
+    { _id: 'transaction', n: 0 },
+  ]);
+  const stream = items.watch([], { maxAwaitTimeMS: 100 });
+  await stream.tryNext();
+  const [errors, events] = [[], []];
+  const increment = (_id, options) => counters.updateOne({ _id }, { $inc: { n: 1 } }, options);
+  const steps = [
+    (count) => items.insertOne({ _id: count }),
+    () => increment('plain'),
+    () => client.withSession((session) => session.withTransaction(() => increment('transaction', { session }))),
+    () => items.findOne(),
+  ];
+  const counts = steps.map(() => 0);
+  let running = true;
+  onTestFinished(() => void (running = false));
+  const loops = steps.map(async (step, index) => {
+    for (; running && errors.length === 0; await sleep(5)) {
+      await step(counts[index]).then(
+        () => counts[index]++,
+        (error) => errors.push(error),
+      );
+    }
+  });
+  const watching = (async () => {
+    while (running || (errors.length === 0 && events.length < counts[0])) {
+      const event = await stream.tryNext();
+      if (event) events.push(event.documentKey._id);
+    }
+  })().catch((error) => errors.push(error));
+  return {
+    async progress() {
+      const goals = counts.map((count) => count + 10);
+      await expect.poll(() => errors.length > 0 || counts.every((count, i) => count >= goals[i]), patiently).toBe(true);
+      expect(errors).toEqual([]);
+    },
+    async check() {
+      running = false;
+      await Promise.all([...loops, watching]);
+      expect(errors).toEqual([]);
+      expect(events).toEqual([...events.keys()]);
+      expect(events.length).toBeGreaterThanOrEqual(counts[0] - 1);
+      expect(await items.countDocuments()).toBe(counts[0]);
+      expect((await counters.find().toArray()).map(({ n }) => n)).toEqual([counts[1], counts[2]]);
+      await client.close();
+    },
+  };
+}
+
+test('work carries on through a step-down, a frozen primary and a killed one', { timeout: 300_000 }, async () => {
+  await using set = await startMongod({ members: 3 });
+  const admin = (member) => connect(`mongodb://${hostOf(member)}/?directConnection=true`).then((c) => c.db('admin'));
+  const admins = await Promise.all(set.members.map(admin));
+  const hellos = () => Promise.all(admins.map((db) => db.command({ hello: 1 })));
+  async function settledPrimary() {
+    const roles = async () =>
+      (await hellos()).map((hello) => (hello.isWritablePrimary ? 'P' : hello.secondary ? 'S' : '-'));
+    await expect.poll(async () => (await roles()).sort().join(''), patiently).toBe('PSS');
+    return (await roles()).indexOf('P');
+  }
+  const first = await settledPrimary();
+  const { config } = await admins[first].command({ replSetGetConfig: 1 });
+  const settings = { ...config.settings, electionTimeoutMillis: 3000, heartbeatIntervalMillis: 500 };
+  await admins[first].command({ replSetReconfig: { ...config, version: config.version + 1, settings } });
+
+  const {
+    proxy,
+    branch,
+    connect: open,
+    metric,
+  } = await startFixture({ upstream: { hosts: [hostOf(set.members[first])] } });
+  proxy.setUpstreamHosts(set.members.map(hostOf));
+  branch('a~b');
+  const workload = await startWorkload(await open(), 'a~b');
+  await workload.progress();
+  await admins[first].command({ replSetStepDown: 6, secondaryCatchUpPeriodSecs: 5 });
+  await workload.progress();
+  const frozen = set.members[await settledPrimary()];
+  process.kill(frozen.pid, 'SIGSTOP');
+  await workload.progress().finally(() => process.kill(frozen.pid, 'SIGCONT'));
+  await workload.progress();
+  await set.members[await settledPrimary()].stop('SIGKILL');
+  await workload.progress();
+  await workload.check();
+  expect(await metric('upstream_changes_total')).toBeGreaterThanOrEqual(3);
+});
+
+// To a proxy in front of it, a proxy is a router that can be stopped and started quickly.
+test('of several routers, another takes over', async () => {
+  const first = await startFixture();
+  const { proxy, connect: open, metric } = await startFixture({ upstream: { hosts: [hostOf(first.proxy)] } });
+  const workload = await startWorkload(await open(), newName('routed'));
+  const second = await startFixture();
+  proxy.setUpstreamHosts([first.proxy, second.proxy].map(hostOf));
+  await workload.progress();
+  await first.proxy.close();
+  await workload.progress();
+  await workload.check();
+  expect(await metric('upstream_changes_total')).toBe(1);
+});
+
+test('while the upstream is down the proxy stays up, and it recovers by itself', async () => {
+  const router = await startFixture();
+  const { proxy, metric } = await startFixture({ upstream: { hosts: [hostOf(router.proxy)] } });
+  const old = await rawClient(proxy.port);
+  await old.run({ ping: 1, $db: 'admin' });
+  await router.proxy.close();
+  await expect.poll(() => metric('upstream_up'), patiently).toBe(0);
+  const write = { insert: 'c', documents: [{}], txnNumber: 1n, $db: 'plain' };
+  expect(await old.run(write)).toMatchObject({ code: 11600, errorLabels: ['RetryableWriteError'] });
+  expect(await old.run({ ...write, autocommit: false })).toMatchObject({ errorLabels: ['TransientTransactionError'] });
+  const hello = (await rawClient(proxy.port)).run({ hello: 1, $db: 'admin' });
+  await expect.poll(() => metric('held_requests'), patiently).toBe(1);
+  await startFixture({ listen: { host: '127.0.0.1', port: router.proxy.port } });
+  expect((await hello).isWritablePrimary).toBe(true);
+});
+
+test('work carries on through a restart of the proxy', async () => {
+  const before = await startFixture();
+  const workload = await startWorkload(await before.connect(), newName('restarted'));
+  await workload.progress();
+  await before.proxy.close();
+  await startFixture({ listen: { host: '127.0.0.1', port: before.proxy.port } });
+  await workload.progress();
+  await workload.check();
+});
+
+test('another spelling of the primary drops no connection', async () => {
+  const { proxy } = await startFixture({ upstream: { hosts: [`localhost:${sharedMongod().port}`] } });
+  const raw = await rawClient(proxy.port);
+  await raw.run({ ping: 1, $db: 'admin' });
+  proxy.setUpstreamHosts([hostOf(sharedMongod())]);
+  await proxy.activity();
+  expect((await raw.run({ ping: 1, $db: 'admin' })).ok).toBe(1);
+});
