@@ -1,0 +1,156 @@
+// The proxy against HAProxy in TCP mode with one thread, both in front of the same mongod.
+import { spawn } from 'node:child_process';
+import { createHash } from 'node:crypto';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+import getPort from 'get-port';
+import { MongoClient } from 'mongodb';
+
+const LOOPBACK = '127.0.0.1';
+const MAX_CONNECTIONS = 32;
+/** Of about 500 bytes each, so that they fill two batches of 16 MB. */
+const DOCUMENTS = 64_000;
+const WARM_UP_MS = 500;
+
+function documentAt(index: number) {
+  const noise = createHash('sha512').update(String(index)).digest('base64');
+  return { n: index, status: ['new', 'paid', 'sent'][index % 3], token: noise, note: noise.slice(0, 30).repeat(11) };
+}
+
+async function startHaproxy(upstreamPort: number) {
+  const port = await getPort({ host: LOOPBACK });
+  const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'tilde-haproxy-'));
+  const config = path.join(directory, 'haproxy.cfg');
+  const lines = [
+    'global\n nbthread 1\n maxconn 256',
+    'defaults\n mode tcp\n timeout connect 10s\n timeout client 1h\n timeout server 1h',
+    `listen mongod\n bind ${LOOPBACK}:${port}\n server mongod ${LOOPBACK}:${upstreamPort}\n`,
+  ];
+  fs.writeFileSync(config, lines.join('\n'));
+  const child = spawn('haproxy', ['-db', '-f', config], { stdio: ['ignore', 'ignore', 'inherit'] });
+  const stop = () => {
+    child.kill();
+    fs.rmSync(directory, { recursive: true });
+  };
+  await once(child, 'spawn').catch((cause) => {
+    stop();
+    throw new Error('The baseline needs haproxy on PATH. Install it.', { cause });
+  });
+  return { port, pid: child.pid, [Symbol.dispose]: stop };
+}
+
+/** Over all of a process's threads. Linux only. */
+function cpuMicroseconds(pid: number) {
+  const threads = fs.readdirSync(`/proc/${pid}/task`);
+  const spent = (thread) => Number.parseInt(fs.readFileSync(`/proc/${pid}/task/${thread}/schedstat`, 'utf8')) / 1000;
+  return threads.reduce((sum, thread) => sum + spent(thread), 0);
+}
+
+async function openSide({ port, database, pid }, documents) {
+  // Without `directConnection` the driver would leave HAProxy for the address that mongod gives.
+  const client = await MongoClient.connect(`mongodb://${LOOPBACK}:${port}/?directConnection=true`, {
+    maxPoolSize: MAX_CONNECTIONS,
+  });
+  const [read, written] = ['bench_read', 'bench_written'].map((name) => client.db(database).collection(name));
+  const drop = () => Promise.all([read.drop(), written.drop()]);
+  await drop();
+  await read.insertMany(documents.map((document, _id) => ({ _id, ...document })));
+  await client.db(database).createCollection(written.collectionName);
+  return { pid, read, written, [Symbol.asyncDispose]: () => drop().finally(() => client.close()) };
+}
+
+async function run(side, { step, connections }, durationMs: number) {
+  const latenciesMs = [];
+  const cpuBefore = side.pid && cpuMicroseconds(side.pid);
+  const startMs = performance.now();
+  let started = 0;
+  async function loop() {
+    for (let nowMs = startMs; nowMs - startMs < durationMs; ) {
+      await step(side, started++);
+      latenciesMs.push(performance.now() - nowMs);
+      nowMs = performance.now();
+    }
+  }
+  await Promise.all(Array.from({ length: connections }, loop));
+  return {
+    perSecond: (started * 1000) / (performance.now() - startMs),
+    p99Ms: latenciesMs.sort((a, b) => a - b)[Math.floor(started * 0.99)],
+    cpuMicroseconds: side.pid && (cpuMicroseconds(side.pid) - cpuBefore) / started,
+  };
+}
+
+function rowsOver(documents) {
+  // A majority write would mostly measure the disk. The server makes the ids, so a document can be sent again.
+  const unflushed = { writeConcern: { w: 1 }, forceServerObjectId: true };
+  const findOne = ({ read }, count) => read.findOne({ _id: (count * 7919) % DOCUMENTS });
+  const insertOne = ({ written }, count) => written.insertOne(documents[count % DOCUMENTS], unflushed);
+  const scan = ({ read }) => read.find({}, { raw: true, batchSize: DOCUMENTS }).toArray();
+  const bulkInsert = ({ written }) => written.insertMany(documents.slice(0, DOCUMENTS / 2), unflushed);
+  return [
+    { work: 'findOne, 1 connection', step: findOne, connections: 1 },
+    { work: 'findOne, 32 connections', step: findOne, connections: MAX_CONNECTIONS },
+    { work: 'scan, 16 MB batches', step: scan, connections: 1 },
+    { work: 'insertOne, 1 connection', step: insertOne, connections: 1 },
+    { work: 'insertOne, 32 connections', step: insertOne, connections: MAX_CONNECTIONS },
+    { work: 'bulk insert, 16 MB batches', step: bulkInsert, connections: 1 },
+  ];
+}
+
+export interface ProxyBench {
+  /** A mongod on loopback, and a plain database on it. */
+  upstream: { port: number; database: string };
+  /** A running Tilde in front of it, and an alias. With `pid`, samples have the CPU time of both proxies' processes. */
+  tilde: { port: number; database: string; pid?: number };
+  rounds?: number;
+  sampleMs?: number;
+  /** Chooses rows by their `work`. */
+  only?: RegExp;
+  /** Work for Tilde, such as a checkout. It is repeated during one more row of `findOne`, which is read for its p99. */
+  background?: () => Promise<unknown>;
+}
+
+/** For each row, a sample a round from each proxy. It uses, and then drops, two collections in each database. */
+export async function measureProxy({
+  upstream,
+  tilde,
+  rounds = 5,
+  sampleMs = 1000,
+  only = /./,
+  background,
+}: ProxyBench) {
+  const documents = Array.from({ length: DOCUMENTS }, (_, index) => documentAt(index));
+  using haproxy = await startHaproxy(upstream.port);
+  await using baseline = await openSide({ ...upstream, port: haproxy.port, pid: tilde.pid && haproxy.pid }, documents);
+  await using subject = await openSide(tilde, documents);
+
+  async function measure(row) {
+    const result = { work: row.work, haproxy: [], tilde: [] };
+    const sides = [
+      [baseline, result.haproxy],
+      [subject, result.tilde],
+    ];
+    for (const [side] of sides) await run(side, row, WARM_UP_MS);
+    // Taking turns at going first evens out what one side leaves behind for the other.
+    for (let round = 0; round < rounds; round++, sides.reverse()) {
+      for (const [side, samples] of sides) samples.push(await run(side, row, sampleMs));
+    }
+    return result;
+  }
+
+  async function measureBusy(row) {
+    let measuring = true;
+    const busy = async () => {
+      while (measuring) await background();
+    };
+    const [result] = await Promise.all([measure(row).finally(() => (measuring = false)), busy()]);
+    return result;
+  }
+
+  const rows = rowsOver(documents);
+  const results = [];
+  if (background) results.push(await measureBusy({ ...rows[0], work: 'findOne, during background work' }));
+  for (const row of rows) if (only.test(row.work)) results.push(await measure(row));
+  return results;
+}
