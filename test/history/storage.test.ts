@@ -190,3 +190,23 @@ test("one project's GC leaves the chunks that it shares with another", async () 
   await collectGarbage(rig.history, rig.project, EVERYTHING);
   expect(await read(rig, head(rig, other))).toEqual(range(5).map((id) => image(id, 0)));
 });
+
+// A sweep has deleted a chunk's row, a snapshot wants the same chunk again, and then the sweep deletes its file.
+test('a snapshot that starts during a sweep keeps its chunks', async () => {
+  using rig = new Rig();
+  const collection = create(rig);
+  put(rig, collection, range(5));
+  await takeSnapshot(rig.history, head(rig));
+  put(rig, collection, range(5), 1);
+  let snapshot;
+  rig.onStore = async (method) => {
+    if (method !== 'delete' || snapshot) return;
+    const mustWait = rig.history.locks.isHeld('store');
+    put(rig, collection, range(5));
+    snapshot = takeSnapshot(rig.history, head(rig));
+    if (!mustWait) await snapshot;
+  };
+  await collectGarbage(rig.history, rig.project, EVERYTHING);
+  expect(await snapshot).toMatchObject({ created: true });
+  expect(await read(rig)).toEqual(range(5).map((id) => image(id, 0)));
+});
