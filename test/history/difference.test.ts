@@ -5,7 +5,7 @@ import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { appendTo } from '../../src/history/writer.ts';
 import { edits, penFor, pickWeighted } from './edits.ts';
 import { Model, tipOf } from './model.ts';
-import { all, anyPlace, beginDifference, open, positionOf } from './reads.ts';
+import { all, beginDifference, open, positionOf } from './reads.ts';
 import { Rig } from './rig.ts';
 import { bson, dice as diceFor, IDS, plain } from './samples.ts';
 
@@ -37,12 +37,11 @@ test.each([1, 2, 3, 4, 5, 6, 7, 8])(
     using rig = new Rig({ sizes });
     const { game, start } = await loaded(rig);
     const dice = diceFor(seed);
-    const nearby = () => {
-      const { branch, entry } = anyPlace(game, dice);
-      return { branch, entry: entry.lsn < start.entry.lsn ? branch.head : entry };
-    };
+    const places = [start];
+    const nearby = () => dice.pick(places.filter(({ branch }) => game.model.branches.includes(branch)));
     for (let step = 0; step < 20; step++) {
       pickWeighted(dice, edits)(game, dice);
+      places.push(...game.model.branches.map((branch) => ({ branch, entry: branch.head })));
       using from = open(game, nearby());
       using to = open(game, nearby());
       await beginDifference(game, dice, from, to)();
@@ -57,6 +56,8 @@ test('the difference of one change opens one chunk', async () => {
   using to = open(game, put([1300], 'new'));
   const reads = vi.spyOn(rig.store, 'get');
   const side = ({ state }) => ({ state, collection: state.catalog.get('large') });
-  expect(await all(difference(side(from), side(to)))).toMatchObject([{ after: bson({ _id: 1300, value: 'new' }) }]);
+  expect(await all(difference(side(from), side(to)))).toMatchObject([
+    { before: bson({ _id: 1300, value: '' }), after: bson({ _id: 1300, value: 'new' }) },
+  ]);
   expect(reads).toHaveBeenCalledTimes(1);
 });

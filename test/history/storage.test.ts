@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { documentKey } from '../../src/bson/key.ts';
 import { branchById } from '../../src/history/branches.ts';
@@ -198,15 +199,15 @@ test('a snapshot that starts during a sweep keeps its chunks', async () => {
   put(rig, collection, range(5));
   await takeSnapshot(rig.history, head(rig));
   put(rig, collection, range(5), 1);
-  let snapshot;
+  const snapshots = [];
   rig.onStore = async (method) => {
-    if (method !== 'delete' || snapshot) return;
-    const mustWait = rig.history.locks.isHeld('store');
+    if (method !== 'delete' || snapshots.length > 0) return;
     put(rig, collection, range(5));
-    snapshot = takeSnapshot(rig.history, head(rig));
-    if (!mustWait) await snapshot;
+    snapshots.push(takeSnapshot(rig.history, head(rig)));
+    // It must wait for the sweep. If it does not, this lets it finish first.
+    await Promise.race([...snapshots, setTimeout(100)]);
   };
   await collectGarbage(rig.history, rig.project, EVERYTHING);
-  expect(await snapshot).toMatchObject({ created: true });
+  expect(await Promise.all(snapshots)).toMatchObject([{ created: true }]);
   expect(await read(rig)).toEqual(range(5).map((id) => image(id, 0)));
 });
