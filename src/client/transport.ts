@@ -48,6 +48,8 @@ async function* exchange(
   const headers = {
     authorization: `Bearer ${token}`,
     accept: NDJSON,
+    // Told to close, a server that refuses a large body would hang up before its reason could be read.
+    connection: 'keep-alive',
     [CALLER_HEADER]: caller,
     ...(body && { 'content-type': 'application/json' }),
   };

@@ -6,6 +6,8 @@ export const API_PREFIX = '/api/v1';
 export const NDJSON = 'application/x-ndjson';
 export const EVENT_STREAM = 'text/event-stream';
 export const MAX_BODY_BYTES = 64 * 1024 * 1024;
+/** Node's default is too little for a long cursor beside a long `_id`. */
+export const MAX_HEADER_BYTES = 64 * 1024;
 
 /** Names the way in, for the operation journal. */
 export const CALLER_HEADER = 'tilde-caller';

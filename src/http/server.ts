@@ -11,15 +11,13 @@ import type { Address } from '../server/settings.ts';
 import { consoleDirectory } from '../state/installation.ts';
 import { api, noSuchRoute } from './api.ts';
 import { requireBearer } from './bearer.ts';
-import { sendFailure } from './failure.ts';
-import { API_PREFIX, MAX_BODY_BYTES } from './protocol.ts';
+import { refuseConnection, sendFailure } from './failure.ts';
+import { API_PREFIX, MAX_BODY_BYTES, MAX_HEADER_BYTES } from './protocol.ts';
 
 export const MAX_CONNECTIONS = 1024;
 /** For a request to arrive whole. The operation itself has no time limit. */
 const REQUEST_TIMEOUT_MS = 120_000;
 const MAX_PATH_ARGUMENT_CHARS = 4096;
-/** Node's default is too little for a long cursor beside a long `_id`. */
-const MAX_HEADER_BYTES = 64 * 1024;
 const CLOSE_GRACE_MS = 10_000;
 const CLOSE_POLL_MS = 20;
 
@@ -103,6 +101,7 @@ function createApp({ tls, log }: HttpOptions): FastifyInstance {
     requestTimeout: REQUEST_TIMEOUT_MS,
     return503OnClosing: false,
     routerOptions: { maxParamLength: MAX_PATH_ARGUMENT_CHARS },
+    clientErrorHandler: refuseConnection,
     frameworkErrors: (error, _request, reply) => void sendFailure(error, reply),
   });
   app.server.maxConnections = MAX_CONNECTIONS;

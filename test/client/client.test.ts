@@ -48,6 +48,14 @@ describe('calls', () => {
     );
   });
 
+  test('a request that is refused before it has all been read still gets the reason', async () => {
+    const { admin, tilde } = await connect();
+    const stranger = createClient({ server: admin.url, token: 'wrong' });
+    const large = { alias: 'shop', collection: 'c', put: [{ text: 'x'.repeat(20_000_000) }] };
+    await expect(stranger.write(large)).rejects.toMatchObject({ code: 'UNAUTHORIZED' });
+    await expect(tilde.log({ ref: 'shop', id: 'x'.repeat(70_000) })).rejects.toMatchObject({ code: 'LIMIT_EXCEEDED' });
+  });
+
   test('text comes back whole, whatever breaks a line elsewhere', async () => {
     const text = 'é\u2028😀\n'.repeat(50_000);
     const { tilde } = await connect(() => ({ text }));
