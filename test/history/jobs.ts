@@ -8,7 +8,7 @@ import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { edits, pickWeighted, reset, write } from './edits.ts';
 import { floorAt } from './model.ts';
 import { anyPlace, beginDifference, checkState, open, positionOf } from './reads.ts';
-import { Crash } from './rig.ts';
+import { isCrash } from './rig.ts';
 
 async function snapshot(game, dice) {
   const place = anyPlace(game, dice);
@@ -176,7 +176,7 @@ async function crash(game, dice) {
   try {
     await (job === 'GC' ? collect(game, anyPolicy(game, dice)) : snapshot(game, dice));
   } catch (error) {
-    if (!(error instanceof Crash)) throw error;
+    if (!isCrash(error)) throw error;
     seen.add(`a crash in a ${job}`);
   }
   rig.restart();

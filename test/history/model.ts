@@ -60,13 +60,23 @@ export class Model {
     return entry;
   }
 
-  /** The entries that must outlive the window. */
+  /** The entries that GC has a reason to keep beyond the window. */
   roots() {
+    const targets = ({ entries, floor }) =>
+      entries.filter(({ op, lsn }) => op === 'reset' && lsn > floor).map((reset) => reset.previous);
+    // Where a branch stands, or can be taken back to.
+    const views = (branch) => [
+      branch.head,
+      ...branch.entries.filter(({ lsn }) => lsn === branch.floor),
+      ...targets(branch),
+    ];
+    const mergeBases = (ours, theirs) => views(ours).flatMap((a) => views(theirs).flatMap((b) => partings(a, b)));
     return new Set(
-      this.branches.flatMap((branch) => [
+      this.branches.flatMap((branch, index) => [
         branch.base,
         ...branch.pins.values(),
-        ...branch.entries.filter(({ op, lsn }) => op === 'reset' && lsn > branch.floor).map((reset) => reset.previous),
+        ...targets(branch),
+        ...this.branches.slice(index + 1).flatMap((other) => mergeBases(branch, other)),
       ]),
     );
   }
@@ -87,6 +97,13 @@ export function ancestry(entry) {
   const entries = [];
   for (let at = entry; at !== ROOT; at = at.previous) entries.push(at);
   return entries;
+}
+
+/** The last entry that two share, and the targets of the resets that lead to it. */
+function partings(a, b) {
+  const theirs = new Set(ancestry(b));
+  const shared = ancestry(a).filter((entry) => theirs.has(entry));
+  return shared.filter((_, index) => index === 0 || shared[index - 1].op === 'reset');
 }
 
 export const descendsFrom = (entry, ancestor) => ancestor === ROOT || ancestry(entry).includes(ancestor);

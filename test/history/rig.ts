@@ -7,7 +7,11 @@ import { insertProject, setStage } from '../../src/history/projects.ts';
 import { Journal } from '../../src/journal/journal.ts';
 import { fileStore } from '../../src/store/file-store.ts';
 
-export class Crash extends Error {}
+class Crash extends Error {}
+
+/** Cleaning up after the crash meets it again. */
+export const isCrash = (error) =>
+  error instanceof SuppressedError ? isCrash(error.error) && isCrash(error.suppressed) : error instanceof Crash;
 
 const EMPTY_JOURNAL = new Journal(':memory:').db.serialize();
 
