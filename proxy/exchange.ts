@@ -6,7 +6,7 @@ import type { Gate } from './gate/gate.ts';
 import { afterBarrier, enter, leave, needsBarrier, trackCursor, wasEvicted } from './gate/passage.ts';
 import { completesLogin, poseAsRouter } from './names/handshake.ts';
 import { rewriteReply } from './names/replies.ts';
-import { cursorGone, Refusal, refusalOf, upstreamLost, Wait } from './refusal.ts';
+import { CODES, cursorGone, Refusal, refusalOf, upstreamLost, Wait } from './refusal.ts';
 import { Request } from './request.ts';
 import type { Link, ReplyReader } from './upstream/link.ts';
 import { streamBatch } from './wire/batch-stream.ts';
@@ -14,8 +14,8 @@ import { type Channel, retain } from './wire/channel.ts';
 import type { Diversion } from './wire/framer.ts';
 import { OP_QUERY, opReply, queryAsMessage } from './wire/legacy.ts';
 import { bodyOf, Flag, Message, opCodeAt, opMsg } from './wire/message.ts';
+import { giveBack } from './wire/spare-buffers.ts';
 
-const UNAUTHORIZED = 13;
 /** The member has stepped down, or is shutting down. */
 const NOT_PRIMARY = new Set([91, 189, 10107, 11600, 11602, 13435, 13436]);
 const PRIMARY_POLL_MS = 20;
@@ -129,6 +129,8 @@ export class Exchange implements ReplyReader {
   reply(message: Message): void {
     const request = this.#request;
     if (!request || this.state !== 'sent') return;
+    // To answer a request, MongoDB has read all of it.
+    giveBack(request.message.bytes);
     const more = (message.flags & Flag.moreToCome) !== 0;
     if (wasEvicted(request, this.#sentAtMs)) return more ? this.#peer.close() : this.#refuse(cursorGone());
     if (!this.#read(request, message)) return;
@@ -154,7 +156,7 @@ export class Exchange implements ReplyReader {
     const steppedDown = failed && (NOT_PRIMARY.has(outcome.code) || NOT_PRIMARY.has(outcome.concernCode));
     if ((steppedDown || (kind === 'hello' && !poseAsRouter(reply))) && this.#context.topology.doubt(link)) return false;
     this.#greeting = undefined;
-    if (outcome.code === UNAUTHORIZED) client.forgetIdentity();
+    if (outcome.code === CODES.Unauthorized) client.forgetIdentity();
     if ((kind === 'hello' || kind === 'login') && this.#context.options.upstream.authenticated) {
       const loggedIn = completesLogin(reply);
       if (loggedIn || name === 'logout') {
@@ -249,7 +251,9 @@ export class Exchange implements ReplyReader {
     }
     this.#lost = true;
     if (this.state === 'idle' || this.state === 'finishing') return;
-    this.#context.host.log('debug', 'The proxy lost a connection to the upstream', { problem: error.message });
+    this.#context.host.log('code' in error ? 'debug' : 'warn', 'The proxy lost a connection to the upstream', {
+      problem: error.message,
+    });
     this.#interrupt();
   }
 

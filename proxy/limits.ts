@@ -2,6 +2,8 @@
 export const MAX_FRAME_BYTES = 48_000_000;
 /** How deep the proxy follows pipelines, filters and plans. MongoDB stops at this depth too. */
 export const MAX_DEPTH = 200;
+/** In one document or list that the proxy has to look through. Users' own documents are skipped whole. */
+export const MAX_FIELDS = 1_000_000;
 
 export const LIMITS = {
   connections: 10_000,

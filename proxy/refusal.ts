@@ -4,13 +4,14 @@ import { toTildeError } from '../src/errors.ts';
 import { quote } from '../src/quote.ts';
 
 /** MongoDB's own codes, since drivers act on them. */
-const CODES = {
+export const CODES = {
   HostUnreachable: 6,
   FailedToParse: 9,
   Unauthorized: 13,
   Overflow: 15,
   NamespaceNotFound: 26,
   CursorNotFound: 43,
+  WriteConcernFailed: 64,
   OperationFailed: 96,
   // Not IllegalOperation: on a write, the Node driver replaces its message with advice on retryable writes.
   CommandNotSupported: 115,

@@ -51,6 +51,7 @@ export class Request {
   #lsid: Field | undefined;
   #txnNumber: Field | undefined;
   #inTransaction = false;
+  #hasReadConcern = false;
   #flush: readonly string[] = NONE;
 
   constructor(message: Message, context: Context, client: Client) {
@@ -67,6 +68,7 @@ export class Request {
       } else if (message.is(field, 'lsid')) this.#lsid = field;
       else if (message.is(field, 'txnNumber')) this.#txnNumber = field;
       else if (message.is(field, 'autocommit')) this.#inTransaction = true;
+      else if (message.is(field, 'readConcern')) this.#hasReadConcern = true;
       else if (message.is(field, 'awaitData')) this.awaits = !!message.number(field);
     }
   }
@@ -110,7 +112,7 @@ export class Request {
   apply(command: Command, body: Field): void {
     const home = this.home as Binding;
     if (command.kind === 'write') this.write(home);
-    if (home.route?.since) checkReadTime(this, home, body);
+    if (this.#hasReadConcern || this.explained) checkReadTime(this, home, body);
     if (home.route?.unreadable.length && command.kind === 'read') checkReadable(this, this.message.first(body));
     this.reply = command.reply;
     command.inspect?.(this, body);

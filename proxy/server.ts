@@ -13,6 +13,7 @@ import { LIMITS, type Limits } from './limits.ts';
 import { Metrics } from './metrics.ts';
 import { Routes } from './routes.ts';
 import { Topology } from './upstream/topology.ts';
+import { sweepSpares } from './wire/spare-buffers.ts';
 
 const LISTEN_BACKLOG = 4096;
 const DRAIN_POLL_MS = 10;
@@ -120,6 +121,7 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
     for (const connection of connections) connection.sweep(nowMs);
     transactions.sweep(nowMs);
     routes.sweep();
+    sweepSpares();
   }, limits.sweepMs);
 
   return {

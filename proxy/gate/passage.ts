@@ -3,12 +3,10 @@ import { serialize } from 'bson';
 import { documentOf, find } from '../../src/bson/raw.ts';
 import { toTildeError } from '../../src/errors.ts';
 import type { Outcome } from '../names/replies.ts';
+import { CODES } from '../refusal.ts';
 import type { Request } from '../request.ts';
 import type { Link } from '../upstream/link.ts';
 import type { Gate } from './gate.ts';
-
-const WRITE_CONCERN_FAILED = 64;
-const UNAUTHORIZED = 13;
 
 function count(request: Request, step: 1 | -1, nowMs: number): void {
   const waitedFor = request.awaits && request.cursor ? 0 : step;
@@ -45,7 +43,7 @@ export function trackCursor(request: Request, { code, cursor: open }: Outcome, l
     const cursor = request.cursor ?? { ...open, bindings, written, batch, awaits, link, usedAtMs: 0 };
     cursor.link = link;
     cursors.touch(cursor);
-  } else if (request.cursor && code !== UNAUTHORIZED) cursors.forget(request.cursor.id);
+  } else if (request.cursor && code !== CODES.Unauthorized) cursors.forget(request.cursor.id);
 }
 
 /** A statement of a transaction writes nothing until the commit. */
@@ -61,7 +59,7 @@ export async function afterBarrier({ context, written }: Request, body: Buffer):
     if (find(body, 'writeConcernError')) return body;
     const { message, hint } = toTildeError(error);
     const writeConcernError = {
-      code: WRITE_CONCERN_FAILED,
+      code: CODES.WriteConcernFailed,
       codeName: 'WriteConcernFailed',
       errmsg: `tilde: The write was made, but is not yet in the journal. ${message} ${hint}`,
       errInfo: { wtimeout: true },

@@ -113,11 +113,16 @@ export const inspectMapReduce: Inspector = (request, body) => {
   }
 };
 
+/** A copy with another gate has been handed over since. A user's own database may have been adopted meanwhile. */
+const continues = (opened: Binding, now: Binding): boolean =>
+  opened.physicalBytes.equals(now.physicalBytes) &&
+  (opened.gate === now.gate || !isReserved(now.route?.database ?? ''));
+
 export const inspectGetMore: Inspector = (request, body) => {
   const { message, home } = request;
   const id = message.first(body);
   const cursor = id?.type === Type.int64 && request.context.cursors.get(message.bytes.readBigInt64LE(id.value));
-  if (!cursor || cursor.bindings[0]?.gate !== home?.gate) throw cursorGone();
+  if (!cursor || !continues(cursor.bindings[0] as Binding, home as Binding)) throw cursorGone();
   for (const binding of cursor.bindings.slice(1)) request.include(binding);
   request.cursor = cursor;
   request.written = cursor.written;
@@ -141,11 +146,12 @@ export const inspectEnd: Inspector = (request) => {
 
 export const inspectCommit: Inspector = (request, body) => {
   inspectEnd(request, body);
-  const { transaction, context } = request;
+  const { transaction } = request;
+  const { routes } = request.context;
   if (!transaction) return;
-  request.written = transaction.seenWhole
-    ? [...transaction.written]
-    : context.routes.routedGates().map((g) => g.database);
+  const writable = () =>
+    routes.routedGates().flatMap(({ database }) => (routes.to(database)?.readOnly ? [] : [database]));
+  request.written = transaction.seenWhole ? [...transaction.written] : writable();
 };
 
 const GRANT_PATHS = ['roles.*.db', 'privileges.*.resource.db'];

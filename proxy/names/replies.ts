@@ -151,18 +151,18 @@ export const explanation: Rewriter = (reply, body, request) => {
 
 /** A duplicate-key message ends by quoting the user's values. */
 const QUOTED_VALUES = ' dup key: ';
-/** A run of characters that could be a database's name, and what shows that it is one. */
-const WORD = /(?<![^\s"'(:,[{])[^\s"'():,.[\]{}]+(?=(\.[^\s]| to execute)?)/g;
+const MAYBE_RESERVED = /(?<![\w.~-])tilde_\w+/gi;
+/** An adopted database may be called `index` or `key`, so a word counts only where it has to be a database. */
+const DATABASE_POSITION = /(?<![^\s"'(])[^\s"'(.]+(?=\.\S| to execute)/g;
 
 export const errorText: Rewriter = (reply, field, request) => {
   const text = reply.text(field) ?? '';
   const cut = text.includes(QUOTED_VALUES) ? text.indexOf(QUOTED_VALUES) : text.length;
-  const own = text.slice(0, cut).replace(WORD, (word, proof: string | undefined) => {
-    const spelled = request.bindings.find(({ route }) => route?.database === word)?.spelled;
-    if (isReserved(word)) return spelled ?? HIDDEN;
-    // An adopted database may be called `index` or `key`.
-    return proof && spelled ? spelled : word;
-  });
+  const spelled = (word: string) => request.bindings.find(({ route }) => route?.database === word)?.spelled;
+  const own = text
+    .slice(0, cut)
+    .replace(DATABASE_POSITION, (word) => spelled(word) ?? word)
+    .replace(MAYBE_RESERVED, (word) => (isReserved(word) ? (spelled(word) ?? HIDDEN) : word));
   if (own !== text.slice(0, cut)) reply.setText(field, own + text.slice(cut));
 };
 

@@ -37,8 +37,12 @@ export class Link implements FrameSink, ChannelEvents {
 
   send(message: Message, reader: ReplyReader): void {
     this.#readers.push(reader);
-    message.writeTo(this.channel);
-    this.channel.flush();
+    try {
+      message.writeTo(this.channel);
+      this.channel.flush();
+    } catch (error) {
+      this.closed(error as Error);
+    }
   }
 
   /** Runs a command of the proxy's own, and rejects unless it succeeds. */

@@ -18,6 +18,8 @@ interface Member {
   /** Set while it takes writes. A later election sorts higher, and all routers are equal. */
   election?: string;
   router?: boolean;
+  /** It gets no new links while it is asked whether it still takes writes. */
+  doubted?: boolean;
   problem?: string;
 }
 
@@ -53,7 +55,7 @@ export class Topology {
 
   /** A link for one client, unless no member takes writes now. */
   connect(lost: (error: Error) => void): Link | undefined {
-    if (!this.#current) return undefined;
+    if (!this.#current || this.#current.doubted) return undefined;
     const link = new Link(this.#current.host, this.#secure, (error) => {
       this.#links.delete(link);
       lost(error);
@@ -62,15 +64,29 @@ export class Topology {
     return link;
   }
 
-  /** A reply on this link said that the member has stepped down. Returns whether all its links were dropped for that. */
+  /**
+   * A reply on this link said that the member has stepped down. Returns whether the link was dropped for that. The other
+   * links stay until the member says so itself, because a client's own script can fail with any code.
+   */
   doubt(link: Link): boolean {
     const member = this.#current;
     // From a router, such an error is a shard's.
     if (member?.host !== link.host || member.router) return false;
-    member.election = undefined;
-    member.monitor?.closed();
-    this.#choose();
+    if (!member.doubted) void this.#check(member);
+    link.closed();
     return true;
+  }
+
+  async #check(member: Member): Promise<void> {
+    member.doubted = true;
+    // A member interrupts its operations a moment before its `hello` changes.
+    await sleep(FIRST_RETRY_MS);
+    const probe = new Link(member.host, this.#secure, () => {});
+    const hello = await probe.ask({ hello: 1, $db: 'admin' }, this.#limits.memberSilenceMs).catch(() => undefined);
+    probe.closed();
+    member.doubted = false;
+    if (!hello?.isWritablePrimary) member.election = undefined;
+    this.#choose();
   }
 
   setHosts(hosts: string[]): void {

@@ -16,8 +16,8 @@ let stagedBytes = 0;
 
 /** A range that stays good after the current read. It is copied only if it lies in a shared buffer. */
 export function retain(bytes: Buffer, start: number, end: number): Buffer {
-  const range = bytes.subarray(start, end);
-  return bytes === incoming || bytes === staged ? Buffer.from(range) : range;
+  if (bytes === incoming || bytes === staged) return Buffer.from(bytes.subarray(start, end));
+  return end - start === bytes.length ? bytes : bytes.subarray(start, end);
 }
 
 export interface ChannelEvents {

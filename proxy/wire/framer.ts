@@ -1,5 +1,6 @@
 // Cuts a byte stream into frames, with no I/O. Invariant: every byte pushed is handed on exactly once and in order,
 // and at most one frame's worth is kept, in a buffer that is allocated only after its length has been checked.
+import { borrow } from './spare-buffers.ts';
 
 export const HEADER_BYTES = 16;
 const LENGTH_BYTES = 4;
@@ -54,7 +55,7 @@ export class Framer {
     }
     this.#diversion = this.#sink.divert?.(bytes, start, end);
     this.#passing = this.#diversion?.length ?? 0;
-    this.#gathering = Buffer.allocUnsafe(length - this.#passing);
+    this.#gathering = borrow(length - this.#passing);
     return start;
   }
 
@@ -71,7 +72,7 @@ export class Framer {
     if (this.#filled < into.length) return end;
     const diversion = this.#diversion;
     if (!diversion && into.length === LENGTH_BYTES) {
-      this.#gathering = Buffer.allocUnsafe(this.#lengthAt(into, 0));
+      this.#gathering = borrow(this.#lengthAt(into, 0));
       into.copy(this.#gathering);
       return start + copied;
     }

@@ -1,6 +1,7 @@
 // An OP_MSG, read by offsets and changed by splices. Edits are only recorded, so offsets stay true until it is written.
 import { crc32c } from '@node-rs/crc32';
 import { type Element, elementAt, isNamed, nameOf, stringOf, Type } from '../../src/bson/raw.ts';
+import { MAX_FIELDS } from '../limits.ts';
 import { HEADER_BYTES, ProtocolError } from './framer.ts';
 
 export const OP_MSG = 2013;
@@ -40,6 +41,10 @@ export const opCodeAt = (bytes: Buffer, start: number): number => bytes.readInt3
 export const isList = ({ type }: Field): boolean => type === Type.array || type === SEQUENCE;
 /** MongoDB's older commands read a symbol or code where they expect a string. */
 export const isText = ({ type }: Field): boolean => type === Type.string || type === Type.symbol || type === Type.code;
+
+function collect(found: Field[], field: Field): void {
+  if (found.push(field) > MAX_FIELDS) throw new ProtocolError(`A message has a list of over ${MAX_FIELDS} fields.`);
+}
 
 export class Message {
   readonly bytes: Buffer;
@@ -115,7 +120,7 @@ export class Message {
     if (parent.type !== Type.document && parent.type !== Type.array) return NO_FIELDS;
     const found: Field[] = [];
     for (let field = this.fieldAt(parent, parent.value + 4); field; field = this.fieldAt(parent, field.end)) {
-      found.push(field);
+      collect(found, field);
     }
     if (parent === this.body) found.push(...this.#sequences);
     return found;
@@ -126,7 +131,7 @@ export class Message {
     for (let value = this.#afterIdentifier(parent); value < parent.end; ) {
       const end = value + 4 < parent.end ? value + this.bytes.readInt32LE(value) : value;
       if (end < value + 5 || end > parent.end) throw new ProtocolError('A document does not fit its section.');
-      found.push({ type: Type.document, start: value, value, end, parent });
+      collect(found, { type: Type.document, start: value, value, end, parent });
       value = end;
     }
     return found;
@@ -150,7 +155,7 @@ export class Message {
   /** Every field at the path. BSON allows a name twice, and MongoDB may read either. */
   all(from: Field, path: Path, depth = 0, found: Field[] = []): Field[] {
     const name = path[depth];
-    if (name === undefined) found.push(from);
+    if (name === undefined) collect(found, from);
     else
       for (const child of this.children(from))
         if (name === '*' || this.is(child, name)) this.all(child, path, depth + 1, found);
@@ -225,7 +230,11 @@ export class Message {
     if (this.#clearedFlags) bytes.writeInt32LE(this.flags & ~this.#clearedFlags, at + HEADER_BYTES);
     if (edits) {
       if (edits.length > 1) edits.sort((a, b) => a.start - b.start || a.end - b.end);
+      let edited = at;
       for (const edit of edits) {
+        // The length would be wrong, and the peer would take part of this frame for the next, uninspected.
+        if (edit.start < edited) throw new ProtocolError('A field of a message has two meanings.');
+        edited = edit.end;
         const growth = edit.bytes.length - (edit.end - edit.start);
         for (let field = edit.within; field; field = field.parent) {
           bytes.writeInt32LE(bytes.readInt32LE(field.value) + growth, field.value);

@@ -12,7 +12,7 @@ const LOOPBACK = '127.0.0.1';
 const MAX_CONNECTIONS = 32;
 /** Of about 500 bytes each, so that they fill two batches of 16 MB. */
 const DOCUMENTS = 64_000;
-const WARM_UP_MS = 500;
+const WARM_UP_MS = 1500;
 
 function documentAt(index: number) {
   const noise = createHash('sha512').update(String(index)).digest('base64');

@@ -109,3 +109,19 @@ test('a port that is taken is refused with the next step', async () => {
   const second = startFixture({ listen: { host: '127.0.0.1', port: proxy.port } });
   await expect(second).rejects.toMatchObject({ code: 'STARTUP_FAILED', hint: expect.stringContaining('--listen') });
 });
+
+test('large requests that overlap keep their own bytes', async () => {
+  const { connect: open, branch } = await startFixture();
+  branch('a~b');
+  const collection = (await open()).db('a~b').collection('c');
+  const textOf = (_id) => `${_id},`.repeat(600_000 + 20_000 * _id);
+  async function write(first) {
+    for (let _id = first; _id < 24; _id += 6) await collection.insertOne({ _id, text: textOf(_id) });
+  }
+  await Promise.all([0, 1, 2, 3, 4, 5].map(write));
+  const intact = await collection
+    .find()
+    .map(({ _id, text }) => text === textOf(_id))
+    .toArray();
+  expect(intact).toEqual(Array(24).fill(true));
+});

@@ -35,8 +35,10 @@ async function startWorkload(client, name) {
       );
     }
   });
+  let writing = true;
+  void Promise.all(loops).then(() => (writing = false));
   const watching = (async () => {
-    while (running || (errors.length === 0 && events.length < counts[0])) {
+    while (writing || (errors.length === 0 && events.length < counts[0])) {
       const event = await stream.tryNext();
       if (event) events.push(event.documentKey._id);
     }
@@ -51,10 +53,9 @@ async function startWorkload(client, name) {
       running = false;
       await Promise.all([...loops, watching]);
       expect(errors).toEqual([]);
-      expect(events).toEqual([...events.keys()]);
-      expect(events.length).toBeGreaterThanOrEqual(counts[0] - 1);
+      expect(events).toEqual(Array.from({ length: counts[0] }, (_, index) => index));
       expect(await items.countDocuments()).toBe(counts[0]);
-      expect((await counters.find().toArray()).map(({ n }) => n)).toEqual([counts[1], counts[2]]);
+      expect((await counters.find().sort({ _id: 1 }).toArray()).map(({ n }) => n)).toEqual([counts[1], counts[2]]);
       await client.close();
     },
   };
@@ -145,4 +146,17 @@ test('another spelling of the primary drops no connection', async () => {
   proxy.setUpstreamHosts([hostOf(sharedMongod())]);
   await proxy.activity();
   expect((await raw.run({ ping: 1, $db: 'admin' })).ok).toBe(1);
+});
+
+test("an error that only looks like a step-down leaves other clients' connections alone", async () => {
+  await using mongod = await startMongod();
+  const { proxy, connect: open, metric } = await startFixture({ upstream: { hosts: [hostOf(mongod)] } });
+  const [bystander, client] = [await rawClient(proxy.port), await open()];
+  await bystander.run({ ping: 1, $db: 'admin' });
+  const data = { failCommands: ['insert'], errorCode: 10107 };
+  await mongod.client.db('admin').command({ configureFailPoint: 'failCommand', mode: { times: 1 }, data });
+  await client.db('plain').collection('c').insertOne({});
+  expect(await metric('refusals_total{code="InterruptedAtShutdown"}')).toBe(1);
+  expect((await bystander.run({ ping: 1, $db: 'admin' })).ok).toBe(1);
+  await client.close();
 });

@@ -159,3 +159,17 @@ test('an adopted database keeps its plain name and its rules', async () => {
   });
   await expect(client.db(plain).dropDatabase()).rejects.toThrow('tilde branch unprotect old~main');
 });
+
+test('a cursor carries on while its database is adopted', async () => {
+  const { proxy, client } = await start();
+  const plain = newName('adopted');
+  await client
+    .db(plain)
+    .collection('c')
+    .insertMany([{ _id: 1 }, { _id: 2 }, { _id: 3 }]);
+  const cursor = client.db(plain).collection('c').find().batchSize(1);
+  await cursor.next();
+  proxy.setRoute(routeTo('old~main', plain));
+  await proxy.activity();
+  expect(await cursor.toArray()).toEqual([{ _id: 2 }, { _id: 3 }]);
+});

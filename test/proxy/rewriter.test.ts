@@ -149,3 +149,8 @@ test('a damaged request is forwarded as a frame of the right length, or refused 
   });
   await fc.assert(property, { ...seeded, numRuns: 5000 });
 });
+
+test('a field that two rules would rewrite is never written with a wrong length', () => {
+  const { message } = inspected(onAdmin({ explain: { $db: 'a~b' } }), 'a~b');
+  expect(() => message.toBuffer()).toThrow(ProtocolError);
+});
