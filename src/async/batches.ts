@@ -1,6 +1,9 @@
 /** A stream of items, in arrays so that a million of them do not cost a million promises. */
 export type Batches<Item> = AsyncIterable<Item[]>;
 
+/** A page of results ends at the item that takes it past this. */
+export const PAGE_BYTES = 4 * 2 ** 20;
+
 /** Reads batches an item at a time. `while (reader.item ?? (await reader.fill()))` awaits only between batches. */
 export class BatchReader<Item> implements AsyncDisposable {
   readonly #source: AsyncIterator<Item[]>;
@@ -103,4 +106,36 @@ export async function* rebatch<Item>(
 
 export async function* batchesOf<Item>(...batches: Item[][]): AsyncGenerator<Item[]> {
   yield* batches;
+}
+
+/** Maps each item to any number of others. */
+export async function* mapBatches<Item, Result>(
+  source: Batches<Item>,
+  map: (item: Item) => Result | Result[],
+): AsyncGenerator<Result[]> {
+  for await (const items of source) yield items.flatMap(map);
+}
+
+export async function countItems(source: Batches<unknown>): Promise<number> {
+  let count = 0;
+  for await (const items of source) count += items.length;
+  return count;
+}
+
+/** The first items of a stream, within a count and a size, and whether there are more. */
+export async function firstItems<Item>(
+  source: Batches<Item>,
+  limit: number,
+  bytesOf: (item: Item) => number = () => 0,
+) {
+  const items: Item[] = [];
+  let bytes = 0;
+  for await (const batch of source) {
+    for (const item of batch) {
+      if (items.length >= limit || bytes >= PAGE_BYTES) return { items, more: true };
+      items.push(item);
+      bytes += bytesOf(item);
+    }
+  }
+  return { items, more: false };
 }

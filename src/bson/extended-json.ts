@@ -1,6 +1,7 @@
 // Encodes an Extended JSON value as raw BSON.
 import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
+import { displayValue } from './display.ts';
 import { documentOf, field, Type } from './raw.ts';
 import {
   doubleValue,
@@ -19,6 +20,21 @@ export interface Value {
   value: Buffer;
 }
 
+/** A value that arrived as BSON, from a driver, and so keeps its bytes. */
+export class ExactValue implements Value {
+  readonly type: number;
+  readonly value: Buffer;
+
+  constructor({ type, value }: Value) {
+    this.type = type;
+    this.value = value;
+  }
+
+  toJSON(): unknown {
+    return displayValue(this.value, { type: this.type, start: 0, value: 0, end: this.value.length });
+  }
+}
+
 /** MongoDB's limits for a stored document. The document itself is the first level. */
 export const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 export const MAX_DEPTH = 180;
@@ -35,6 +51,7 @@ export function refusal({ subject, path }: Place, what: string, hint: string): T
 }
 
 export function encodeValue(input: unknown, place: Place): Value {
+  if (input instanceof ExactValue) return input;
   if (input === null) return { type: Type.null, value: NO_BYTES };
   if (typeof input === 'boolean') return { type: Type.boolean, value: Buffer.of(Number(input)) };
   if (typeof input === 'number') return encodeNumber(input, place);

@@ -129,3 +129,23 @@ export function describeChange(before: Definition, after: Definition): string {
   }
   return [...parts, ...[...old.keys()].map((name) => `dropped index ${name}`)].join('; ');
 }
+
+/** MongoDB writes these out once a validator has been touched, and cannot be made to forget them. */
+const DEFAULT_OPTIONS: Record<string, string> = { validationLevel: 'strict', validationAction: 'error' };
+
+/** The options, without those that only spell out a default. */
+export function meaningfulOptions({ options }: Definition): Fields {
+  const fields = fieldsOf(options);
+  for (const [name, value] of Object.entries(DEFAULT_OPTIONS))
+    if (plainField(fields, name) === value) fields.delete(name);
+  return fields;
+}
+
+/** Whether two collections behave alike, whatever their names. */
+export function isEquivalent(a: Definition, b: Definition): boolean {
+  const plain = (definition: Definition) => ({ ...definition, options: sortedDocument(meaningfulOptions(definition)) });
+  return isSameSpec(plain(a), plain(b));
+}
+
+export const isUnaltered = (a: Definition | undefined, b: Definition | undefined): boolean =>
+  a && b ? a.name === b.name && isEquivalent(a, b) : a === b;

@@ -106,7 +106,8 @@ export function* blocksNewestFirst(
 /** Other branches and collections may have used up any number of epochs in between. */
 function epochBefore(journal: Journal, span: Span, collection: number, epoch: number): number {
   if (epoch - 2 < epochOf(span.after + 1)) return epoch - 1;
-  const sql = 'SELECT epoch FROM block_keys WHERE branch = ? AND collection = ? AND epoch < ? ORDER BY epoch DESC LIMIT 1';
+  const sql =
+    'SELECT epoch FROM block_keys WHERE branch = ? AND collection = ? AND epoch < ? ORDER BY epoch DESC LIMIT 1';
   return journal.column<number>(sql, span.branch, collection, epoch)[0] ?? -1;
 }
 

@@ -24,6 +24,7 @@ export interface Branch {
   floorTime: number;
   actor: string;
   sandbox: 0 | 1;
+  login: 0 | 1;
   protected: 0 | 1;
   /** JSON: the inherited TTLs that its working copy does not enforce. */
   heldExpiries: string;
@@ -52,7 +53,7 @@ export function branchNamed(journal: Journal, name: { project: string; branch: s
 }
 
 /** The branch as it is now. Call it after any wait: the branch may have moved on, or gone. */
-export function reload(journal: Journal, { id, alias }: Branch): Branch {
+export function reload(journal: Journal, { id, alias }: Pick<Branch, 'id' | 'alias'>): Branch {
   const branch = journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.id = ? AND b.deleted = 0`, id);
   if (!branch) throw noSuchBranch(alias);
   return branch;

@@ -1,10 +1,11 @@
 // Decides what history must stay, and cuts below it. `reclaim.ts` does the deleting.
 import type { Journal } from '../journal/journal.ts';
+import { possibleBases } from './ancestry.ts';
 import { type Branch, branchById, branchesOf } from './branches.ts';
 import type { History } from './history.ts';
 import { holderOf, type Position } from './lineage.ts';
 import { lastEntryAt } from './positions.ts';
-import { reclaim } from './reclaim.ts';
+import { OPEN_PLANS, reclaim } from './reclaim.ts';
 import { findSnapshot, takeSnapshot, type Watch } from './snapshots.ts';
 import { isReadable } from './state.ts';
 
@@ -22,6 +23,20 @@ export function floorsAt(history: History, project: number, boundaryMs: number):
   return floors;
 }
 
+/** The merge bases of the heads, and of whatever a reset or an undo inside the window can bring back. */
+function basesToKeep(journal: Journal, branches: Branch[], floorOf: (id: number) => number): Position[] {
+  const sql = `SELECT coalesce(source, branch) AS branch, target AS lsn FROM marks INDEXED BY marks_op
+    WHERE branch = ? AND op IN ('merge', 'reset') AND lsn > ?`;
+  const views = branches.map(({ id, head }) => [
+    { branch: id, lsn: head },
+    ...(floorOf(id) > 0 ? [{ branch: id, lsn: floorOf(id) }] : []),
+    ...journal.all<Position>(sql, id, floorOf(id)),
+  ]);
+  // Those on deleted branches are `reclaim`'s concern.
+  const live = new Set(branches.map(({ id }) => id));
+  return possibleBases(journal, views).filter(({ branch }) => live.has(branch));
+}
+
 /** The positions at or below a floor that must stay readable, oldest first. Each needs a snapshot of its own. */
 function positionsToKeep(journal: Journal, project: number, floors: Floors): Position[] {
   const branches = new Map(branchesOf(journal, project).map((branch) => [branch.id, branch]));
@@ -30,13 +45,15 @@ function positionsToKeep(journal: Journal, project: number, floors: Floors): Pos
     { branch: id, lsn: floorOf(id) },
     ...(parent === null ? [] : [{ branch: parent, lsn: base }]),
     ...journal.all<Position>('SELECT branch, lsn FROM pins WHERE branch = ?', id),
+    // What an open plan would merge is the next merge's base.
+    ...journal.all<Position>(`SELECT source AS branch, sourceLsn AS lsn FROM (${OPEN_PLANS}) WHERE source = ?`, id),
     // Positions above the floor replay from the targets of the resets among them.
     ...journal.all<Position>(
       "SELECT branch, target AS lsn FROM marks WHERE branch = ? AND op = 'reset' AND lsn > ?",
       ...[id, floorOf(id)],
     ),
   ]);
-  const kept = roots
+  const kept = [...roots, ...basesToKeep(journal, [...branches.values()], floorOf)]
     .filter(({ lsn }) => lsn > 0)
     .map((root) => holderOf(journal, root))
     .filter(({ branch, lsn }) => lsn <= floorOf(branch));

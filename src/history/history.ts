@@ -3,6 +3,7 @@ import { Locks } from '../async/locks.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { ChunkStore } from '../store/chunk-store.ts';
 import { Readers } from './readers.ts';
+import { StoreTurns } from './store-turns.ts';
 
 /** Tests shrink these, so that small histories have many blocks, chunks and sorted runs. */
 export interface Sizes {
@@ -24,8 +25,8 @@ export interface History {
   spillDir: string;
   sizes: Sizes;
   readers: Readers;
-  /** Writing chunks and sweeping them take turns, so that no chunk goes while a job is about to refer to it. */
-  locks: Locks<'store' | `gc:${number}`>;
+  turns: StoreTurns;
+  locks: Locks<'snapshot' | `gc:${number}`>;
   /** Uncompressed blocks and chunks, for point reads. */
   cache: LRUCache<string, Buffer>;
   now(): number;
@@ -39,6 +40,7 @@ export function createHistory(
     now: Date.now,
     ...parts,
     readers: new Readers(),
+    turns: new StoreTurns(parts.journal),
     locks: new Locks(),
     cache: new LRUCache({ maxSize: CACHE_BYTES, sizeCalculation: (bytes) => bytes.length + 256 }),
   };

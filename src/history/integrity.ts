@@ -25,8 +25,9 @@ export async function checkStored(
   const chunks = journal.all<Pick<Chunk, 'id' | 'hash'>>(
     `SELECT id, hash FROM chunks WHERE id IN (SELECT chunk FROM manifest_chunks WHERE manifest IN (
        SELECT manifest FROM branches b JOIN snapshots s ON s.branch = b.id JOIN snapshot_collections c ON c.snapshot = s.id
-       WHERE b.project = ? AND b.deleted = 0 AND s.lsn IS NOT NULL))`,
-    project,
+       WHERE b.project = ? AND b.deleted = 0 AND s.lsn IS NOT NULL
+       UNION SELECT manifest FROM outputs WHERE project = ? AND agedOut = 0))`,
+    ...[project, project],
   );
   let done = 0;
   const check = async (read: () => unknown) => {

@@ -73,8 +73,13 @@ export function divergence(journal: Journal, a: Position, b: Position): [Leg[], 
 export const isWhole = (leg: Leg): boolean => leg.after >= leg.upTo || leg.after >= leg.floor;
 
 /** The ranges of LSNs that resets have taken off a branch. */
-export const discardedRanges = (journal: Journal, branch: number): { from: number; to: number }[] =>
-  journal.all(
-    `SELECT target + 1 AS "from", lsn - 1 AS "to" FROM marks WHERE branch = ? AND op = 'reset' ORDER BY lsn`,
-    branch,
-  );
+export function discardedRanges(journal: Journal, head: Position): { from: number; to: number }[] {
+  const ranges: { from: number; to: number }[] = [];
+  const sql = "SELECT target FROM marks WHERE branch = ? AND lsn = ? AND op = 'reset'";
+  for (const { branch, after } of lineage(journal, head).filter((leg) => leg.branch === head.branch)) {
+    const [target] = journal.column<number>(sql, branch, after);
+    // The reset that takes another back has nothing between it and its target but that one.
+    if (target !== undefined && target + 1 < after) ranges.unshift({ from: target + 1, to: after - 1 });
+  }
+  return ranges;
+}

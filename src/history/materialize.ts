@@ -38,7 +38,7 @@ export function changesIn(history: History, spans: readonly Span[], collection: 
   return sortChanges(history, replay(history, spans, collection, after));
 }
 
-async function* takeWhile(reader: BatchReader<Change>, wanted: (key: Key) => boolean): AsyncGenerator<Change[]> {
+export async function* takeWhile(reader: BatchReader<Change>, wanted: (key: Key) => boolean): AsyncGenerator<Change[]> {
   for (let first = await reader.fill(); first && wanted(first.key); first = await reader.fill()) {
     if (wanted(reader.last?.key ?? '')) {
       yield reader.take();

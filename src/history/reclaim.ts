@@ -4,6 +4,13 @@ import { breathe } from '../async/breathe.ts';
 import type { Journal } from '../journal/journal.ts';
 import { epochOf } from './block.ts';
 import type { History } from './history.ts';
+import type { Position } from './lineage.ts';
+import { takeSnapshot } from './snapshots.ts';
+import { isReadable } from './state.ts';
+import { STRAY_CHUNKS } from './store-turns.ts';
+
+export const OPEN_PLANS = `SELECT * FROM plans WHERE state = 'open'
+  AND EXISTS (SELECT 1 FROM outputs WHERE operation = plans.id AND agedOut = 0)`;
 
 const EVERYTHING = Number.MAX_SAFE_INTEGER;
 
@@ -33,10 +40,11 @@ async function deleteEntries(journal: Journal, branch: number, upTo: number): Pr
       { branch, collection, epoch: epochOf(upTo) },
     );
   }
-  // Resets stay: they give the tree of positions its shape.
+  // Resets and merges stay: they give the graph of positions its shape.
   await deleteAll(
     journal,
-    "DELETE FROM marks WHERE rowid IN (SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND op <> 'reset' LIMIT 4096)",
+    `DELETE FROM marks WHERE rowid IN (
+       SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND +op NOT IN ('reset', 'merge', 'unmerge') LIMIT 4096)`,
     ...[branch, upTo],
   );
 }
@@ -46,24 +54,65 @@ function deleteSnapshot(journal: Journal, id: number): void {
   journal.run('DELETE FROM snapshots WHERE id = ?', id);
 }
 
-function deleteBranch(journal: Journal, id: number): void {
-  for (const snapshot of journal.column<number>('SELECT id FROM snapshots WHERE branch = ?', id)) {
-    deleteSnapshot(journal, snapshot);
+/**
+ * Where two branches have both merged a deleted one, what they took from it is their merge base. This snapshots those
+ * positions, hides the rest of the branch, and returns the snapshots.
+ */
+async function keepSharedBases(history: History, id: number): Promise<number[]> {
+  const { journal } = history;
+  const merges = journal.all<Position & { taker: number }>(
+    `SELECT m.source AS branch, m.target AS lsn, m.branch AS taker FROM marks m JOIN branches b ON b.id = m.branch
+     WHERE m.source = ? AND m.op = 'merge' AND b.deleted = 0`,
+    id,
+  );
+  const kept: number[] = [];
+  for (const { branch, lsn } of new Set(merges.map(({ taker }) => taker)).size > 1 ? merges : []) {
+    if (isReadable(journal, { branch, lsn })) kept.push((await takeSnapshot(history, { branch, lsn })).id);
   }
-  for (const table of ['marks', 'gaps', 'pins']) journal.run(`DELETE FROM ${table} WHERE branch = ?`, id);
-  journal.run('DELETE FROM branches WHERE id = ?', id);
+  journal.transaction(() => {
+    journal.run('UPDATE branches SET floor = tip WHERE id = ? AND tip > base AND floor < tip', id);
+    const others = 'branch = ? AND lsn IS NOT NULL AND id NOT IN (SELECT value FROM json_each(?))';
+    journal.run(`UPDATE snapshots SET lsn = NULL WHERE ${others}`, id, JSON.stringify(kept));
+  });
+  return kept;
 }
 
-async function sweepChunks({ journal, store, locks }: History): Promise<void> {
-  using _turn = await locks.acquire('store');
-  const manifests = journal.column<number>(
-    'SELECT id FROM manifests WHERE NOT EXISTS (SELECT 1 FROM snapshot_collections WHERE manifest = manifests.id)',
+function retireBranch(journal: Journal, id: number, keptSnapshots: number[]): void {
+  for (const snapshot of journal.column<number>('SELECT id FROM snapshots WHERE branch = ?', id)) {
+    if (!keptSnapshots.includes(snapshot)) deleteSnapshot(journal, snapshot);
+  }
+  for (const table of ['gaps', 'pins']) journal.run(`DELETE FROM ${table} WHERE branch = ?`, id);
+  if (keptSnapshots.length === 0) journal.run('UPDATE branches SET deleted = 2 WHERE id = ?', id);
+}
+
+/** The row of a deleted branch stays while a merge or a child's row leads through it. */
+function removeUnneededRows(journal: Journal, project: number): void {
+  const unneeded = journal.column<number>(
+    `WITH RECURSIVE needed (id) AS (
+       SELECT id FROM branches WHERE project = @project AND deleted < 2
+       UNION SELECT source FROM (${OPEN_PLANS}) WHERE project = @project
+       UNION SELECT parent FROM branches JOIN needed USING (id) WHERE parent IS NOT NULL
+       UNION SELECT source FROM needed JOIN marks ON marks.branch = needed.id AND op = 'merge'
+     ) SELECT id FROM branches WHERE project = @project AND deleted = 2 AND id NOT IN needed`,
+    { project },
   );
-  const hadStrays = journal.meta<boolean>('strayChunks') ?? false;
+  for (const id of unneeded) {
+    journal.run('DELETE FROM marks WHERE branch = ?', id);
+    journal.run('DELETE FROM branches WHERE id = ?', id);
+  }
+}
+
+async function sweepChunks({ journal, store, turns }: History): Promise<void> {
+  using _turn = await turns.sweep();
+  const manifests = journal.column<number>(
+    `SELECT id FROM manifests WHERE NOT EXISTS (SELECT 1 FROM snapshot_collections WHERE manifest = manifests.id)
+     AND NOT EXISTS (SELECT 1 FROM outputs WHERE manifest = manifests.id)`,
+  );
+  const hadStrays = journal.meta<boolean>(STRAY_CHUNKS) ?? false;
   if (manifests.length === 0 && !hadStrays) return;
 
   // A row goes before its file, since a row without a file would be taken for a chunk that need not be written.
-  journal.setMeta('strayChunks', true);
+  journal.setMeta(STRAY_CHUNKS, true);
   for (const manifest of manifests) {
     for (let more = true; more; await breathe()) {
       const hashes = journal.transaction(() => {
@@ -88,7 +137,7 @@ async function sweepChunks({ journal, store, locks }: History): Promise<void> {
       if (!journal.get('SELECT 1 FROM chunks WHERE hash = ?', hash)) await store.delete(hash);
     }
   }
-  journal.setMeta('strayChunks', false);
+  journal.setMeta(STRAY_CHUNKS, false);
 }
 
 /** Pages that the journal keeps for reuse rather than give back. */
@@ -110,9 +159,17 @@ export async function reclaim(history: History, project: number): Promise<void> 
   using _turn = await history.locks.acquire(`gc:${project}`);
   // Only what is hidden by now is safe to delete after the wait.
   const branches = journal.all<{ id: number; deleted: 0 | 1; floor: number }>(
-    'SELECT id, deleted, floor FROM branches WHERE project = ? AND (deleted = 1 OR floor > 0) ORDER BY id DESC',
+    `SELECT id, deleted, floor FROM branches WHERE project = ? AND (deleted = 1 OR deleted = 0 AND floor > 0)
+     AND NOT (deleted = 1 AND EXISTS (SELECT 1 FROM copies WHERE branch = branches.id AND role IN ('settling', 'live')))
+     ORDER BY id DESC`,
     project,
   );
+  const agedOut = journal.column<number>(
+    'SELECT id FROM outputs WHERE project = ? AND agedOut = 1 AND manifest IS NOT NULL',
+    project,
+  );
+  const bases = new Map<number, number[]>();
+  for (const { id, deleted } of branches) if (deleted) bases.set(id, await keepSharedBases(history, id));
   const retired = journal.column<number>(
     'SELECT s.id FROM snapshots s JOIN branches b ON b.id = s.branch WHERE b.project = ? AND s.lsn IS NULL',
     project,
@@ -121,9 +178,11 @@ export async function reclaim(history: History, project: number): Promise<void> 
 
   for (const { id, deleted, floor } of branches) {
     await deleteEntries(journal, id, deleted ? EVERYTHING : floor);
-    if (deleted) journal.transaction(() => deleteBranch(journal, id));
+    if (deleted) journal.transaction(() => retireBranch(journal, id, bases.get(id) ?? []));
   }
   journal.transaction(() => {
+    removeUnneededRows(journal, project);
+    for (const id of agedOut) journal.run('UPDATE outputs SET manifest = NULL WHERE id = ?', id);
     for (const id of retired) deleteSnapshot(journal, id);
     journal.run(
       "DELETE FROM projects WHERE id = ? AND stage = 'deleted' AND NOT EXISTS (SELECT 1 FROM branches WHERE project = projects.id)",

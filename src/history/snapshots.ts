@@ -2,12 +2,12 @@ import { pMapIterable } from 'p-map';
 import { type Collection, encodeSpec, isCapped, shownName } from '../catalog/collection.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { Call } from '../operations/define.ts';
-import { hashOf, putChunk } from '../store/cas.ts';
 import { weigh } from './blocks.ts';
 import { type Chunk, encodeChunk } from './chunks.ts';
 import type { History } from './history.ts';
 import { keyHash } from './key-hash.ts';
 import { holderOf, type Position } from './lineage.ts';
+import { addToManifest, ROWS_PER_COMMIT, type Stored, storeChunk } from './manifests.ts';
 import { openPart, type Part, parts } from './materialize.ts';
 import type { Change } from './sorter.ts';
 import { State } from './state.ts';
@@ -23,7 +23,6 @@ export interface Snapshot extends Position {
 export type Watch = Pick<Call, 'signal' | 'progress'>;
 
 const PARALLEL_WRITES = 8;
-const ROWS_PER_COMMIT = 1024;
 
 export const SELECT_SNAPSHOTS = `SELECT s.*, total(m.documents) AS documents, total(m.stored) AS bytes FROM snapshots s
   LEFT JOIN snapshot_collections c ON c.snapshot = s.id LEFT JOIN manifests m ON m.id = c.manifest`;
@@ -63,39 +62,10 @@ async function* cut(history: History, collection: Collection, source: AsyncItera
   if (held.length > 0) yield held;
 }
 
-type Stored = Omit<Chunk, 'id'> & { id?: number; written: number };
-
-async function store(history: History, collection: Collection, part: Part): Promise<Stored> {
+function store(history: History, collection: Collection, part: Part): Promise<Stored> | Stored {
   if (!Array.isArray(part)) return { ...part, written: 0 };
-  const bytes = encodeChunk(part, isCapped(collection));
-  const hash = hashOf(bytes);
   const keys = { firstKey: part[0]?.key ?? '', lastKey: part.at(-1)?.key ?? '' };
-  const known = history.journal.get<Chunk>('SELECT * FROM chunks WHERE hash = ?', hash);
-  if (known) return { ...known, ...keys, written: 0 };
-  const stored = await putChunk(history.store, hash, bytes);
-  return { hash, ...keys, documents: part.length, bytes: bytes.length, stored, written: stored };
-}
-
-/** Rows come only after their chunks are durable. */
-function addToManifest(journal: Journal, manifest: number, chunks: Stored[]): void {
-  journal.transaction(() => {
-    for (const chunk of chunks) {
-      const { id } =
-        chunk.id === undefined
-          ? journal.one<{ id: number }>(
-              `INSERT INTO chunks (hash, firstKey, documents, bytes, stored) VALUES (?, ?, ?, ?, ?)
-               ON CONFLICT (hash) DO UPDATE SET stored = excluded.stored RETURNING id`,
-              ...[chunk.hash, chunk.firstKey, chunk.documents, chunk.bytes, chunk.stored],
-            )
-          : chunk;
-      journal.run('INSERT INTO manifest_chunks VALUES (?, ?, ?)', manifest, chunk.lastKey, id);
-    }
-    const sum = (name: 'documents' | 'bytes' | 'stored') => chunks.reduce((total, chunk) => total + chunk[name], 0);
-    journal.run(
-      'UPDATE manifests SET documents = documents + ?, bytes = bytes + ?, stored = stored + ?, chunks = chunks + ? WHERE id = ?',
-      ...[sum('documents'), sum('bytes'), sum('stored'), chunks.length, manifest],
-    );
-  });
+  return storeChunk(history, encodeChunk(part, isCapped(collection)), { ...keys, documents: part.length });
 }
 
 /** A collection and its documents in key order, or the manifest that already holds them. */
@@ -112,13 +82,11 @@ export async function writeSnapshot(
   watch?: Watch,
 ): Promise<Snapshot & { created: boolean }> {
   const { journal } = history;
-  using _turn = await history.locks.acquire('store');
+  using _lock = await history.locks.acquire('snapshot');
   const existing = findSnapshot(journal, position);
   if (existing) return { ...existing, created: false };
 
-  // If this job dies, it leaves chunks that no row names. The flag has the next sweep look for them.
-  const hadStrays = journal.meta<boolean>('strayChunks') ?? false;
-  journal.setMeta('strayChunks', true);
+  using turn = await history.turns.add();
   let writtenBytes = 0;
   const manifests = new Map<Collection, number>();
   for (const { collection, source } of contents) {
@@ -143,6 +111,7 @@ export async function writeSnapshot(
     if (chunks.length > 0) addToManifest(journal, manifest, chunks);
   }
 
+  turn.finished();
   return journal.transaction(() => {
     const { branch, lsn } = holderOf(journal, position);
     const id = journal.insert(
@@ -155,7 +124,6 @@ export async function writeSnapshot(
         ...[id, collection.id, collection.name, manifest, encodeSpec(collection)],
       );
     }
-    journal.setMeta('strayChunks', hadStrays);
     return { ...journal.one<Snapshot>(`${SELECT_SNAPSHOTS} WHERE s.id = ?`, id), created: true };
   });
 }

@@ -20,6 +20,9 @@ export function fold(earlier: Change | undefined, later: Change): Change {
   return later.order === 0 && earlier?.order && !later.deleted ? { ...later, order: earlier.order } : later;
 }
 
+/** How the changes of one key combine. It must be associative. */
+export type Fold = (earlier: Change | undefined, later: Change) => Change;
+
 /** What a change costs in memory besides its image. */
 const OVERHEAD_BYTES = 256;
 const FRAME_BYTES = 64 * 1024;
@@ -66,16 +69,17 @@ function decodeFrame(frame: Buffer): Change[] {
 }
 
 /** Merges streams that are given oldest first. */
-function mergeAll(streams: Batches<Change>[]): Batches<Change> {
+function mergeAll(streams: Batches<Change>[], combine: Fold): Batches<Change> {
   if (streams.length === 1 && streams[0]) return streams[0];
   const half = streams.length >> 1;
-  const [earlier, later] = [mergeAll(streams.slice(0, half)), mergeAll(streams.slice(half))];
-  return joinByKey(earlier, later, (_key, a, b) => (b ? fold(a, b) : a));
+  const [earlier, later] = [mergeAll(streams.slice(0, half), combine), mergeAll(streams.slice(half), combine)];
+  return joinByKey(earlier, later, (_key, a, b) => (b ? combine(a, b) : a));
 }
 
 /** Sorts any number of changes by key in bounded memory, and folds those of one key in the order they were added. */
 export class Sorter implements AsyncDisposable {
   readonly #history: Pick<History, 'sizes' | 'spillDir'>;
+  readonly #fold: Fold;
   readonly #runs: Run[] = [];
   #held: Change[] = [];
   #heldBytes = 0;
@@ -83,8 +87,9 @@ export class Sorter implements AsyncDisposable {
   #file: FileHandle | undefined;
   #fileBytes = 0;
 
-  constructor(history: Pick<History, 'sizes' | 'spillDir'>) {
+  constructor(history: Pick<History, 'sizes' | 'spillDir'>, combine: Fold = fold) {
     this.#history = history;
+    this.#fold = combine;
   }
 
   async add(changes: Change[]): Promise<void> {
@@ -97,13 +102,13 @@ export class Sorter implements AsyncDisposable {
 
   /** Can be read more than once. */
   sorted(): Batches<Change> {
-    return mergeAll([...this.#runs.map((run) => this.#read(run)), this.#slices(this.#sortHeld())]);
+    return mergeAll([...this.#runs.map((run) => this.#read(run)), this.#slices(this.#sortHeld())], this.#fold);
   }
 
   #sortHeld(): Change[] {
     const folded: Change[] = [];
     for (const change of this.#held.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : 0))) {
-      folded.push(folded.at(-1)?.key === change.key ? fold(folded.pop(), change) : change);
+      folded.push(folded.at(-1)?.key === change.key ? this.#fold(folded.pop(), change) : change);
     }
     this.#held = folded;
     return folded;
@@ -127,7 +132,10 @@ export class Sorter implements AsyncDisposable {
     else this.#runs.push({ level: 0, frames });
     this.#lastKey = changes.at(-1)?.key ?? '';
     for (let level = 0; this.#runs.at(-FAN_IN)?.level === level; level++) {
-      const merged = mergeAll(this.#runs.splice(-FAN_IN).map((run) => this.#read(run)));
+      const merged = mergeAll(
+        this.#runs.splice(-FAN_IN).map((run) => this.#read(run)),
+        this.#fold,
+      );
       this.#runs.push({ level: level + 1, frames: await this.#write(merged) });
     }
   }

@@ -23,7 +23,12 @@ export const latestSeq = (journal: Journal): number =>
   journal.column<number>("SELECT seq FROM sqlite_sequence WHERE name = 'events'")[0] ?? 0;
 
 /** The events above a number. If there are none, it waits for one until the signal fires. */
-export async function eventsAfter(journal: Journal, after: number, limit: number, signal: AbortSignal): Promise<Event[]> {
+export async function eventsAfter(
+  journal: Journal,
+  after: number,
+  limit: number,
+  signal: AbortSignal,
+): Promise<Event[]> {
   for (;;) {
     const events = journal.all<Event>('SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?', after, limit);
     if (events.length > 0 || signal.aborted) return events;

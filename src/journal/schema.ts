@@ -35,6 +35,8 @@ export const migrations = [
     floorTime INTEGER NOT NULL DEFAULT 0,
     actor TEXT NOT NULL,
     sandbox INTEGER NOT NULL DEFAULT 0,
+    -- 1 while a user of its own may exist upstream.
+    login INTEGER NOT NULL DEFAULT 0,
     protected INTEGER NOT NULL DEFAULT 0,
     heldExpiries TEXT NOT NULL DEFAULT '[]',
     expiresAt INTEGER,
@@ -175,6 +177,9 @@ export const migrations = [
   CREATE UNIQUE INDEX copies_live ON copies (branch) WHERE role IN ('settling', 'live');
   CREATE INDEX copies_project ON copies (project, role);
 
+  -- The labels that Tilde's own changes have carried.
+  CREATE TABLE actors (project INTEGER NOT NULL, name TEXT NOT NULL, PRIMARY KEY (project, name)) STRICT, WITHOUT ROWID;
+
   -- A change that Tilde is making to a live branch, until its outcome has been recorded.
   CREATE TABLE changes (
     branch INTEGER PRIMARY KEY,
@@ -184,6 +189,9 @@ export const migrations = [
     actor TEXT NOT NULL,
     -- JSON: the entries that end its transaction, such as a merge's record.
     marks TEXT NOT NULL,
+    -- The plan that it applies, and the operation that it reverses.
+    plan INTEGER,
+    undoes INTEGER,
     stage TEXT NOT NULL CHECK (stage IN ('transaction', 'gated', 'committing', 'done')),
     startLsn INTEGER NOT NULL,
     endLsn INTEGER
@@ -237,12 +245,13 @@ export const migrations = [
     target INTEGER NOT NULL,
     targetAlias TEXT NOT NULL,
     bases TEXT NOT NULL,
-    state TEXT NOT NULL CHECK (state IN ('open', 'applied', 'stale', 'undone')),
+    state TEXT NOT NULL CHECK (state IN ('open', 'applied', 'stale')),
     conflicts INTEGER NOT NULL,
     overview TEXT NOT NULL,
     appliedBy INTEGER,
     createdAt INTEGER NOT NULL
   ) STRICT;
+  CREATE INDEX plans_open ON plans (source) WHERE state = 'open';
   CREATE INDEX plans_project ON plans (project, id);
   CREATE TABLE resolutions (
     plan INTEGER NOT NULL,

@@ -28,6 +28,7 @@ const NUMBER_TYPES = new Set<number>([Type.int32, Type.int64, Type.double, Type.
 const AMBIGUOUS_FIELD: Value = { type: Type.boolean, value: Buffer.of(0xff) };
 /** In a field with an empty name, beside the `_id`: the whole document is ambiguous. */
 const AMBIGUOUS_DOCUMENT: Value = { type: Type.boolean, value: Buffer.of(0xfe) };
+const AMBIGUOUS_MARK = field(AMBIGUOUS_DOCUMENT.type, '', AMBIGUOUS_DOCUMENT.value);
 
 /** `conflicts` holds those that `settle` left open, in field order; `merged` takes ours there. */
 export function mergeDocument(
@@ -35,6 +36,8 @@ export function mergeDocument(
   ours: Buffer | undefined,
   theirs: Buffer | undefined,
   settle?: (conflict: FieldConflict) => Resolution | undefined,
+  /** For a document whose fields make sense only together, such as a time series' bucket. */
+  whole = false,
 ): { merged: Buffer | undefined; conflicts: FieldConflict[] } {
   const conflicts: FieldConflict[] = [];
   const sides = {
@@ -42,13 +45,16 @@ export function mergeDocument(
     ours: ours && documentValue(ours),
     theirs: theirs && documentValue(theirs),
   };
-  const merged = mergeValue([], sides, (conflict) => {
+  const decide: Decide = (conflict) => {
     const resolution = settle?.(conflict);
     if (resolution === undefined) conflicts.push(conflict);
     if (typeof resolution !== 'object') return conflict[resolution ?? 'ours'];
     const { value } = resolution;
-    return value && conflict.path.length === 0 ? replacement(value, idOf(conflict)) : value;
-  });
+    return value && conflict.path.length === 0 ? wholeDocument(value, idOf(conflict)) : value;
+  };
+  const bothChanged =
+    !same(sides.base, sides.ours) && !same(sides.base, sides.theirs) && !same(sides.ours, sides.theirs);
+  const merged = whole && bothChanged ? decide({ kind: 'field', path: [], ...sides }) : mergeValue([], sides, decide);
   return { merged: merged?.value, conflicts };
 }
 
@@ -63,9 +69,13 @@ export function virtualBase(
 ): Buffer | undefined {
   return mergeDocument(base, a, b, ({ path }) => {
     if (path.length > 0) return { value: AMBIGUOUS_FIELD };
-    return { value: documentValue(documentOf([field(AMBIGUOUS_DOCUMENT.type, '', AMBIGUOUS_DOCUMENT.value)])) };
+    return { value: documentValue(documentOf([AMBIGUOUS_MARK])) };
   }).merged;
 }
+
+/** The virtual base of a document that its bases disagree on, where their own base is not known. */
+export const ambiguousDocument = (document: Buffer): Buffer =>
+  documentOf([idDocument(document).subarray(4, -1), AMBIGUOUS_MARK]);
 
 /** Whether a value from a virtual base is, or holds, one that its bases disagreed on. */
 export function isAmbiguous(value: Value): boolean {
@@ -134,7 +144,7 @@ function reorders(base: FieldMap, side: FieldMap): boolean {
 const idOf = ({ ours, theirs }: Sides): Buffer => idDocument((ours ?? theirs)!.value);
 
 /** A whole document given as a resolution. It may leave the `_id` out, but not name another. */
-function replacement({ type, value }: Value, id: Buffer): Value {
+export function wholeDocument({ type, value }: Value, id: Buffer): Value {
   const given = type === Type.document ? find(value, '_id') : undefined;
   if (type !== Type.document || (given && documentKey(value) !== documentKey(id))) {
     throw new TildeError(

@@ -122,7 +122,7 @@ export const branchOperations = {
     }),
     positional: ['project'],
     http: ['POST', '/projects/:project/sandboxes'],
-    output: branch,
+    output: branch.extend({ warnings: z.array(z.string()) }),
     examples: ['shop', 'shop --from shop~main:eval-v1 --ttl 15m'],
   }),
   'sandbox.extend': define({

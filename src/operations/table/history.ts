@@ -78,6 +78,7 @@ export const historyOperations = {
       put: z.array(f.value('A document')).max(100_000).default([]).describe('A document to insert or replace'),
       delete: z.array(f.value('An _id')).max(100_000).default([]).describe('The _id of a document to delete'),
       actor: f.actor.optional().describe("The label on these writes; the branch's by default"),
+      writersStopped: f.writersStopped,
     }),
     positional: ['alias', 'collection'],
     http: ['POST', '/branches/:alias/writes'],

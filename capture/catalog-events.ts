@@ -1,0 +1,147 @@
+// Turns DDL events into catalog entries.
+import { documentOf } from '../src/bson/raw.ts';
+import { applyCollMod } from '../src/catalog/coll-mod.ts';
+import {
+  BUCKETS,
+  type Catalog,
+  type Collection,
+  canonicalIndex,
+  canonicalOptions,
+  type Definition,
+  indexName,
+  isCapped,
+  isSameSpec,
+  isTemporary,
+  isView,
+  sortIndexes,
+  takesImages,
+} from '../src/catalog/collection.ts';
+import { type Expiry, expiriesOf, isAmong } from '../src/catalog/expiry.ts';
+import { type Fields, fieldsOf, listField, nestedField, plainField } from '../src/catalog/fields.ts';
+import { heldExpiriesOf } from '../src/history/branches.ts';
+import { endGap, findOpenGap, openGap, suspectGap } from '../src/history/gaps.ts';
+import type { BranchWriter } from '../src/history/writer.ts';
+import type { Journal } from '../src/journal/journal.ts';
+import { hasImages, isImplicitIndex } from '../src/upstream/catalog.ts';
+import type { ChangeEvent } from '../src/upstream/change-stream.ts';
+
+/** What is left to do for a branch, off the capture loop. */
+export interface Needs {
+  /** Collections that may lack images. */
+  images: Set<string>;
+  /** The catalog may differ from what the events told. */
+  catalog: boolean;
+}
+
+export interface CatalogScope {
+  journal: Journal;
+  writer: BranchWriter;
+  catalog: Catalog;
+  needs: Needs;
+}
+
+/** Lets the TTLs of a collection that a client has set or removed run again. */
+function releaseExpiries({ journal, writer }: CatalogScope, id: number, stays: (expiry: Expiry) => boolean): void {
+  const held = heldExpiriesOf(writer.branch);
+  const kept = held.filter((expiry) => expiry.collection !== id || stays(expiry));
+  if (kept.length === held.length) return;
+  writer.branch.heldExpiries = JSON.stringify(kept);
+  journal.run('UPDATE branches SET heldExpiries = ? WHERE id = ?', writer.branch.heldExpiries, writer.branch.id);
+}
+
+/** A collection that is gone has nothing left to rescan. */
+function endItsGap({ journal, writer }: CatalogScope, gone: Collection | undefined): void {
+  const gap = gone && findOpenGap(journal, writer.branch.id, gone.id);
+  if (gap) endGap(journal, writer, gap);
+}
+
+export function logCreate(scope: CatalogScope, definition: Definition): Collection {
+  const replaced = scope.catalog.get(definition.name);
+  const collection = scope.writer.create(definition);
+  scope.catalog.set(collection.name, collection);
+  endItsGap(scope, replaced);
+  return collection;
+}
+
+export function logAlter(scope: CatalogScope, before: Collection, definition: Definition): void {
+  if (before.name === definition.name && isSameSpec(before, definition)) return;
+  const { catalog, writer } = scope;
+  catalog.delete(before.name);
+  const replaced = catalog.get(definition.name);
+  const after = writer.alter(before, definition);
+  catalog.set(after.name, after);
+  endItsGap(scope, replaced);
+  releaseExpiries(scope, after.id, (expiry) => isAmong(expiry, expiriesOf(after)));
+}
+
+export function logDrop(scope: CatalogScope, collection: Collection): void {
+  scope.writer.drop(collection);
+  scope.catalog.delete(collection.name);
+  endItsGap(scope, collection);
+}
+
+function created(scope: CatalogScope, name: string, description: Buffer): void {
+  const fields = fieldsOf(description);
+  // The view over a time series' buckets comes and goes with them.
+  if (String(plainField(fields, 'viewOn')).startsWith(BUCKETS)) return;
+  const collection = logCreate(scope, { name, options: canonicalOptions(fields), indexes: [] });
+  if (takesImages(collection) && !isTemporary(collection) && !hasImages(description)) scope.needs.images.add(name);
+  if (isView(collection)) scope.needs.catalog = true;
+  if (isCapped(collection)) {
+    suspectGap(scope.journal, scope.writer, collection, 'MongoDB filled the capped collection without events');
+  }
+}
+
+function modified(scope: CatalogScope, collection: Collection, change: Fields): void {
+  const images = 'changeStreamPreAndPostImages';
+  if (change.has(images) && !hasImages(documentOf([...change.values()]))) scope.needs.images.add(collection.name);
+  change.delete(images);
+  if (change.size === 0) return;
+  logAlter(scope, collection, applyCollMod(collection, change));
+  scope.needs.catalog = true;
+  const index = nestedField(change, 'index');
+  if (index && fieldsOf(index).has('expireAfterSeconds')) {
+    releaseExpiries(scope, collection.id, (expiry) => expiry.index !== indexName(index));
+  }
+  if (change.has('expireAfterSeconds')) releaseExpiries(scope, collection.id, (expiry) => expiry.index !== null);
+}
+
+function renamed(scope: CatalogScope, collection: Collection, name: string): void {
+  const options = fieldsOf(collection.options);
+  options.delete('temp');
+  logAlter(scope, collection, { ...collection, name, options: canonicalOptions(options) });
+  scope.needs.images.add(name);
+}
+
+const UNDERSTOOD = new Set([
+  'createIndexes',
+  'dropIndexes',
+  'modify',
+  'rename',
+  'shardCollection',
+  'reshardCollection',
+]);
+
+export function applyCatalogEvent(scope: CatalogScope, event: ChangeEvent): void {
+  const { journal, writer, catalog } = scope;
+  const { type, name, description = documentOf([]) } = event;
+  const collection = catalog.get(name);
+  if (type === 'create') return created(scope, name, description);
+  if (type === 'dropDatabase') return [...catalog.values()].forEach((each) => logDrop(scope, each));
+  if (type === 'drop') return collection && logDrop(scope, collection);
+  if (!UNDERSTOOD.has(type) || (!collection && catalog.has(BUCKETS + name))) return;
+  if (!collection) return openGap(journal, writer, null, `an event named a collection that history lacks (${name})`);
+
+  if (type === 'modify') return modified(scope, collection, fieldsOf(description));
+  if (type === 'rename') {
+    return event.to?.database === event.database
+      ? renamed(scope, collection, event.to.name)
+      : logDrop(scope, collection);
+  }
+  if (type.endsWith('Collection')) return openGap(journal, writer, collection, 'the collection was sharded');
+
+  const named = listField(fieldsOf(description), 'indexes').filter((index) => !isImplicitIndex(index));
+  const others = collection.indexes.filter((index) => !named.some((each) => indexName(each) === indexName(index)));
+  const added = type === 'createIndexes' ? named.map((index) => canonicalIndex(fieldsOf(index))) : [];
+  logAlter(scope, collection, { ...collection, indexes: sortIndexes([...others, ...added]) });
+}

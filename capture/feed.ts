@@ -1,0 +1,96 @@
+import { idDocument } from '../src/bson/raw.ts';
+import { type Catalog, isCapped, isVersioned } from '../src/catalog/collection.ts';
+import { changeOn, completeChange, GATED } from '../src/changes/record.ts';
+import type { LiveCopy } from '../src/copies/copy.ts';
+import { branchById } from '../src/history/branches.ts';
+import { openGap } from '../src/history/gaps.ts';
+import type { History } from '../src/history/history.ts';
+import { State } from '../src/history/state.ts';
+import type { BranchWriter } from '../src/history/writer.ts';
+import { type ChangeEvent, isDocumentEvent } from '../src/upstream/change-stream.ts';
+import { applyCatalogEvent, type Needs } from './catalog-events.ts';
+
+/** Turns one working copy's events into its branch's entries. What it remembers can be read again from the journal. */
+export class Feed {
+  copy: LiveCopy;
+  /** The cluster time of a transaction that may have more events to come. */
+  openAt: bigint | undefined;
+  readonly #history: History;
+  #catalog: Catalog = new Map();
+  /** The tip at which the catalog is known. Others append to the branch too. */
+  #tip = -1;
+  #session: string | undefined;
+  #txnNumber: bigint | undefined;
+
+  constructor(history: History, copy: LiveCopy) {
+    this.#history = history;
+    this.copy = copy;
+    const { open } = branchById(history.journal, copy.branch);
+    const origin = open && (JSON.parse(open) as { origin: string }).origin;
+    if (origin && origin !== GATED) this.openAt = BigInt(origin.split(':')[2] ?? 0);
+  }
+
+  /** It calls `needs` where the event calls for a look at the branch, off the capture loop. */
+  apply(writer: BranchWriter, event: ChangeEvent, needs: () => Needs): void {
+    if (!isVersioned(event.name)) return;
+    const { journal } = this.#history;
+    if (this.#tip !== writer.branch.tip) {
+      using state = new State(this.#history, { branch: this.copy.branch, lsn: writer.branch.tip });
+      this.#catalog = state.catalog;
+    }
+    this.#stamp(writer, event);
+    if (!isDocumentEvent(event)) {
+      const scope = { journal, writer, catalog: this.#catalog };
+      if (this.copy.role === 'live') applyCatalogEvent({ ...scope, needs: needs() }, event);
+    } else if (!this.#applyDocument(writer, event)) {
+      needs().images.add(event.name);
+    }
+    this.#tip = writer.branch.tip;
+  }
+
+  /** Returns false where it had to record a gap. */
+  #applyDocument(writer: BranchWriter, { type, name, id, image }: ChangeEvent): boolean {
+    const collection = this.#catalog.get(name);
+    if (collection && type === 'delete' && id) {
+      writer.delete(collection, idDocument(id));
+    } else if (collection && image) {
+      writer.put(collection, image, type === 'insert' && isCapped(collection) ? writer.nextLsn : 0);
+    } else {
+      const reason = collection ? 'the image of a write could not be read' : `history lacks collection ${name}`;
+      openGap(this.#history.journal, writer, collection ?? null, reason);
+      return false;
+    }
+    return true;
+  }
+
+  /** Opens or ends a transaction as the event calls for, and says who wrote and when. */
+  #stamp(writer: BranchWriter, event: ChangeEvent): void {
+    const { session, txnNumber, clusterTime, wallTimeMs: time } = event;
+    if (writer.origin === GATED) return;
+    if (session && writer.origin && this.#session === session && this.#txnNumber === txnNumber) return;
+    const origin = session && `${session}:${txnNumber}:${clusterTime}`;
+    this.#session = session;
+    this.#txnNumber = txnNumber;
+    if (origin && origin === writer.origin) return;
+    this.close(writer);
+    const change = session ? changeOn(this.#history.journal, this.copy.branch) : undefined;
+    const actor = change && change.session === session ? change.actor : writer.branch.actor;
+    writer.stamp = { time, txn: origin ? writer.nextLsn : 0, actor };
+    if (!origin) return;
+    writer.withhold(origin);
+    this.openAt = clusterTime;
+  }
+
+  /** Publishes the open transaction. The caller knows that all its events are in. */
+  close(writer: BranchWriter): void {
+    const { origin } = writer;
+    this.openAt = undefined;
+    if (!origin || origin === GATED) return;
+    const { journal } = this.#history;
+    const change = changeOn(journal, this.copy.branch);
+    if (change?.stage === 'transaction' && origin.startsWith(`${change.session}:`))
+      completeChange(journal, writer, change);
+    else writer.publish();
+    writer.stamp = { ...writer.stamp, txn: 0 };
+  }
+}

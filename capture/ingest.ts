@@ -1,0 +1,171 @@
+// Stores batches of events. Entries, heads and the place in the stream commit together.
+import { find } from '../src/bson/raw.ts';
+import { capturedCopies } from '../src/copies/copy.ts';
+import { branchById } from '../src/history/branches.ts';
+import { openGap } from '../src/history/gaps.ts';
+import type { History } from '../src/history/history.ts';
+import { append } from '../src/history/writer.ts';
+import { type ChangeEvent, type StreamStart, timeOfToken } from '../src/upstream/change-stream.ts';
+import { META_DATABASE } from '../src/upstream/names.ts';
+import { type Checkpoint, readCheckpoint, saveCheckpoint } from '../src/upstream/checkpoint.ts';
+import type { Needs } from './catalog-events.ts';
+import { Feed } from './feed.ts';
+import type { Markers, Waiter } from './markers.ts';
+
+/** With nothing to store, the place in the stream is still saved this often. */
+const IDLE_SAVE_MS = 2000;
+
+function markerSeq({ database, image }: ChangeEvent): number | undefined {
+  const seq = database === META_DATABASE && image ? find(image, 'seq') : undefined;
+  return seq && image?.readDoubleLE(seq.value);
+}
+
+const isJournalFailure = (error: unknown): boolean => String((error as { code?: unknown }).code).startsWith('SQLITE_');
+
+export class Ingest {
+  entries = 0;
+  /** It may be ahead of the saved one, where nothing lay between them. */
+  checkpoint: Checkpoint;
+  readonly #history: History;
+  readonly #markers: Markers;
+  readonly #report: (branch: number, needs: Needs) => void;
+  #feeds = new Map<string, Feed>();
+  #savedMs = 0;
+
+  constructor(history: History, markers: Markers, report: (branch: number, needs: Needs) => void) {
+    this.#history = history;
+    this.#markers = markers;
+    this.#report = report;
+    this.checkpoint = readCheckpoint(history.journal);
+    this.#follow();
+  }
+
+  /** The databases that the stream must show. */
+  get databases(): string[] {
+    return [...this.#feeds.keys()];
+  }
+
+  get hasOpenTransaction(): boolean {
+    return this.#feeds.values().some(({ openAt }) => openAt !== undefined);
+  }
+
+  /** Forgets all that a failed commit may have left in memory. */
+  reload(): void {
+    this.checkpoint = readCheckpoint(this.#history.journal);
+    this.#feeds.clear();
+    this.#follow();
+  }
+
+  /** Returns whether the set of databases has changed. */
+  #follow(): boolean {
+    const before = this.#feeds;
+    this.#feeds = new Map();
+    for (const copy of capturedCopies(this.#history.journal)) {
+      const known = before.get(copy.database);
+      const feed = known?.copy.branch === copy.branch ? known : new Feed(this.#history, copy);
+      feed.copy = copy;
+      this.#feeds.set(copy.database, feed);
+    }
+    return before.size !== this.#feeds.size || this.databases.some((database) => !before.has(database));
+  }
+
+  /** Returns false if the stream must be opened again, with another filter. The rest of the events then come again. */
+  store(events: ChangeEvent[], token: Buffer): boolean {
+    let start = 0;
+    for (const [index, event] of this.#markers.hasActions ? events.entries() : []) {
+      const seq = markerSeq(event);
+      if (seq === undefined || !this.#markers.due(seq).some(({ action }) => action)) continue;
+      this.#commit(events.slice(start, index + 1), event.token);
+      if (this.#follow()) return false;
+      start = index + 1;
+    }
+    this.#commit(events.slice(start), token);
+    return true;
+  }
+
+  #commit(events: ChangeEvent[], token: Buffer): void {
+    const { journal } = this.#history;
+    const marker = events.findLast(({ database }) => database === META_DATABASE);
+    const seq = (marker && markerSeq(marker)) ?? this.checkpoint.seq;
+    const due = this.#markers.due(seq);
+    const checkpoint = { start: Buffer.from(token), seq };
+    const idle = events.every(({ database }) => database === META_DATABASE) && !this.hasOpenTransaction;
+    const needs = new Map<number, Needs>();
+    let settle = due.map((waiter) => () => waiter.resolve(undefined));
+    if (!idle || due.some(({ action }) => action) || performance.now() - this.#savedMs > IDLE_SAVE_MS) {
+      journal.transaction(() => {
+        this.#apply(events, timeOfToken(token), needs);
+        settle = due.map((waiter) => this.#act(waiter, marker?.clusterTime ?? timeOfToken(token)));
+        saveCheckpoint(journal, checkpoint);
+      });
+      this.#savedMs = performance.now();
+    }
+    this.checkpoint = checkpoint;
+    this.#markers.remove(due);
+    for (const [branch, itsNeeds] of needs) this.#report(branch, itsNeeds);
+    for (const each of settle) each();
+  }
+
+  /** Returns how to answer the waiter once the commit has succeeded. */
+  #act(waiter: Waiter, clusterTime: bigint): () => void {
+    const { action } = waiter;
+    try {
+      const result = action && this.#history.journal.transaction(() => action(clusterTime));
+      return () => waiter.resolve(result);
+    } catch (error) {
+      if (isJournalFailure(error)) throw error;
+      return () => waiter.reject(error);
+    }
+  }
+
+  #apply(events: ChangeEvent[], reached: bigint, needs: Map<number, Needs>): void {
+    let branch = 0;
+    const need = (): Needs => {
+      const found = needs.get(branch) ?? { images: new Set<string>(), catalog: false };
+      needs.set(branch, found);
+      return found;
+    };
+    append(this.#history, (writerFor) => {
+      for (const event of events) {
+        const feed = this.#feeds.get(event.database);
+        if (!feed) continue;
+        ({ branch } = feed.copy);
+        try {
+          feed.apply(writerFor(branch), event, need);
+          this.entries++;
+        } catch (error) {
+          if (isJournalFailure(error)) throw error;
+          // An event that cannot be understood must not stop the other branches.
+          openGap(this.#history.journal, writerFor(branch), null, `an event could not be read (${String(error)})`);
+          need().catalog = true;
+        }
+      }
+      // Only a later time proves that a transaction has no more events.
+      for (const feed of this.#feeds.values()) {
+        if (feed.openAt !== undefined && feed.openAt < reached) feed.close(writerFor(feed.copy.branch));
+      }
+    });
+  }
+
+  /** Gives up on the events up to `start`, and records that on every live branch. */
+  skipTo(start: StreamStart, reason: string): void {
+    const { journal } = this.#history;
+    const lost = this.checkpoint.start;
+    const lostMs = Number((typeof lost === 'bigint' ? lost : timeOfToken(lost)) >> 32n) * 1000;
+    journal.transaction(() => {
+      append(this.#history, (writerFor) => {
+        for (const feed of this.#feeds.values()) {
+          const writer = writerFor(feed.copy.branch);
+          // The gap must begin when the loss did, or a read by time would take the old state for current.
+          const time = Math.max(lostMs, branchById(journal, feed.copy.branch).tipTime + 1);
+          if (!writer.origin) writer.stamp = { ...writer.stamp, time };
+          openGap(journal, writer, null, reason);
+          feed.close(writer);
+        }
+      });
+      saveCheckpoint(journal, { start, seq: this.checkpoint.seq });
+    });
+    this.reload();
+    for (const { copy } of this.#feeds.values()) this.#report(copy.branch, { images: new Set(), catalog: true });
+  }
+}

@@ -1,0 +1,114 @@
+// A marker is a majority write that the stream shows. Once its event is in, so is every write that came before it.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasCode, TildeError } from '../src/errors.ts';
+import { unavailable } from '../src/upstream/errors.ts';
+
+/** A barrier gives up after this long without progress. It is well above what an election takes. */
+const STALL_LIMIT_MS = 30_000;
+const RETRY_MS = 200;
+
+export interface Waiter {
+  /** The first marker that is written after it began to wait. */
+  seq: number;
+  sinceMs: number;
+  action: ((clusterTime: bigint) => unknown) | undefined;
+  resolve(result: unknown): void;
+  reject(error: unknown): void;
+}
+
+export class Markers {
+  /** Why the last write failed, until one succeeds. */
+  error: unknown;
+  readonly #write: (seq: number) => Promise<void>;
+  readonly #fatal: (error: Error) => void;
+  #waiters: Waiter[] = [];
+  #started: number;
+  #written: number;
+  #writing = false;
+  #closed = false;
+  #progressMs = 0;
+  #wake: (() => void) | undefined;
+
+  constructor(lastSeq: number, write: (seq: number) => Promise<void>, fatal: (error: Error) => void) {
+    this.#started = this.#written = lastSeq;
+    this.#write = write;
+    this.#fatal = fatal;
+  }
+
+  get isAwaited(): boolean {
+    return this.#waiters.length > 0;
+  }
+
+  get hasActions(): boolean {
+    return this.#waiters.some(({ action }) => action);
+  }
+
+  wait<Result = void>(action?: (clusterTime: bigint) => Result): Promise<Result> {
+    if (this.#closed) return Promise.reject(unavailable('Tilde is stopping'));
+    const { promise, resolve, reject } = Promise.withResolvers<Result>();
+    this.#waiters.push({ seq: this.#started + 1, sinceMs: performance.now(), action, resolve, reject });
+    this.#wake?.();
+    void this.#writeWanted();
+    return promise;
+  }
+
+  /** Sleeps, but not while anyone waits. */
+  async pause(ms: number): Promise<void> {
+    if (this.isAwaited) return;
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const timer = setTimeout(resolve, ms);
+    this.#wake = resolve;
+    await promise;
+    clearTimeout(timer);
+  }
+
+  /** One write at a time, so that all who came meanwhile share the next. */
+  async #writeWanted(): Promise<void> {
+    if (this.#writing) return;
+    this.#writing = true;
+    while (!this.#closed && (this.#waiters.at(-1)?.seq ?? 0) > this.#written) {
+      const seq = ++this.#started;
+      try {
+        await this.#write(seq);
+        this.#written = seq;
+        this.error = undefined;
+      } catch (error) {
+        this.error = error;
+        if (hasCode(error, 'NOT_OWNER')) this.#fatal(error);
+        await sleep(RETRY_MS);
+      }
+    }
+    this.#writing = false;
+  }
+
+  /** They stay in line until `remove`, so that a commit that fails meets them again. */
+  due(seq: number): Waiter[] {
+    const end = this.#waiters.findIndex((waiter) => waiter.seq > seq);
+    return this.#waiters.slice(0, end < 0 ? undefined : end);
+  }
+
+  remove(waiters: Waiter[]): void {
+    this.#waiters.splice(0, waiters.length);
+  }
+
+  /** The stream is working through a backlog, so waiting longer will help. */
+  progress(): void {
+    if (!this.error) this.#progressMs = performance.now();
+  }
+
+  /** Refuses the barriers that have waited too long. */
+  expire(cause: TildeError | undefined): void {
+    const oldest = performance.now() - STALL_LIMIT_MS;
+    const message = `Capture has made no progress for ${STALL_LIMIT_MS / 1000} seconds.`;
+    this.#waiters = this.#waiters.filter((waiter) => {
+      if (waiter.action || Math.max(waiter.sinceMs, this.#progressMs) > oldest) return true;
+      waiter.reject(cause ?? new TildeError('TIMEOUT', message, 'Run `tilde doctor`.'));
+      return false;
+    });
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const waiter of this.#waiters.splice(0)) waiter.reject(unavailable('Tilde is stopping'));
+  }
+}

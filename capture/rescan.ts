@@ -1,0 +1,125 @@
+// The one cure for all that the stream cannot tell: compare the copy with history, and log the difference.
+import { type Batches, joinByKey, rebatch } from '../src/async/batches.ts';
+import { idDocument } from '../src/bson/raw.ts';
+import { type Collection, isCapped, isSameKind, isView, takesImages } from '../src/catalog/collection.ts';
+import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from '../src/copies/compare.ts';
+import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
+import { TildeError } from '../src/errors.ts';
+import { branchById } from '../src/history/branches.ts';
+import { closeGap, confirmGap, findOpenGap, type Gap, openGap } from '../src/history/gaps.ts';
+import type { History } from '../src/history/history.ts';
+import { documents } from '../src/history/materialize.ts';
+import type { Change } from '../src/history/sorter.ts';
+import { appendTo, type BranchWriter } from '../src/history/writer.ts';
+import { readCatalog, shardedCollections } from '../src/upstream/catalog.ts';
+import type { Upstream } from '../src/upstream/connection.ts';
+import { logAlter, logCreate, logDrop, type Needs } from './catalog-events.ts';
+import type { Markers } from './markers.ts';
+
+export interface RescanParts {
+  history: History;
+  upstream: Upstream;
+  markers: Markers;
+  signal: AbortSignal;
+}
+
+const UNSEEN = 'a rescan found changes that the change stream had not shown';
+
+/** Whether the copy has been live all along. Otherwise what was read from it says nothing about the branch. */
+const isStill = ({ journal }: History, copy: LiveCopy): boolean =>
+  liveCopy(journal, copy.branch)?.generation === copy.generation;
+
+/** Brings history's catalog in line with the copy's. Returns false if DDL came between, and it must be tried again. */
+export async function rescanCatalog({ history, upstream, markers }: RescanParts, copy: LiveCopy, needs: Needs) {
+  const { journal } = history;
+  const { tip } = branchById(journal, copy.branch);
+  const physical = await readCatalog(upstream, copy.database);
+  for (const found of physical.values()) if (takesImages(found) && !found.images) needs.images.add(found.name);
+  await markers.wait();
+  if (!isStill(history, copy)) return true;
+  if (catalogMovedSince(history, copy.branch, tip)) return false;
+  using state = stateAtTip(history, copy.branch);
+  const differences = catalogDifferences(branchById(journal, copy.branch), state.catalog, physical);
+  if (differences.length === 0) return true;
+  appendTo(history, copy.branch, (writer) => {
+    const scope = { journal, writer: writer.atomically(), catalog: state.catalog, needs };
+    for (const { logged, actual } of differences) {
+      if (logged && actual && isSameKind(logged, actual)) logAlter(scope, logged, actual);
+      else if (logged && !actual) logDrop(scope, logged);
+      else if (actual) {
+        const collection = logCreate(scope, actual);
+        if (!isView(collection) && !findOpenGap(journal, copy.branch, null))
+          openGap(journal, writer, collection, UNSEEN);
+      }
+    }
+  });
+  return true;
+}
+
+/** Whether no more has been lost since this gap was read. Only then may a rescan close it. */
+export function isUnchanged({ journal }: History, gap: Gap): boolean {
+  const now = findOpenGap(journal, gap.branch, gap.collection);
+  return now?.id === gap.id && now.misses === gap.misses;
+}
+
+/** Returns false if the collection was renamed or dropped meanwhile, or missed another write. */
+export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: number): Promise<boolean> {
+  const { history, upstream, markers, signal } = parts;
+  const { journal } = history;
+  const { branch, database } = copy;
+  await markers.wait();
+  using state = stateAtTip(history, branch);
+  const start = branchById(journal, branch).tip;
+  const collection = state.catalog.values().find((each) => each.id === id);
+  if (!collection || isView(collection)) return true;
+  if ((await shardedCollections(upstream, database)).includes(collection.name)) {
+    const message = `Collection ${collection.name} is sharded, and Tilde cannot keep the history of a sharded collection.`;
+    throw new TildeError('UNSUPPORTED', message, 'Unshard it, or drop it.');
+  }
+  let gap = findOpenGap(journal, branch, id);
+  await using scanned = await scanSorted(history, { upstream, database, name: collection.name }, { signal });
+  await markers.wait();
+  const isValid = () => isStill(history, copy) && !catalogMovedSince(history, branch, start, collection);
+
+  let differs = false;
+  const logEach = async (changes: Batches<Change>, log: (writer: BranchWriter, change: Change) => void) => {
+    for await (const batch of rebatch(changes, { items: 2048, bytes: 2 ** 22 }, ({ image }) => image.length)) {
+      signal.throwIfAborted();
+      if (!isValid()) return;
+      appendTo(history, branch, (writer) => batch.forEach((change) => log(writer, change)));
+    }
+  };
+  const differing = joinByKey(documents(state, collection), scanned.sorted(), (_key, logged, actual) => {
+    if (logged && actual?.image.equals(logged.image)) return undefined;
+    return actual ?? (logged && { ...logged, deleted: true });
+  });
+  await logEach(differing, (writer, change) => {
+    if (entriesSince(history, writer.branch, start, collection, change.key).length > 0) return;
+    if (!differs) gap = admitGap(history, writer, collection, gap);
+    differs = true;
+    if (change.deleted) writer.delete(collection, idDocument(change.image));
+    else writer.put(collection, change.image);
+  });
+  if (differs && isCapped(collection)) {
+    // Only the scan knows where the documents that were missed belong, so all get their places from it.
+    await logEach(scanned.sorted(), (writer, { key, image, order }) => {
+      const since = entriesSince(history, writer.branch, start, collection, key);
+      if (!since.some((entry) => entry.deleted || entry.order > 0))
+        writer.put(collection, since[0]?.image ?? image, order);
+    });
+  }
+  const found = gap;
+  if (!isValid() || (found ? !isUnchanged(history, found) : findOpenGap(journal, branch, id))) return false;
+  if (found)
+    appendTo(history, branch, (writer) => closeGap(journal, writer, findOpenGap(journal, branch, id) ?? found));
+  return true;
+}
+
+/** The positions among a rescan's entries never existed, so a gap must cover them. */
+function admitGap({ journal }: History, writer: BranchWriter, collection: Collection, gap: Gap | undefined) {
+  const open = findOpenGap(journal, writer.branch.id, collection.id);
+  if (open) confirmGap(journal, open);
+  if (open || findOpenGap(journal, writer.branch.id, null)) return gap;
+  openGap(journal, writer, collection, UNSEEN);
+  return findOpenGap(journal, writer.branch.id, collection.id);
+}

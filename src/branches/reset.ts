@@ -1,0 +1,95 @@
+import { applyChange } from '../changes/apply.ts';
+import { storeChangeSet } from '../changes/change-set.ts';
+import { attach, detach } from '../copies/attach.ts';
+import { type Copy, capturedCopy, type LiveCopy, liveCopy } from '../copies/copy.ts';
+import { runningExpiries } from '../copies/expiries.ts';
+import { shutGate } from '../copies/gate.ts';
+import { discard, moveCopy, unwatched } from '../copies/pool.ts';
+import { type Branch, reload } from '../history/branches.ts';
+import type { Position } from '../history/lineage.ts';
+import { headOf } from '../history/positions.ts';
+import { appendReset } from '../history/reset.ts';
+import type { Watch } from '../history/snapshots.ts';
+import { State } from '../history/state.ts';
+import { stateBase } from '../merge/base.ts';
+import { changeSetBetween } from '../merge/diff.ts';
+import { addInverse } from '../operations/record.ts';
+import type { Tilde } from '../tilde.ts';
+import { reverseMerges } from '../undo/range.ts';
+
+export interface Reset {
+  operation: number;
+  target: Position;
+  /** Runs in the transaction that resets, with the branch as it is just before. It may refuse. */
+  before(branch: Branch): void;
+}
+
+/** The reset stands whatever becomes of the copy. One that cannot be moved is built again on the next command. */
+async function follow(tilde: Tilde, copy: Copy, branch: Branch, to: State, watch: Watch): Promise<void> {
+  try {
+    using from = new State(tilde.history, { branch: branch.id, lsn: copy.lsn ?? 0 });
+    const resuming = runningExpiries(branch, to.catalog);
+    const moved = await moveCopy(tilde, copy, from, to, resuming, { ...watch, signal: unwatched(tilde).signal });
+    tilde.routes.publish(await attach(tilde, moved, branch, false));
+  } catch (error) {
+    tilde.log.warn(
+      { err: error, alias: branch.alias },
+      'A working copy could not follow a reset, and will be built again',
+    );
+    tilde.routes.withdraw(copy);
+    if (!capturedCopy(tilde.journal, branch.id)) discard(tilde, copy);
+  }
+}
+
+/** Takes a branch of Tilde's own to a position. The caller holds its lock. */
+export async function resetBranch(
+  tilde: Tilde,
+  given: Branch,
+  { operation, target, before }: Reset,
+  watch: Watch,
+): Promise<void> {
+  const { journal, history, capture } = tilde;
+  using to = new State(history, target);
+  to.checkKnown();
+  const reset = () => {
+    const branch = reload(journal, given);
+    before(branch);
+    const head = appendReset(history, branch.id, to.position.lsn);
+    addInverse(journal, operation, { kind: 'reset', branch: branch.id, to: branch.head, head });
+    return branch;
+  };
+  const live = liveCopy(journal, given.id);
+  if (!live) return void journal.transaction(reset);
+  using _gate = await shutGate(tilde, live);
+  await capture.barrier([given.id]);
+  const [copy, branch] = await detach(tilde, live, reset);
+  await follow(tilde, copy, branch, to, watch);
+}
+
+/** An adopted database is never moved. It is changed as a merge would change it, and its history only grows. */
+export async function resetAdopted(
+  tilde: Tilde,
+  given: Branch,
+  copy: LiveCopy,
+  { operation, target, before, writersStopped }: Reset & { writersStopped: boolean | undefined },
+  watch: Watch,
+): Promise<void> {
+  const { journal, history } = tilde;
+  // Writes that come through the proxy would otherwise keep making the change stale.
+  using _gate = await shutGate(tilde, copy);
+  await tilde.capture.barrier([given.id]);
+  const branch = reload(journal, given);
+  using from = stateBase(new State(history, headOf(branch)));
+  using to = new State(history, target);
+  const set = await storeChangeSet(history, { operation, project: branch.project }, changeSetBetween(from, to));
+  journal.transaction(() => before(branch));
+  const marks = reverseMerges(journal, headOf(branch), target, headOf(branch));
+  await applyChange(
+    tilde,
+    branch,
+    copy,
+    set,
+    { operation, actor: branch.actor, marks, writersStopped, gateShut: true },
+    watch,
+  );
+}

@@ -1,0 +1,31 @@
+// Tilde's own records, whose fields are numbers, text, or raw documents that must keep their bytes.
+import { documentOf, elements, field, nameOf, stringOf, stringValue, Type, valueOf } from './raw.ts';
+
+export type RecordFields = Record<string, number | string | Buffer | undefined>;
+
+export function encodeRecord(fields: RecordFields): Buffer {
+  const encoded: Buffer[] = [];
+  for (const [name, value] of Object.entries(fields)) {
+    if (typeof value === 'string') {
+      encoded.push(field(Type.string, name, stringValue(value)));
+    } else if (typeof value === 'number') {
+      const bytes = Buffer.allocUnsafe(8);
+      bytes.writeDoubleLE(value);
+      encoded.push(field(Type.double, name, bytes));
+    } else if (value) {
+      encoded.push(Buffer.from(`${String.fromCharCode(Type.document)}${name}\0`), value);
+    }
+  }
+  return documentOf(encoded);
+}
+
+/** The documents in the result share the record's memory. */
+export function decodeRecord<Fields>(record: Buffer): Fields {
+  const fields: RecordFields = {};
+  for (const element of elements(record)) {
+    const { type, value } = element;
+    fields[nameOf(record, element)] =
+      type === Type.double ? record.readDoubleLE(value) : (type === Type.string ? stringOf : valueOf)(record, element);
+  }
+  return fields as Fields;
+}

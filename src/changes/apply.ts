@@ -1,0 +1,195 @@
+// Changes a live branch, all or nothing. Capture logs the writes like any others, as one transaction.
+import type { ClientSession } from 'mongodb';
+import { idDocument } from '../bson/raw.ts';
+import { sameBytes } from '../catalog/collection.ts';
+import { stateAtTip } from '../copies/compare.ts';
+import type { LiveCopy } from '../copies/copy.ts';
+import { shutGate } from '../copies/gate.ts';
+import { isAdopted } from '../copies/release.ts';
+import { TildeError } from '../errors.ts';
+import { weigh } from '../history/blocks.ts';
+import { type Branch, branchById, reload } from '../history/branches.ts';
+import { headOf } from '../history/positions.ts';
+import type { Watch } from '../history/snapshots.ts';
+import { State } from '../history/state.ts';
+import { appendTo } from '../history/writer.ts';
+import type { Tilde } from '../tilde.ts';
+import { Code, isCode, isTransient } from '../upstream/errors.ts';
+import { retrying } from '../upstream/retry.ts';
+import { altersCatalog, type ChangeSet, type StoredChangeSet } from './change-set.ts';
+import { compareAndWrite, TRANSACTION, takesTransactions } from './compare-and-write.ts';
+import { concludeChange, finishGated, settleTransaction } from './conclude.ts';
+import { perform } from './perform.ts';
+import { type ChangeRecord, type ClosingMark, changeOn, completeChange, GATED } from './record.ts';
+import { checkDocuments, rebase, staleCollection } from './stale.ts';
+
+export interface Application {
+  operation: number;
+  actor: string;
+  marks?: ClosingMark[];
+  plan?: number;
+  undoes?: number;
+  /** Have MongoDB apply the validators. */
+  validate?: boolean;
+  writersStopped?: boolean | undefined;
+  /** The caller has shut the gate already. */
+  gateShut?: boolean;
+}
+
+/** A transaction that a failover cuts off is tried again, once capture has shown that it did not commit. */
+const TRANSACTION_TRIES = 3;
+
+export function recordChange(
+  { journal }: Pick<Tilde, 'journal'>,
+  branch: number,
+  how: Application,
+  stage: ChangeRecord['stage'],
+  session?: ClientSession,
+) {
+  return journal.one<ChangeRecord>(
+    `INSERT INTO changes (branch, operation, session, actor, marks, plan, undoes, stage, startLsn)
+     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *`,
+    ...[branch, how.operation, session?.id?.id.toString('hex') ?? '', how.actor, JSON.stringify(how.marks ?? [])],
+    ...[how.plan ?? null, how.undoes ?? null, stage, branchById(journal, branch).head],
+  );
+}
+
+function explainRefusal(error: unknown, branch: Branch, copy: LiveCopy): unknown {
+  if (!isCode(error) || isTransient(error) || error.code === Code.unauthorized) return error;
+  const message = `MongoDB refused the change, so nothing was applied: ${error.message.replaceAll(copy.database, branch.alias)}`;
+  return new TildeError('WRITE_REJECTED', message, 'Check the unique indexes and the validator.', { cause: error });
+}
+
+async function inOneTransaction(tilde: Tilde, copy: LiveCopy, set: ChangeSet, how: Application): Promise<void> {
+  const { journal, history, upstream, capture } = tilde;
+  const changes = (await Array.fromAsync(set.documents())).flat();
+  await using session = upstream.client.startSession();
+  const collections = set.collections.map(({ after }) => after);
+  const target = { upstream, database: copy.database, collections, session, validate: how.validate ?? false };
+  const change = recordChange(tilde, copy.branch, how, 'transaction', session);
+  let failure: { error: unknown } | undefined;
+  try {
+    await tilde.hook?.('change recorded');
+    await compareAndWrite(target, changes, 'in place').catch((error: unknown) => {
+      if (!isCode(error, Code.duplicateKey)) throw error;
+      return compareAndWrite(target, changes, 'afresh');
+    });
+    await tilde.hook?.('change committed');
+    // With no write there is no event to hang the closing entries on.
+    if (changes.every(({ before, after }) => sameBytes(before, after))) {
+      await capture.at(() =>
+        appendTo(history, copy.branch, (writer) => completeChange(journal, writer.atomically(how.actor), change)),
+      );
+    }
+  } catch (error) {
+    failure = { error };
+  }
+  // Whatever the driver said, the stream tells whether it committed.
+  if (!(await settleTransaction(tilde, change, failure !== undefined)) && failure) throw failure.error;
+}
+
+async function behindGate(
+  tilde: Tilde,
+  copy: LiveCopy,
+  stored: StoredChangeSet,
+  how: Application,
+  watch: Watch,
+): Promise<void> {
+  const { journal, history, upstream, capture } = tilde;
+  using _gate = how.gateShut ? undefined : await shutGate(tilde, copy);
+  await capture.barrier([copy.branch]);
+  using head = new State(history, headOf(branchById(journal, copy.branch)));
+  head.checkKnown();
+  const set = { ...stored, collections: rebase(stored.collections, head.catalog) };
+  await checkDocuments(head, set, ({ after }) => !after);
+  await using session = upstream.client.startSession();
+  await capture.at(() => {
+    appendTo(history, copy.branch, (writer) => writer.atomically(how.actor).withhold(GATED));
+    recordChange(tilde, copy.branch, how, 'gated', session);
+  });
+  const target = { upstream, database: copy.database, session, validate: how.validate ?? false };
+  try {
+    await tilde.hook?.('change recorded');
+    await perform(tilde, how.operation, target, set, watch);
+    await capture.at(() => {
+      // The gate cannot hold a writer that bypasses the proxy, and its write must not go with a dropped collection.
+      const since = [{ branch: copy.branch, after: head.position.lsn, upTo: branchById(journal, copy.branch).tip }];
+      for (const { before, after } of set.collections) {
+        const dropped = before && !after && head.catalog.get(before.name);
+        if (dropped && weigh(journal, since, dropped.id).entries > 0) throw staleCollection(dropped.name);
+      }
+      journal.run("UPDATE changes SET stage = 'committing' WHERE branch = ?", copy.branch);
+    });
+    await tilde.hook?.('change committed');
+  } finally {
+    await finishGated(tilde, copy, set);
+  }
+}
+
+/** The set must be stored as the operation's outputs, which become its inverse. The caller holds the branch's lock. */
+export async function applyChange(
+  tilde: Tilde,
+  branch: Branch,
+  copy: LiveCopy,
+  stored: StoredChangeSet,
+  how: Application,
+  watch: Watch,
+) {
+  const { journal, history } = tilde;
+  if (changeOn(journal, branch.id)) {
+    throw new TildeError(
+      'CONFLICT',
+      `An earlier change to ${branch.alias} is still being finished.`,
+      'See `tilde op list`.',
+    );
+  }
+  using state = stateAtTip(history, reload(journal, branch).id);
+  const set = { ...stored, collections: rebase(stored.collections, state.catalog) };
+  const large = set.count > TRANSACTION.items || set.bytes > TRANSACTION.bytes;
+  if (large && isAdopted(copy) && !how.writersStopped) {
+    throw new TildeError(
+      'CONFIRMATION_REQUIRED',
+      `${set.count} changes are too many for one transaction, and Tilde cannot hold writers that reach ${copy.database} past the proxy.`,
+      'Stop those writers, and repeat this with --writers-stopped.',
+    );
+  }
+  const simple = set.collections.every(
+    (change) => !altersCatalog(change) && (!change.after || takesTransactions(change.after)),
+  );
+  try {
+    if (simple && !large)
+      await retrying(watch.signal, () => inOneTransaction(tilde, copy, set, how), TRANSACTION_TRIES);
+    else await behindGate(tilde, copy, stored, how, watch);
+  } catch (error) {
+    throw explainRefusal(error, branch, copy);
+  }
+}
+
+/** Changes documents of a branch that is not live, in the journal alone. Nothing can refuse them or come between. */
+export async function applyOffline(
+  tilde: Pick<Tilde, 'journal' | 'history'>,
+  branch: Branch,
+  set: ChangeSet,
+  how: Application,
+) {
+  const { journal, history } = tilde;
+  using state = new State(history, headOf(branch));
+  const changes = (await Array.fromAsync(set.documents())).flat();
+  journal.transaction(() => {
+    const change = recordChange(tilde, branch.id, how, 'transaction');
+    appendTo(history, branch.id, (writer) => {
+      writer.atomically(how.actor).withhold();
+      const collections = set.collections.map(({ before, after }) =>
+        before ? state.catalog.get(before.name) : after && writer.create(after),
+      );
+      for (const { collection: index, before, after } of changes) {
+        const collection = collections[index];
+        if (!collection || sameBytes(before, after)) continue;
+        if (after) writer.put(collection, after);
+        else if (before) writer.delete(collection, idDocument(before));
+      }
+      completeChange(journal, writer, change);
+    });
+    concludeChange(journal, branch.id);
+  });
+}

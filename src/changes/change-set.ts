@@ -1,0 +1,90 @@
+// A change to a branch, as what it expects to find and what it leaves. Read backwards, it is its own inverse.
+import { type Batches, batchesOf, mapBatches } from '../async/batches.ts';
+import { decodeRecord, encodeRecord } from '../bson/record.ts';
+import { type Definition, decodeSpec, encodeSpec, isUnaltered } from '../catalog/collection.ts';
+import { TildeError } from '../errors.ts';
+import type { History } from '../history/history.ts';
+import { MAX_OUTPUT_BYTES, outputNamed, readOutput, readWhole, writeOutput } from '../operations/outputs.ts';
+import { formatBytes } from '../refs/units.ts';
+
+/** Undefined is absence, here and below. */
+export interface CollectionChange {
+  before: Definition | undefined;
+  after: Definition | undefined;
+}
+
+/** With equal sides, the document is only checked. */
+export interface DocumentChange {
+  /** An index into the set's collections. */
+  collection: number;
+  before: Buffer | undefined;
+  after: Buffer | undefined;
+}
+
+export interface ChangeSet {
+  collections: CollectionChange[];
+  /** A collection that is dropped has all its documents here, so that the inverse can restore them. */
+  documents(): Batches<DocumentChange>;
+}
+
+export interface StoredChangeSet extends ChangeSet {
+  count: number;
+  bytes: number;
+}
+
+export const changeBytes = ({ before, after }: DocumentChange): number => (before?.length ?? 0) + (after?.length ?? 0);
+
+export const altersCatalog = ({ before, after }: CollectionChange): boolean => !isUnaltered(before, after);
+
+/** A change always has a side. */
+export const eitherSide = <Side>({ before, after }: { before: Side | undefined; after: Side | undefined }): Side =>
+  (after ?? before) as Side;
+
+export const encodeDefinition = (definition: Definition | undefined): Buffer | undefined =>
+  definition && encodeRecord({ name: definition.name, spec: encodeSpec(definition) });
+
+export function decodeDefinition(record: Buffer | undefined): Definition | undefined {
+  if (!record) return undefined;
+  const { name, spec } = decodeRecord<{ name: string; spec: Buffer }>(record);
+  const { options, indexes } = decodeSpec(0, name, spec);
+  return { name, options, indexes };
+}
+
+export async function loadChangeSet(history: History, operation: number): Promise<StoredChangeSet> {
+  const changes = outputNamed(history.journal, operation, 'changes');
+  if (changes.truncated) {
+    const message = `The changes of operation ${operation} were cut at ${formatBytes(changes.bytes)}, so they cannot be applied.`;
+    throw new TildeError('LIMIT_EXCEEDED', message, 'Take one collection at a time.');
+  }
+  const records = await readWhole(history, { ...changes, name: 'collections' });
+  return {
+    collections: records
+      .map((record) => decodeRecord<{ before?: Buffer; after?: Buffer }>(record))
+      .map(({ before, after }) => ({ before: decodeDefinition(before), after: decodeDefinition(after) })),
+    documents: () => mapBatches(readOutput(history, changes), (record) => decodeRecord<DocumentChange>(record)),
+    count: changes.records,
+    bytes: changes.bytes,
+  };
+}
+
+/** Stores a set as an operation's outputs. It reads `collections` last, so the documents may still decide them. */
+export async function storeChangeSet(
+  history: History,
+  owner: { operation: number; project: number },
+  set: ChangeSet,
+  maxBytes = MAX_OUTPUT_BYTES,
+) {
+  const changes = mapBatches(set.documents(), (change) => encodeRecord({ ...change }));
+  await writeOutput(history, { ...owner, name: 'changes' }, changes, maxBytes);
+  const collections = set.collections.map(({ before, after }) =>
+    encodeRecord({ before: encodeDefinition(before), after: encodeDefinition(after) }),
+  );
+  await writeOutput(history, { ...owner, name: 'collections' }, batchesOf(collections));
+  return await loadChangeSet(history, owner.operation);
+}
+
+export const reversed = (set: ChangeSet): ChangeSet => ({
+  collections: set.collections.map(({ before, after }) => ({ before: after, after: before })),
+  documents: () =>
+    mapBatches(set.documents(), ({ collection, before, after }) => ({ collection, before: after, after: before })),
+});

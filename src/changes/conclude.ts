@@ -1,0 +1,89 @@
+// How a change ends: in the course of things, after a failure, or at the start after a crash.
+import { Binary } from 'mongodb';
+import { type LiveCopy, liveCopy } from '../copies/copy.ts';
+import { TildeError } from '../errors.ts';
+import { appendTo } from '../history/writer.ts';
+import type { Journal } from '../journal/journal.ts';
+import { endLease } from '../operations/outputs.ts';
+import { addInverse, markUndone } from '../operations/record.ts';
+import type { Tilde } from '../tilde.ts';
+import { dropCollection } from '../upstream/ddl.ts';
+import { retrying } from '../upstream/retry.ts';
+import { type ChangeSet, loadChangeSet } from './change-set.ts';
+import { canBeRenamed, droppedName } from './perform.ts';
+import { type ChangeRecord, changeOn, completeChange } from './record.ts';
+import { rollBack } from './roll-back.ts';
+
+/** Removes a branch's record of a change, and notes what that did if it was done. Returns whether it was. */
+export function concludeChange(journal: Journal, branch: number): boolean {
+  return journal.transaction(() => {
+    const change = changeOn(journal, branch);
+    journal.run('DELETE FROM changes WHERE branch = ?', branch);
+    if (!change || change.endLsn === null) return false;
+    const { operation, startLsn, endLsn, plan, undoes } = change;
+    journal.run('INSERT OR IGNORE INTO actors SELECT project, ? FROM branches WHERE id = ?', change.actor, branch);
+    addInverse(journal, operation, { kind: 'change', branch, startLsn, endLsn });
+    if (plan !== null) journal.run("UPDATE plans SET state = 'applied', appliedBy = ? WHERE id = ?", operation, plan);
+    if (plan !== null) endLease(journal, plan);
+    if (undoes !== null) markUndone(journal, undoes, operation);
+    return true;
+  });
+}
+
+/** Aborts what the change's session may still have open, so that nothing of it can commit later. */
+async function endSession({ upstream, jobs }: Tilde, { session }: ChangeRecord): Promise<void> {
+  const id = new Binary(Buffer.from(session, 'hex'), Binary.SUBTYPE_UUID);
+  await retrying(jobs.signal, () => upstream.run('admin', { killSessions: [{ id }] }));
+}
+
+/** Returns whether a change that was one transaction has been applied. */
+export async function settleTransaction(tilde: Tilde, change: ChangeRecord, inDoubt: boolean): Promise<boolean> {
+  if (inDoubt) await endSession(tilde, change);
+  return await tilde.capture.at(() => concludeChange(tilde.journal, change.branch));
+}
+
+/** Finishes a gated change that got as far as committing, and rolls back any other. The gate is still shut. */
+export async function finishGated(tilde: Tilde, { branch, database }: LiveCopy, set: ChangeSet): Promise<void> {
+  const { journal, history, upstream, capture, jobs } = tilde;
+  const change = changeOn(journal, branch);
+  if (!change) return;
+  const forward = change.stage === 'committing';
+  const finish = async () => {
+    for (const [index, { before, after }] of forward ? set.collections.entries() : []) {
+      if (!before || after || !canBeRenamed(before)) continue;
+      await dropCollection({ upstream, database, name: droppedName(change.operation, index, before) });
+    }
+    if (forward) return;
+    await endSession(tilde, change);
+    await using session = upstream.client.startSession();
+    await rollBack(tilde, change, { upstream, database, session, validate: false }, set);
+  };
+  let failure: TildeError | undefined;
+  await retrying(jobs.signal, finish).catch((cause: unknown) => {
+    // The next start goes on from here.
+    if (jobs.signal.aborted) throw cause;
+    const message = `Operation ${change.operation} could not be ${forward ? 'tidied up' : 'rolled back whole'}: ${String(cause)}`;
+    failure = new TildeError(
+      'CONFLICT',
+      message,
+      `\`tilde undo --from ${change.startLsn + 1}\` takes back what is left.`,
+      { cause },
+    );
+  });
+  await capture.barrier([branch]).catch(() => {});
+  await capture.at(() => {
+    appendTo(history, branch, (writer) => (forward ? completeChange(journal, writer, change) : writer.publish()));
+    concludeChange(journal, branch);
+  });
+  if (failure) throw failure;
+}
+
+/** At start. The caller has shut the gates of the branches concerned, before any client could come. */
+export async function recoverChange(tilde: Tilde, change: ChangeRecord): Promise<void> {
+  const copy = liveCopy(tilde.journal, change.branch);
+  if (copy && (change.stage === 'gated' || change.stage === 'committing')) {
+    await finishGated(tilde, copy, await loadChangeSet(tilde.history, change.operation));
+  } else {
+    await settleTransaction(tilde, change, true);
+  }
+}

@@ -1,0 +1,41 @@
+// The journal's record of a change that Tilde is making to a live branch. Capture reads it, and recovery does.
+import type { Mark } from '../history/marks.ts';
+import type { BranchWriter, MarkFields } from '../history/writer.ts';
+import type { Journal } from '../journal/journal.ts';
+
+/** An entry that ends a change's transaction. */
+export interface ClosingMark extends Pick<MarkFields, 'source' | 'target' | 'detail'> {
+  op: Extract<Mark['op'], 'merge' | 'unmerge'>;
+}
+
+export interface ChangeRecord {
+  branch: number;
+  operation: number;
+  session: string;
+  actor: string;
+  marks: string;
+  plan: number | null;
+  undoes: number | null;
+  /** One MongoDB transaction; or many steps behind the gate, until the last of them are `committing`. */
+  stage: 'transaction' | 'gated' | 'committing' | 'done';
+  /** Its entries lie above the first LSN, up to the second. */
+  startLsn: number;
+  endLsn: number | null;
+}
+
+/** The origin of a transaction that only its change ends, however many MongoDB transactions it takes. */
+export const GATED = 'gated';
+
+export const changeOn = (journal: Journal, branch: number): ChangeRecord | undefined =>
+  journal.get<ChangeRecord>('SELECT * FROM changes WHERE branch = ?', branch);
+
+/** Ends the change's transaction. Its closing entries and its outcome commit with it. */
+export function completeChange(journal: Journal, writer: BranchWriter, change: ChangeRecord): void {
+  const startLsn = writer.branch.head;
+  for (const { op, ...fields } of JSON.parse(change.marks) as ClosingMark[]) writer.mark(op, fields);
+  writer.publish();
+  journal.run(
+    "UPDATE changes SET stage = 'done', startLsn = ?, endLsn = ? WHERE branch = ?",
+    ...[startLsn, writer.branch.head, change.branch],
+  );
+}

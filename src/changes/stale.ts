@@ -1,0 +1,68 @@
+// Checks that a change still finds the catalog that it expects.
+import { countItems } from '../async/batches.ts';
+import { describeId } from '../bson/display.ts';
+import { documentKey } from '../bson/key.ts';
+import { type Catalog, findCollection, isEquivalent, isSameKind, sameBytes, shownName } from '../catalog/collection.ts';
+import { TildeError } from '../errors.ts';
+import { lookUp } from '../history/lookup.ts';
+import { documents } from '../history/materialize.ts';
+import type { State } from '../history/state.ts';
+import { altersCatalog, type ChangeSet, type CollectionChange, eitherSide } from './change-set.ts';
+
+export const stale = (what: string): TildeError =>
+  new TildeError(
+    'STALE',
+    `${what} has changed since, so nothing was applied.`,
+    'Look at the branch as it is now, and start again.',
+  );
+
+export const staleDocument = (collection: string, document: Buffer): TildeError =>
+  stale(`Document ${describeId(document)} of ${shownName(collection)}`);
+
+export const staleCollection = (name: string): TildeError => stale(`Collection ${shownName(name)}`);
+
+/** The same changes, starting from this catalog. Where only documents change, the rest of a collection may have. */
+export function rebase(changes: CollectionChange[], catalog: Catalog): CollectionChange[] {
+  const vacated = new Set(changes.flatMap(({ before }) => (before ? shownName(before.name) : [])));
+  return changes.map((change) => {
+    const { before, after } = change;
+    const name = after && shownName(after.name);
+    if (name && !vacated.has(name) && findCollection(catalog, name)) throw staleCollection(name);
+    if (!before) return change;
+    const current = catalog.get(before.name);
+    if (current && !altersCatalog(change) && isSameKind(current, before)) return { before: current, after: current };
+    if (!current || !isEquivalent(current, before)) throw staleCollection(before.name);
+    return { before: current, after };
+  });
+}
+
+/** Compares a change's documents with a state. A collection that is dropped must hold no others. */
+export async function checkDocuments(
+  state: State,
+  set: ChangeSet,
+  which: (change: CollectionChange) => boolean,
+): Promise<void> {
+  const checked = set.collections.map((change) =>
+    which(change) && change.before ? state.catalog.get(change.before.name) : undefined,
+  );
+  if (!checked.some(Boolean)) return;
+  const counts = checked.map(() => 0);
+  for await (const batch of set.documents()) {
+    for (const [index, changes] of Map.groupBy(batch, ({ collection }) => collection)) {
+      const collection = checked[index];
+      if (!collection) continue;
+      const found = await lookUp(
+        state,
+        collection,
+        changes.map((change) => documentKey(eitherSide(change))),
+      );
+      const differing = changes.find(({ before }, at) => !sameBytes(before, found[at]));
+      if (differing) throw staleDocument(collection.name, eitherSide(differing));
+      counts[index] = (counts[index] ?? 0) + changes.length;
+    }
+  }
+  for (const [index, collection] of checked.entries()) {
+    if (!collection || set.collections[index]?.after) continue;
+    if ((await countItems(documents(state, collection))) !== counts[index]) throw staleCollection(collection.name);
+  }
+}

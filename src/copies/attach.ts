@@ -1,0 +1,86 @@
+// A copy's way into capture and out of it.
+import { TildeError } from '../errors.ts';
+import { type Branch, branchById } from '../history/branches.ts';
+import { gapError, openGaps } from '../history/gaps.ts';
+import type { Tilde } from '../tilde.ts';
+import { claimCopy } from '../upstream/claims.ts';
+import { Code, ignoring } from '../upstream/errors.ts';
+import { retrying } from '../upstream/retry.ts';
+import { stateAtTip } from './compare.ts';
+import { type Copy, type LiveCopy, updateCopy } from './copy.ts';
+import { runningExpiries, setExpiries } from './expiries.ts';
+import { discard } from './pool.ts';
+
+async function switchExpiries({ history, upstream }: Tilde, { branch, database }: LiveCopy, mode: 'pause' | 'run') {
+  using state = stateAtTip(history, branch);
+  const expiries = runningExpiries(branchById(history.journal, branch), state.catalog);
+  await setExpiries({ upstream, database }, state.catalog, expiries, mode);
+}
+
+function hasRunningExpiries({ history }: Tilde, branch: number): boolean {
+  using state = stateAtTip(history, branch);
+  return runningExpiries(branchById(history.journal, branch), state.catalog).length > 0;
+}
+
+/** Starts a settling copy's TTLs, and makes it live. It can be repeated after a crash. */
+export async function settle(tilde: Tilde, copy: LiveCopy): Promise<LiveCopy> {
+  // DDL past the proxy may have removed one meanwhile. The look at the catalog then puts history right.
+  const run = () => switchExpiries(tilde, copy, 'run').catch(ignoring(Code.namespaceNotFound, Code.indexNotFound));
+  await retrying(tilde.jobs.signal, run);
+  const live = await tilde.capture.at(() => updateCopy(tilde.journal, copy, { role: 'live', branch: copy.branch }));
+  tilde.capture.inspect(copy.branch);
+  return live;
+}
+
+/** Makes a copy that holds a branch's head that branch's live one. `handover` is false for one that it had before. */
+export async function attach(tilde: Tilde, copy: Copy, branch: Branch, handover: boolean): Promise<LiveCopy> {
+  const { journal, upstream, installation, capture, jobs } = tilde;
+  const claim = {
+    _id: copy.database,
+    installation,
+    alias: branch.alias,
+    branch: branch.id,
+    generation: copy.generation ?? '',
+  };
+  await retrying(jobs.signal, () => claimCopy(upstream, claim)).catch((error: unknown) => {
+    discard(tilde, copy);
+    throw error;
+  });
+  const role = hasRunningExpiries(tilde, branch.id) ? 'settling' : 'live';
+  const attached = await capture.at((now) =>
+    updateCopy(journal, copy, {
+      role,
+      branch: branch.id,
+      lsn: null,
+      used: 1,
+      since: handover ? String(now) : copy.since,
+    }),
+  );
+  await tilde.hook?.('attached');
+  if (openGaps(journal, branch.id).length > 0) capture.inspect(branch.id);
+  return role === 'live' ? attached : await settle(tilde, attached);
+}
+
+/**
+ * Takes a live copy out of capture, behind its shut gate. `action` runs at that very place in the stream, when the
+ * copy holds exactly the head. If it throws, the copy stays live.
+ */
+export async function detach<Result>(tilde: Tilde, live: LiveCopy, action: () => Result): Promise<[Copy, Result]> {
+  const { journal, capture } = tilde;
+  const pausing = hasRunningExpiries(tilde, live.branch);
+  if (pausing) await capture.at(() => updateCopy(journal, live, { role: 'settling' }));
+  try {
+    if (pausing) await switchExpiries(tilde, live, 'pause');
+    await tilde.hook?.('detaching');
+    return await capture.at(() => {
+      const branch = branchById(journal, live.branch);
+      const [gap] = openGaps(journal, branch.id);
+      if (gap) throw gapError(journal, gap);
+      if (branch.open !== null) throw new TildeError('CONFLICT', `${branch.alias} is being written.`, 'Try again.');
+      return [updateCopy(journal, live, { role: 'moving', lsn: branch.head }), action()];
+    });
+  } catch (error) {
+    if (pausing) await settle(tilde, live);
+    throw error;
+  }
+}

@@ -1,0 +1,22 @@
+/** Capture, as the rest of Tilde sees it. */
+export interface Capture {
+  /**
+   * Resolves once every write made so far is in the journal, and what these branches are known to have missed has been
+   * rescanned or has failed to be. It rejects if capture makes no progress for a while.
+   */
+  barrier(branches?: readonly number[]): Promise<void>;
+  /**
+   * Runs `action` where the stream passes a fresh marker, in the transaction that saves that place. Only there may a
+   * copy start or stop being captured. The action may touch nothing but the journal. It waits out any outage.
+   */
+  at<Result>(action: (clusterTime: bigint) => Result): Promise<Result>;
+  /** Compares all of a live copy with its history, and logs the difference. */
+  rescan(branch: number): Promise<void>;
+  /** Has a branch's catalog and open gaps looked at soon. */
+  inspect(branch: number): void;
+  /** Why the stream has stopped, or why a branch's rescan fails. Null if all is well. */
+  problem(branch?: number): string | null;
+  lagSeconds(): number;
+  /** Document and catalog events stored since the start. */
+  entries(): number;
+}

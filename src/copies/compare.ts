@@ -1,0 +1,88 @@
+// Compares a live copy with its history while applications go on writing to it.
+import type { Batches } from '../async/batches.ts';
+import { documentKey, type Key } from '../bson/key.ts';
+import { type Catalog, type Collection, type Definition, isSameSpec, isTemporary } from '../catalog/collection.ts';
+import { expiriesOf, isAmong, withoutExpiries } from '../catalog/expiry.ts';
+import type { DocumentEntry } from '../history/block.ts';
+import { entriesOfKey } from '../history/blocks.ts';
+import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
+import type { History } from '../history/history.ts';
+import { IS_CATALOG_OP } from '../history/marks.ts';
+import { type Change, Sorter } from '../history/sorter.ts';
+import { State } from '../history/state.ts';
+import type { RunOptions } from '../upstream/connection.ts';
+import { type Place, scan } from '../upstream/documents.ts';
+
+/** Places in a capped collection that a scan found. They come before those of all logged inserts, which are LSNs. */
+const FIRST_SCANNED_ORDER = -(2 ** 52) + 1;
+
+/** All that is stored of a branch, with the part of a transaction that is not yet whole. */
+export const stateAtTip = (history: History, branch: number): State =>
+  new State(history, { branch, lsn: branchById(history.journal, branch).tip });
+
+export async function* scanChanges(place: Place, options?: RunOptions, after?: bigint): Batches<Change> {
+  let order = FIRST_SCANNED_ORDER;
+  for await (const batch of scan(place, options, after)) {
+    yield batch.map((image) => ({ key: documentKey(image), image, deleted: false, order: order++ }));
+  }
+}
+
+/** Reads a whole collection into key order. The caller disposes of the result. */
+export async function scanSorted(history: History, place: Place, options?: RunOptions): Promise<Sorter> {
+  await using stack = new AsyncDisposableStack();
+  const sorter = stack.use(new Sorter(history));
+  for await (const changes of scanChanges(place, options)) await sorter.add(changes);
+  stack.move();
+  return sorter;
+}
+
+/**
+ * A document's entries since an LSN, newest first. A scan that began there is exact for a document with none, once a
+ * barrier has passed after it. For the others the stream is.
+ */
+export function entriesSince(
+  history: History,
+  branch: Branch,
+  lsn: number,
+  { id }: Collection,
+  key: Key,
+): DocumentEntry[] {
+  return [
+    ...entriesOfKey(history, { branch: branch.id, after: lsn, upTo: branch.tip }, id, key).map(({ entry }) => entry),
+  ];
+}
+
+/** Whether the catalog, or one collection's name, has changed since an LSN, so that a look at it may be out of date. */
+export function catalogMovedSince({ journal }: History, branch: number, lsn: number, of?: Collection): boolean {
+  const which = of ? "op <> 'alter' AND (collection = @id OR name = @name)" : '1';
+  const sql = `SELECT 1 FROM marks WHERE branch = @branch AND lsn > @lsn AND +${IS_CATALOG_OP} AND ${which} LIMIT 1`;
+  return journal.get(sql, { branch, lsn, ...(of && { id: of.id, name: of.name }) }) !== undefined;
+}
+
+export interface CatalogDifference {
+  logged: Collection | undefined;
+  /** What history should hold. */
+  actual: Definition | undefined;
+}
+
+/** A TTL that the copy was built without is no difference. */
+export function catalogDifferences(
+  branch: Branch,
+  catalog: Catalog,
+  physical: Map<string, Definition>,
+): CatalogDifference[] {
+  const held = heldExpiriesOf(branch);
+  return [...new Set([...catalog.keys(), ...physical.keys()])].flatMap((name): CatalogDifference[] => {
+    const [logged, actual] = [catalog.get(name), physical.get(name)];
+    if (!logged || !actual) return actual && isTemporary(actual) ? [] : [{ logged, actual }];
+    const suspended = withoutExpiries(logged, held);
+    if (isSameSpec(suspended, actual) || isSameSpec(logged, actual)) return [];
+    // Keep the true value of each TTL that is still only suspended.
+    const indexes = actual.indexes.map(
+      (index) => logged.indexes[suspended.indexes.findIndex((i) => i.equals(index))] ?? index,
+    );
+    const ownHeld = expiriesOf(logged).some((expiry) => expiry.index === null && isAmong(expiry, held));
+    const options = ownHeld && suspended.options.equals(actual.options) ? logged.options : actual.options;
+    return [{ logged, actual: { name, options, indexes } }];
+  });
+}

@@ -1,0 +1,20 @@
+import type { Tilde } from '../tilde.ts';
+import type { Copy } from './copy.ts';
+
+/** Holds clients' commands for a copy until it is disposed. It resolves when none is in flight. */
+export async function shutGate({ proxy, monitor }: Tilde, { database }: Copy): Promise<Disposable> {
+  const stopTimer = monitor.gateShut.startTimer();
+  await proxy.shut(database);
+  return {
+    [Symbol.dispose]() {
+      proxy.open(database);
+      stopTimer();
+    },
+  };
+}
+
+/** Behind a shut gate: leaves clients no name, cursor or transaction by which to reach a copy. */
+export async function cutOff({ proxy, routes }: Tilde, copy: Copy): Promise<void> {
+  await proxy.evict(copy.database);
+  routes.withdraw(copy);
+}

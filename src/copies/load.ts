@@ -1,0 +1,84 @@
+// Builds one collection of a working copy from nothing.
+import { pMapIterable } from 'p-map';
+import { type Batches, rebatch } from '../async/batches.ts';
+import { planAlteration } from '../catalog/alteration.ts';
+import { type Collection, type Definition, isCapped, isTimeSeries, isView, shownName } from '../catalog/collection.ts';
+import { fieldsOf, plainField, setField, sortedDocument } from '../catalog/fields.ts';
+import { readChunk } from '../history/chunks.ts';
+import { documentsInOrder, type Part, parts, READ_AHEAD } from '../history/materialize.ts';
+import type { Watch } from '../history/snapshots.ts';
+import type { Change } from '../history/sorter.ts';
+import type { State } from '../history/state.ts';
+import { readCatalog } from '../upstream/catalog.ts';
+import { createCollection, dropIndexes, finishAlteration } from '../upstream/ddl.ts';
+import { insert, type Place } from '../upstream/documents.ts';
+
+/** A piece is at most a chunk, so a batch stays well within a message's 100,000 documents and 48 MB. */
+const BATCH_BYTES = 6 * 2 ** 20;
+const BATCH_DOCUMENTS = 50_000;
+const ROOMY_CAPPED_BYTES = 2 ** 49;
+
+/** Documents back to back. */
+interface Piece {
+  bytes: Buffer;
+  documents: number;
+}
+
+const piecesOf = (changes: Change[]): Piece[] => changes.map(({ image }) => ({ bytes: image, documents: 1 }));
+
+function pieces(state: State, collection: Collection): Batches<Piece> {
+  const open = async (part: Part): Promise<Piece[]> =>
+    Array.isArray(part) ? piecesOf(part) : [{ bytes: await readChunk(state.history, part), documents: part.documents }];
+  const source: AsyncIterable<Part> = isCapped(collection)
+    ? documentsInOrder(state, collection)
+    : parts(state, collection);
+  return pMapIterable(source, open, { concurrency: READ_AHEAD });
+}
+
+/** One batch at a time, so that natural order is the same in every copy. The next is gathered meanwhile. */
+async function fill(place: Place, state: State, collection: Collection, { signal, progress }: Watch): Promise<void> {
+  const { documents: total } = state.estimate(collection);
+  // Counting a document as at least this many bytes bounds both with one limit.
+  const weight = ({ bytes, documents }: Piece) => Math.max(bytes.length, (documents * BATCH_BYTES) / BATCH_DOCUMENTS);
+  let sending = Promise.resolve();
+  let done = 0;
+  try {
+    for await (const batch of rebatch(pieces(state, collection), { items: Infinity, bytes: BATCH_BYTES }, weight)) {
+      const documents = [Buffer.concat(batch.map(({ bytes }) => bytes))];
+      await sending;
+      progress({ step: `Loading ${shownName(collection.name)}`, done, total });
+      for (const piece of batch) done += piece.documents;
+      sending = insert(place, documents, { signal });
+      sending.catch(() => {});
+    }
+  } finally {
+    await sending;
+  }
+}
+
+/** Between an insert and the evictions that it causes, history holds more than a capped collection's limits allow. */
+function withRoom(definition: Definition, size: { documents: number; bytes: number }): Definition {
+  const options = fieldsOf(definition.options);
+  if (!isCapped(definition)) return definition;
+  if (size.bytes > Number(plainField(options, 'size'))) setField(options, 'size', ROOMY_CAPPED_BYTES);
+  if (size.documents > Number(plainField(options, 'max'))) options.delete('max');
+  return { ...definition, options: sortedDocument(options) };
+}
+
+/** Creates a collection without the indexes that it is to have. Returns what MongoDB made. */
+export async function createBare({ upstream, database, name }: Place, definition: Definition): Promise<Definition> {
+  await createCollection(upstream, database, definition);
+  const made = isTimeSeries(definition) ? (await readCatalog(upstream, database, name)).get(name) : undefined;
+  return { ...definition, indexes: made?.indexes ?? [] };
+}
+
+/** `wanted` is the collection as the copy is to hold it. */
+export async function load(place: Place, state: State, collection: Collection, wanted: Definition, watch: Watch) {
+  const made = await createBare(place, withRoom(wanted, state.estimate(collection)));
+  if (isView(wanted)) return;
+  const alteration = planAlteration(made, wanted);
+  await dropIndexes(place, alteration.dropIndexes);
+  await fill(place, state, collection, watch);
+  if (alteration.createIndexes.length > 0) watch.progress({ step: `Indexing ${shownName(collection.name)}`, done: 0 });
+  await finishAlteration(place, wanted, alteration, watch);
+}

@@ -1,0 +1,151 @@
+// The one primitive behind checkout, time travel and reset: take a copy from one state to another by their difference.
+import pMap from 'p-map';
+import { rebatch } from '../async/batches.ts';
+import { type Alteration, canClash, planAlteration } from '../catalog/alteration.ts';
+import {
+  byIdentity,
+  type Collection,
+  type Definition,
+  isCapped,
+  isSameKind,
+  isTemporary,
+  isTimeSeries,
+  isView,
+  shownName,
+} from '../catalog/collection.ts';
+import { type Expiry, expiriesOf, withoutExpiries } from '../catalog/expiry.ts';
+import { type Delta, deltaBytes, difference, estimateDifference } from '../history/difference.ts';
+import type { Watch } from '../history/snapshots.ts';
+import type { State } from '../history/state.ts';
+import { readCatalog } from '../upstream/catalog.ts';
+import type { Upstream } from '../upstream/connection.ts';
+import { dropCollection, dropIndexes, finishAlteration, renameAll } from '../upstream/ddl.ts';
+import { insert, type Place, remove, replace } from '../upstream/documents.ts';
+import { withoutPaused } from './expiries.ts';
+import { load } from './load.ts';
+
+/** Changing a document in place costs about as much as loading this many. */
+const CHANGE_COST = 10;
+/** Creating a collection or an index, however small, costs about as much as loading this many documents. */
+const CREATE_COST = 1000;
+const PARALLEL_COLLECTIONS = 2;
+const BATCH = { items: 5000, bytes: 4 * 2 ** 20 };
+
+const buildCost = (state: State, collection: Collection): number =>
+  (state.estimate(collection).documents + CREATE_COST) * (1 + collection.indexes.length / 2) + CREATE_COST;
+
+/** In documents loaded. Undefined where the collection is better built again. */
+function updateCost(from: State, to: State, collection: Collection): number | undefined {
+  const stored = to.estimate(collection).documents;
+  // Across a GC floor only a comparison can tell. That skips equal chunks, and is taken to find few changes.
+  const changes = estimateDifference(from, to, collection.id) ?? stored / (2 * CHANGE_COST);
+  if (changes > 0 && isCapped(collection)) return undefined;
+  return changes * CHANGE_COST <= buildCost(to, collection) ? changes * CHANGE_COST : undefined;
+}
+
+/** In documents loaded. With no `from`, that of a cold checkout. */
+export function moveCost(from: State | undefined, to: State): number {
+  const existing = from && byIdentity(from.catalog);
+  let cost = 0;
+  for (const collection of to.catalog.values()) {
+    const update = from && existing?.has(collection.id) ? updateCost(from, to, collection) : undefined;
+    cost += update ?? buildCost(to, collection);
+  }
+  return cost;
+}
+
+const images = (deltas: Delta[], side: 'before' | 'after', when: (delta: Delta) => unknown): Buffer[] =>
+  deltas.flatMap((delta) => (when(delta) ? (delta[side] ?? []) : []));
+
+async function update(place: Place, from: State, to: State, collection: Collection, clashes: boolean, watch: Watch) {
+  const before = byIdentity(from.catalog).get(collection.id);
+  const deltas = () =>
+    rebatch(difference({ state: from, collection: before }, { state: to, collection }), BATCH, deltaBytes);
+  // Where documents can exclude each other, all that change leave before any comes back, so that swapped values pass.
+  if (clashes) for await (const batch of deltas()) await remove(place, images(batch, 'before', Boolean), watch);
+  let done = 0;
+  for await (const batch of deltas()) {
+    if (!clashes) {
+      await remove(
+        place,
+        images(batch, 'before', ({ after }) => !after),
+        watch,
+      );
+      await replace(
+        place,
+        images(batch, 'after', (delta) => delta.before),
+        watch,
+      );
+    }
+    await insert(
+      place,
+      images(batch, 'after', (delta) => clashes || !delta.before),
+      watch,
+    );
+    watch.progress({ step: `Updating ${shownName(collection.name)}`, done: (done += batch.length) });
+  }
+}
+
+export interface Move {
+  upstream: Upstream;
+  database: string;
+  /** Absent for a database that does not exist yet. */
+  from: State | undefined;
+  to: State;
+  /** TTLs that will run as soon as the copy is captured. The copy ends up with none that is running. */
+  resuming: Expiry[];
+}
+
+/** A collection that stays, under the name it has now. */
+interface Kept {
+  physical: Definition;
+  alteration: Alteration;
+}
+
+/** The copy must be outside the stream's filter, and out of clients' reach. After a failure its state is unknown. */
+export async function move({ upstream, database, from, to, resuming }: Move, watch: Watch): Promise<void> {
+  const place = (name: string): Place => ({ upstream, database, name });
+  const wantedOf = (collection: Collection) => withoutExpiries(collection, expiriesOf(collection));
+  // The scratch collection of a `$out` that was under way is left out.
+  const targets = [...to.catalog.values()].filter((collection) => !isTemporary(collection));
+  const physical = from ? await readCatalog(upstream, database) : new Map<string, never>();
+  const existing = from && byIdentity(from.catalog);
+
+  const kept = new Map<number, Kept>();
+  for (const collection of targets) {
+    const found = physical.get(existing?.get(collection.id)?.name ?? '');
+    if (!from || !found || !isSameKind(found, collection)) continue;
+    const fixedName = isView(found) || isTimeSeries(found);
+    if (fixedName ? found.name !== collection.name : !found.images) continue;
+    const itsOwn = resuming.filter((expiry) => expiry.collection === collection.id);
+    const alteration = planAlteration(withoutPaused(found, itsOwn), wantedOf(collection));
+    if (alteration.exact && updateCost(from, to, collection) !== undefined)
+      kept.set(collection.id, { physical: found, alteration });
+  }
+  const renames = new Map(
+    targets.flatMap(({ id, name }) => (kept.has(id) ? [[kept.get(id)?.physical.name ?? '', name]] : [])),
+  );
+  for (const name of physical.keys()) if (!renames.has(name)) await dropCollection(place(name));
+  await renameAll(upstream, database, renames);
+
+  const bring = async (collection: Collection) => {
+    watch.signal.throwIfAborted();
+    const [at, wanted, stays] = [place(collection.name), wantedOf(collection), kept.get(collection.id)];
+    if (!stays || !from) return await load(at, to, collection, wanted, watch);
+    await dropIndexes(at, stays.alteration.dropIndexes);
+    await update(at, from, to, collection, canClash(stays.physical), watch);
+    await finishAlteration(at, wanted, stays.alteration, watch);
+  };
+  // Nothing may still be writing when a failed copy is dropped, so every started collection is waited for.
+  let failure: { error: unknown } | undefined;
+  const attempt = async (collection: Collection) => {
+    if (!failure) await bring(collection).catch((error: unknown) => (failure ??= { error }));
+  };
+  await pMap(
+    targets.filter((each) => !isView(each)),
+    attempt,
+    { concurrency: PARALLEL_COLLECTIONS },
+  );
+  await pMap(targets.filter(isView), attempt, { concurrency: 1 });
+  if (failure) throw failure.error;
+}

@@ -1,0 +1,65 @@
+// Read-only copies of past positions.
+import type { Position } from '../history/lineage.ts';
+import { State } from '../history/state.ts';
+import type { Tilde } from '../tilde.ts';
+import { operationTime } from '../upstream/change-stream.ts';
+import { createCollection, dropCollection } from '../upstream/ddl.ts';
+import { documentOf, field, stringValue, Type, arrayOf } from '../bson/raw.ts';
+import { isView, shownName } from '../catalog/collection.ts';
+import { serialize } from 'bson';
+import { type Copy, copiesOf, updateCopy } from './copy.ts';
+import { newCopy } from './idle.ts';
+import { discard, obtainCopy, stateOf, unwatched } from './pool.ts';
+import { pastLock, retirePast } from './release.ts';
+
+/**
+ * The proxy refuses a command that names a collection with a gap, but a view or a `$lookup` can reach it too. So a view
+ * that fails whenever it is read stands in its place.
+ */
+async function hideGaps({ upstream }: Tilde, { database }: Copy, state: State): Promise<void> {
+  const failing = {
+    $unionWith: { pipeline: [{ $documents: [{ n: { $toInt: 'this collection has a gap in its history' } }] }] },
+  };
+  for (const collection of state.catalog.values()) {
+    if (isView(collection) || !state.gapOver(collection)) continue;
+    const pipeline = field(Type.array, 'pipeline', arrayOf([serialize(failing)]));
+    const options = documentOf([field(Type.string, 'viewOn', stringValue('tilde.gap')), pipeline]);
+    await dropCollection({ upstream, database, name: collection.name });
+    await createCollection(upstream, database, { name: shownName(collection.name), options, indexes: [] });
+  }
+}
+
+/** Serves a position under a name. `locate` is called again after the wait, since GC or a deletion may come between. */
+export async function servePast(tilde: Tilde, project: number, name: string, locate: () => Position): Promise<void> {
+  const { journal, history, upstream, routes, roles } = tilde;
+  using state = new State(history, locate());
+  state.checkKnown(null);
+  const { branch, lsn } = state.position;
+  using _lock = await tilde.locks.acquire(pastLock(project, state.position));
+  let copy = copiesOf(journal, project, 'past').find((each) => each.branch === branch && each.lsn === lsn);
+  if (!copy) {
+    const demand = { project, state, resuming: [], unused: false, create: () => newCopy(tilde, project) };
+    const built = await obtainCopy(tilde, demand, unwatched(tilde));
+    try {
+      await hideGaps(tilde, built, state);
+      const since = String(operationTime(await upstream.run('admin', { ping: 1 })));
+      copy = updateCopy(journal, built, { role: 'past', used: 1, since });
+    } catch (error) {
+      discard(tilde, built);
+      throw error;
+    }
+  }
+  if (!routes.has(copy)) await roles.sync(project);
+  using now = new State(history, locate());
+  // A pin may have been given to another position meanwhile. The proxy then asks again.
+  if (now.position.lsn === lsn) routes.publish(copy, name);
+}
+
+/** After a pin, a branch or some history has gone: every name of a past position must be looked up again. */
+export function forgetPastNames(tilde: Tilde, project: number): void {
+  for (const copy of copiesOf(tilde.journal, project, 'past')) {
+    tilde.routes.withdraw(copy);
+    using state = stateOf(tilde, copy);
+    if (!state) tilde.jobs.start(`Retiring ${copy.database}`, () => retirePast(tilde, copy));
+  }
+}

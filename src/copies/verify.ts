@@ -1,0 +1,86 @@
+import { describeId } from '../bson/display.ts';
+import { type Collection, describeChange, isTemporary, isView, shownName } from '../catalog/collection.ts';
+import { TildeError } from '../errors.ts';
+import { type Branch, branchById } from '../history/branches.ts';
+import { compare } from '../history/difference.ts';
+import { gapError, openGaps } from '../history/gaps.ts';
+import { documents } from '../history/materialize.ts';
+import type { Watch } from '../history/snapshots.ts';
+import type { Tilde } from '../tilde.ts';
+import { readCatalog } from '../upstream/catalog.ts';
+import { Code, ignoring } from '../upstream/errors.ts';
+import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from './compare.ts';
+import type { LiveCopy } from './copy.ts';
+
+/** A look that DDL or a gap overtakes says nothing, and is taken again. */
+const TRIES = 10;
+
+async function untilUndisturbed<Result>(alias: string, look: () => Promise<Result | undefined>): Promise<Result> {
+  for (let attempt = 0; attempt < TRIES; attempt++) {
+    const result = await look().catch(ignoring(Code.queryPlanKilled, Code.cappedPositionLost));
+    if (result) return result;
+  }
+  throw new TildeError('CONFLICT', `The collections of ${alias} kept changing while they were compared.`, 'Try again.');
+}
+
+async function compareCatalog({ history, upstream, capture }: Tilde, { branch, database }: LiveCopy) {
+  await capture.barrier([branch]);
+  const before = branchById(history.journal, branch);
+  const physical = await readCatalog(upstream, database);
+  await capture.barrier([branch]);
+  if (catalogMovedSince(history, branch, before.tip)) return undefined;
+  using state = stateAtTip(history, branch);
+  const problems = catalogDifferences(before, state.catalog, physical).flatMap(({ logged, actual }) => {
+    if (logged && actual)
+      return `${shownName(logged.name)} differs from its history: ${describeChange(logged, actual)}`;
+    if (actual) return `${shownName(actual.name)} is not in its history`;
+    return logged && !isTemporary(logged) ? `${shownName(logged.name)} is missing from the working copy` : [];
+  });
+  return { problems, collections: [...state.catalog.values()].filter((each) => !isView(each) && !isTemporary(each)) };
+}
+
+async function compareDocuments({ history, upstream, capture }: Tilde, copy: LiveCopy, id: number, watch: Watch) {
+  const { journal } = history;
+  await capture.barrier([copy.branch]);
+  using state = stateAtTip(history, copy.branch);
+  const start = branchById(journal, copy.branch).tip;
+  const collection: Collection | undefined = state.catalog.values().find((each) => each.id === id);
+  if (!collection || state.gapOver(collection)) return { count: 0, problems: [] };
+  await using scanned = await scanSorted(history, { upstream, database: copy.database, name: collection.name }, watch);
+  await capture.barrier([copy.branch]);
+  if (catalogMovedSince(history, copy.branch, start, collection)) return undefined;
+  const branch = branchById(journal, copy.branch);
+  const step = `Comparing ${shownName(collection.name)} of ${branch.alias}`;
+  let count = 0;
+  async function* counted() {
+    for await (const batch of scanned.sorted()) {
+      watch.signal.throwIfAborted();
+      watch.progress({ step, done: (count += batch.length) });
+      yield batch;
+    }
+  }
+  let differing = 0;
+  let example: Buffer | undefined;
+  for await (const deltas of compare(documents(state, collection), counted())) {
+    for (const { key, before, after } of deltas) {
+      if (entriesSince(history, branch, start, collection, key).length > 0) continue;
+      differing++;
+      example ??= after ?? before;
+    }
+  }
+  const what = `${shownName(collection.name)} has ${differing} documents that differ from its history`;
+  return { count, problems: example ? [`${what}, such as ${describeId(example)}`] : [] };
+}
+
+/** Compares a live copy with its history, without holding up its clients. The caller holds the branch's lock. */
+export async function verifyCopy(tilde: Tilde, branch: Branch, copy: LiveCopy, watch: Watch) {
+  const { problems, collections } = await untilUndisturbed(branch.alias, () => compareCatalog(tilde, copy));
+  let total = 0;
+  for (const { id } of collections) {
+    const found = await untilUndisturbed(branch.alias, () => compareDocuments(tilde, copy, id, watch));
+    total += found.count;
+    problems.push(...found.problems);
+  }
+  const gaps = openGaps(tilde.journal, branch.id).map((gap) => gapError(tilde.journal, gap).message);
+  return { documents: total, problems: [...problems.map((problem) => `${branch.alias}: ${problem}.`), ...gaps] };
+}

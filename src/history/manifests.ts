@@ -1,0 +1,44 @@
+// Writes chunks, and lists them in manifests. The caller holds a turn at adding to the store.
+import type { Journal } from '../journal/journal.ts';
+import { hashOf, putChunk } from '../store/cas.ts';
+import type { Chunk } from './chunks.ts';
+import type { History } from './history.ts';
+
+export const ROWS_PER_COMMIT = 1024;
+
+/** `written` is zero for a chunk that the store had already. */
+export type Stored = Omit<Chunk, 'id'> & { id?: number; written: number };
+
+export async function storeChunk(
+  { journal, store }: History,
+  bytes: Buffer,
+  content: Pick<Chunk, 'firstKey' | 'lastKey' | 'documents'>,
+): Promise<Stored> {
+  const hash = hashOf(bytes);
+  const known = journal.get<Chunk>('SELECT * FROM chunks WHERE hash = ?', hash);
+  if (known) return { ...known, ...content, written: 0 };
+  const stored = await putChunk(store, hash, bytes);
+  return { hash, ...content, bytes: bytes.length, stored, written: stored };
+}
+
+/** Rows come only after their chunks are durable. */
+export function addToManifest(journal: Journal, manifest: number, chunks: Stored[]): void {
+  journal.transaction(() => {
+    for (const chunk of chunks) {
+      const { id } =
+        chunk.id === undefined
+          ? journal.one<{ id: number }>(
+              `INSERT INTO chunks (hash, firstKey, documents, bytes, stored) VALUES (?, ?, ?, ?, ?)
+               ON CONFLICT (hash) DO UPDATE SET stored = excluded.stored RETURNING id`,
+              ...[chunk.hash, chunk.firstKey, chunk.documents, chunk.bytes, chunk.stored],
+            )
+          : chunk;
+      journal.run('INSERT INTO manifest_chunks VALUES (?, ?, ?)', manifest, chunk.lastKey, id);
+    }
+    const sum = (name: 'documents' | 'bytes' | 'stored') => chunks.reduce((total, chunk) => total + chunk[name], 0);
+    journal.run(
+      'UPDATE manifests SET documents = documents + ?, bytes = bytes + ?, stored = stored + ?, chunks = chunks + ? WHERE id = ?',
+      ...[sum('documents'), sum('bytes'), sum('stored'), chunks.length, manifest],
+    );
+  });
+}

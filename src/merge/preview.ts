@@ -1,0 +1,73 @@
+import { joinByKey } from '../async/batches.ts';
+import { checkout } from '../copies/checkout.ts';
+import { TildeError } from '../errors.ts';
+import type { Branch } from '../history/branches.ts';
+import { headOf } from '../history/positions.ts';
+import type { Watch } from '../history/snapshots.ts';
+import { State } from '../history/state.ts';
+import type { Tilde } from '../tilde.ts';
+import { basesOf, openBase } from './base.ts';
+import { compareSides } from './compare-sides.ts';
+import { outcomeOf } from './outcome.ts';
+import { overviewOf } from './overview.ts';
+import type { Plan } from './plan.ts';
+import { addViolations, findViolations, type Trial } from './violations.ts';
+
+/** Stores the plan for merging one head into another, as the outputs of operation `id`. */
+export async function previewMerge(
+  tilde: Tilde,
+  id: number,
+  source: Branch,
+  target: Branch,
+  watch: Watch,
+): Promise<Plan> {
+  const { journal, history } = tilde;
+  if (source.id === target.id || source.project !== target.project) {
+    const message = `${source.alias} cannot be merged into ${target.alias}.`;
+    throw new TildeError('INVALID_ARGUMENT', message, 'Name another branch of the same project with --into.');
+  }
+  using ours = new State(history, headOf(target));
+  using theirs = new State(history, headOf(source));
+  const bases = basesOf(history, ours.position, theirs.position);
+  using base = openBase(history, bases, target.id);
+  for (const state of [ours, theirs]) state.checkKnown(null);
+  base.checkKnown();
+
+  const plan = { id, project: target.project };
+  const { slots, triples, conflicts } = await compareSides(history, plan, { base, ours, theirs }, watch);
+  const outcome = await outcomeOf(history, plan, slots);
+  const trial: Trial = {
+    plan,
+    slots,
+    outcome,
+    collections: outcome.collections,
+    head: ours,
+    database: async () => (await checkout(tilde, target, watch)).database,
+    ourDocuments(collection) {
+      const { base: old, ours: our, theirs: their } = triples[collection] ?? {};
+      const [a, b] = [
+        base.deltas(old, { state: ours, collection: our }),
+        base.deltas(old, { state: theirs, collection: their }),
+      ];
+      return joinByKey(a, b, (_key, own, other) => (other ? undefined : own?.after));
+    },
+  };
+  const violations = await findViolations(tilde, trial);
+  await addViolations(tilde, trial, violations);
+  const overview = await overviewOf(violations.length > 0 ? await outcomeOf(history, plan, slots) : outcome);
+  return journal.one<Plan>(
+    `INSERT INTO plans (id, project, source, sourceLsn, sourceAlias, actor, target, targetAlias, bases, state, conflicts, overview, createdAt)
+     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'open', ?, ?, ?) RETURNING *`,
+    ...[
+      id,
+      target.project,
+      theirs.position.branch,
+      theirs.position.lsn,
+      source.alias,
+      source.actor,
+      target.id,
+      target.alias,
+    ],
+    ...[JSON.stringify(bases), conflicts + violations.length, JSON.stringify(overview), history.now()],
+  );
+}

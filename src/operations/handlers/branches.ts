@@ -1,0 +1,231 @@
+import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { z } from 'zod';
+import { branchOf, caughtUp, checkSameProject, locate, uriOf } from '../../branches/locate.ts';
+import { deleteBranch, sweepExpired } from '../../branches/remove.ts';
+import { shownName } from '../../catalog/collection.ts';
+import { checkout } from '../../copies/checkout.ts';
+import { capturedCopies, capturedCopy } from '../../copies/copy.ts';
+import { release } from '../../copies/release.ts';
+import { hasCode, TildeError } from '../../errors.ts';
+import {
+  type Branch,
+  branchById,
+  branchNamed,
+  findBranch,
+  MAIN,
+  reload,
+  SELECT_BRANCHES,
+} from '../../history/branches.ts';
+import { type Fork, forkBranch } from '../../history/fork.ts';
+import { gapsOf, openGaps } from '../../history/gaps.ts';
+import { discardedRanges } from '../../history/lineage.ts';
+import { headOf } from '../../history/positions.ts';
+import { projectNamed, readyProjects } from '../../history/projects.ts';
+import { checkAliasLength, checkName, parseAlias } from '../../refs/reference.ts';
+import { parseDurationMs } from '../../refs/units.ts';
+import { version } from '../../state/installation.ts';
+import type { Tilde } from '../../tilde.ts';
+import type { branchOperations } from '../table/branches.ts';
+import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
+
+/** `status` must answer while MongoDB is down, so it waits for capture only this long. */
+const STATUS_WAIT_MS = 5000;
+
+function describe(tilde: Tilde, given: Branch) {
+  const { journal } = tilde;
+  const branch = branchById(journal, given.id);
+  return {
+    alias: branch.alias,
+    uri: uriOf(tilde, branch.alias),
+    parent: branch.parent === null ? null : branchById(journal, branch.parent).alias,
+    base: branch.base,
+    head: branch.head,
+    database: capturedCopy(journal, branch.id)?.database ?? null,
+    actor: branch.actor,
+    sandbox: branch.sandbox === 1,
+    protected: branch.protected === 1,
+    expiresAt: branch.expiresAt === null ? null : instant(branch.expiresAt),
+    createdAt: instant(branch.createdAt),
+  };
+}
+
+export function healthOf({ journal, capture }: Tilde, branch: number) {
+  const [gap] = openGaps(journal, branch);
+  const failing = capturedCopy(journal, branch) ? capture.problem(branch) : null;
+  const problem = failing ?? (gap ? `A rescan is under way, since ${gap.reason}.` : null);
+  return { capture: problem === null ? ('ok' as const) : ('degraded' as const), problem };
+}
+
+async function briefly(wait: Promise<unknown>): Promise<void> {
+  const done = new AbortController();
+  await Promise.race([wait, sleep(STATUS_WAIT_MS, undefined, done)]).catch(() => {});
+  done.abort();
+}
+
+async function branchStatus(tilde: Tilde, alias: string) {
+  const { journal } = tilde;
+  const named = branchOf(tilde, alias);
+  let late = true;
+  await briefly(caughtUp(tilde, named).then(() => (late = false)));
+  const branch = reload(journal, named);
+  const health = healthOf(tilde, branch.id);
+  const behind = late &&
+    !health.problem && { capture: 'degraded' as const, problem: 'Capture is behind, so the head may be too.' };
+  return {
+    ...describe(tilde, branch),
+    ...(behind || health),
+    gaps: gapsOf(journal, branch.id).map(({ name, fromLsn: from, toLsn: to, reason }) => ({
+      collection: name && shownName(name),
+      from,
+      to,
+      reason,
+    })),
+    discarded: discardedRanges(journal, headOf(branch)),
+    floor: branch.floor,
+  };
+}
+
+async function serverStatus(tilde: Tilde) {
+  const { journal, capture, upstream, settings } = tilde;
+  await briefly(capture.barrier());
+  const live = capturedCopies(journal).map(({ branch, database }) => {
+    const { alias, head } = branchById(journal, branch);
+    return { alias, head, database, capture: healthOf(tilde, branch).capture };
+  });
+  const degraded = live.find((each) => each.capture === 'degraded');
+  const problem = capture.problem() ?? (degraded ? `See: tilde status ${degraded.alias}` : null);
+  return {
+    version,
+    uri: uriOf(tilde),
+    upstream: upstream.shown,
+    stateDir: settings.stateDir,
+    capture: problem === null ? ('ok' as const) : ('degraded' as const),
+    problem,
+    lagSeconds: capture.lagSeconds(),
+    projects: readyProjects(journal).length,
+    branches: journal.column<number>('SELECT count(*) FROM branches WHERE deleted = 0')[0] ?? 0,
+    live,
+  };
+}
+
+async function fork(
+  tilde: Tilde,
+  project: string,
+  from: string | undefined,
+  fields: Omit<Fork, 'parent' | 'lsn' | 'frozen'>,
+) {
+  const main = branchNamed(tilde.journal, { project, branch: MAIN });
+  checkAliasLength(`${project}~${fields.name}`);
+  const { branch: parent, at, position } = await locate(tilde, from ?? main.alias);
+  checkSameProject(main, parent);
+  return forkBranch(tilde.history, { ...fields, parent, lsn: position.lsn, frozen: at.kind !== 'head' });
+}
+
+const expiryIn = ({ history }: Tilde, ttl: string) => history.now() + parseDurationMs(ttl);
+
+function update(tilde: Tilde, branch: Branch, assignments: string, ...values: unknown[]) {
+  tilde.journal.run(`UPDATE branches SET ${assignments} WHERE id = ?`, ...values, branch.id);
+  tilde.routes.refresh(branch.id);
+  return describe(tilde, branch);
+}
+
+export const branchHandlers: Handlers<keyof typeof branchOperations> = {
+  async 'branch.create'(tilde, { alias, from, empty, ttl, actor, ifNotExists }) {
+    const { project, branch: name } = parseAlias(alias);
+    try {
+      const existing = findBranch(tilde.journal, projectNamed(tilde.journal, project).id, name);
+      if (existing && ifNotExists) return { ...describe(tilde, existing), created: false };
+      const expiresAt = ttl === undefined ? null : expiryIn(tilde, ttl);
+      return { ...describe(tilde, await fork(tilde, project, from, { name, actor, empty, expiresAt })), created: true };
+    } catch (error) {
+      if (!ifNotExists || !hasCode(error, 'ALREADY_EXISTS')) throw error;
+      return { ...describe(tilde, branchOf(tilde, alias)), created: false };
+    }
+  },
+
+  async 'branch.list'(tilde, { project, limit, cursor }) {
+    const { journal } = tilde;
+    const { id } = projectNamed(journal, checkName('project', project));
+    await briefly(tilde.capture.barrier());
+    const sql = `${SELECT_BRANCHES} WHERE b.project = ? AND b.deleted = 0 AND b.id > ? ORDER BY b.id LIMIT ?`;
+    const { rows, next } = pageOf(
+      journal.all<Branch>(sql, id, decodeCursor(cursor, z.int()) ?? 0, limit + 1),
+      limit,
+      (row) => row.id,
+    );
+    return { branches: rows.map((branch) => describe(tilde, branch)), next };
+  },
+
+  async 'branch.delete'(tilde, { alias, ifExists }) {
+    try {
+      const branch = branchOf(tilde, alias);
+      await deleteBranch(tilde, branch);
+      return { alias: branch.alias, deleted: true };
+    } catch (error) {
+      if (!ifExists || !hasCode(error, 'NOT_FOUND')) throw error;
+      return { alias, deleted: false };
+    }
+  },
+
+  'branch.protect': (tilde, { alias }) => update(tilde, branchOf(tilde, alias), 'protected = 1'),
+  'branch.unprotect': (tilde, { alias }) => update(tilde, branchOf(tilde, alias), 'protected = 0'),
+
+  async checkout(tilde, { alias }, run) {
+    const branch = branchOf(tilde, alias);
+    await checkout(tilde, branch, run);
+    return describe(tilde, branch);
+  },
+
+  async release(tilde, { alias }) {
+    const branch = branchOf(tilde, alias);
+    using _lock = await tilde.locks.acquire(branch.id);
+    await release(tilde, reload(tilde.journal, branch));
+    return describe(tilde, branch);
+  },
+
+  status: (tilde, { alias }) => (alias === undefined ? serverStatus(tilde) : branchStatus(tilde, alias)),
+
+  async 'sandbox.create'(tilde, { project, from, name: given, ttl }, run) {
+    const { journal, roles } = tilde;
+    const name = given === undefined ? `sb-${randomBytes(4).toString('hex')}` : checkName('branch', given);
+    const made = await fork(tilde, checkName('project', project), from, {
+      name,
+      sandbox: true,
+      expiresAt: expiryIn(tilde, ttl),
+    });
+    try {
+      if (roles.available) journal.run('UPDATE branches SET login = 1 WHERE id = ?', made.id);
+      const login = roles.available ? await roles.createLogin(reload(journal, made)) : undefined;
+      await checkout(tilde, made, run);
+      const warnings = roles.refusal
+        ? [`${roles.refusal}. This URI has no user, so add one that may reach the sandbox.`]
+        : [];
+      return {
+        ...describe(tilde, made),
+        uri: uriOf(tilde, made.alias, login && `${login.user}:${login.password}@`),
+        warnings,
+      };
+    } catch (error) {
+      // If even this fails, the sandbox still expires.
+      await deleteBranch(tilde, made).catch(() => {});
+      throw error;
+    }
+  },
+
+  'sandbox.extend'(tilde, { alias, ttl }) {
+    const branch = branchOf(tilde, alias);
+    if (branch.expiresAt === null) {
+      throw new TildeError(
+        'INVALID_ARGUMENT',
+        `${branch.alias} does not expire.`,
+        'Only a sandbox, or a branch made with --ttl, can be extended.',
+      );
+    }
+    return update(tilde, branch, 'expiresAt = ?', expiryIn(tilde, ttl));
+  },
+
+  'sandbox.keep': (tilde, { alias }) => update(tilde, branchOf(tilde, alias), 'expiresAt = NULL, sandbox = 0'),
+  'sandbox.sweep': (tilde, { project }) =>
+    sweepExpired(tilde, projectNamed(tilde.journal, checkName('project', project)).id),
+};

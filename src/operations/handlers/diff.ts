@@ -1,0 +1,94 @@
+import { z } from 'zod';
+import { mapBatches, PAGE_BYTES } from '../../async/batches.ts';
+import { checkSameProject, locate, parentOf } from '../../branches/locate.ts';
+import { changeBytes } from '../../changes/change-set.ts';
+import type { Position } from '../../history/lineage.ts';
+import { referenceTo } from '../../history/positions.ts';
+import { State } from '../../history/state.ts';
+import { basesOf, openBase } from '../../merge/base.ts';
+import { type Bookmark, DiffPages, type DocumentDifference, differences, pairsBetween } from '../../merge/diff.ts';
+import { type Overview, overviewOf, showChange } from '../../merge/overview.ts';
+import type { Tilde } from '../../tilde.ts';
+import { summary } from '../table/fields.ts';
+import { decodeCursor, encodeCursor, type Handlers } from './handler.ts';
+
+const pages = new WeakMap<Tilde, DiffPages>();
+
+const position = z.object({ branch: z.int(), lsn: z.int() });
+const diffPlace = z.object({
+  bases: z.array(position),
+  end: position,
+  summary,
+  only: z.string().optional(),
+  after: z.object({ collection: z.int(), key: z.string() }).optional(),
+});
+
+async function sidesOf(
+  tilde: Tilde,
+  ref: string,
+  to: string | undefined,
+): Promise<{ bases: Position[]; end: Position }> {
+  const first = await locate(tilde, ref);
+  if (to !== undefined) {
+    const second = await locate(tilde, to);
+    checkSameProject(first.branch, second.branch);
+    return { bases: [first.position], end: second.position };
+  }
+  // What the parent has merged is in the journal already, so its head needs no barrier.
+  const parent = parentOf(
+    tilde,
+    first.branch,
+    `Give two positions, as in: tilde diff "${first.branch.alias}:1h ago" ${first.branch.alias}`,
+  );
+  const bases = basesOf(tilde.history, { branch: parent.id, lsn: parent.head }, first.position);
+  return { bases: bases.length > 0 ? bases : [{ branch: parent.id, lsn: 0 }], end: first.position };
+}
+
+export const diffHandlers: Handlers<'diff'> = {
+  async diff(tilde, { ref, to, collection, limit, cursor }) {
+    const { history } = tilde;
+    const place = decodeCursor(cursor, diffPlace);
+    const only = place ? place.only : collection;
+    const { bases, end } = place ?? (await sidesOf(tilde, ref, to));
+    using base = openBase(history, bases, end.branch);
+    using state = new State(history, end);
+    const pairs = pairsBetween(base, state, only);
+    const collections = pairs.map(([before, after]) => ({ before, after }));
+    const labels = { from: bases.map((each) => referenceTo(history, each)).join(' + '), to: referenceTo(history, end) };
+    const show = (changes: DocumentDifference[]) => changes.map((change) => showChange(collections, change));
+    const cursorAt =
+      (overview: Overview['summary']) =>
+      ({ collection, key }: Bookmark) =>
+        encodeCursor({ bases, end, summary: overview, only, after: { collection, key } });
+
+    if (!place) {
+      // The summary needs a whole pass, and the first page falls out of it.
+      const first: DocumentDifference[] = [];
+      let [bytes, more] = [0, false];
+      const documents = () =>
+        mapBatches(differences(base, state, pairs), (change) => {
+          more ||= first.length >= limit || bytes >= PAGE_BYTES;
+          if (!more) first.push(change);
+          bytes += changeBytes(change);
+          return change;
+        });
+      const overview = await overviewOf({ collections, documents });
+      const last = first.at(-1);
+      return {
+        ...labels,
+        ...overview,
+        changes: show(first),
+        next: more && last ? cursorAt(overview.summary)(last) : null,
+      };
+    }
+    async function* rest() {
+      using ownBase = openBase(history, bases, end.branch);
+      using ownState = new State(history, end);
+      yield* differences(ownBase, ownState, pairsBetween(ownBase, ownState, only), place?.after);
+    }
+    const open = pages.get(tilde) ?? new DiffPages();
+    pages.set(tilde, open);
+    const { items, next } = await open.read(cursor ?? '', limit, rest, cursorAt(place.summary));
+    return { ...labels, summary: place.summary, collections: [], changes: show(items), next };
+  },
+};

@@ -1,0 +1,42 @@
+import { TildeError } from '../../errors.ts';
+import type { Tilde } from '../../tilde.ts';
+import type { Call } from '../define.ts';
+import type { InputOf, OperationName, OutputOf } from '../table/index.ts';
+
+export interface Run extends Call {
+  /** The operation's id in the journal, or 0 for one that only reads. */
+  operation: number;
+}
+
+export type Handlers<Names extends OperationName> = {
+  [Name in Names]: (tilde: Tilde, input: InputOf<Name>, run: Run) => OutputOf<Name> | Promise<OutputOf<Name>>;
+};
+
+export const instant = (timeMs: number): string => new Date(timeMs).toISOString();
+
+export const encodeCursor = (place: unknown): string => Buffer.from(JSON.stringify(place)).toString('base64url');
+
+export function decodeCursor<Place>(
+  cursor: string | undefined,
+  shape: { parse(value: unknown): Place },
+): Place | undefined {
+  try {
+    return cursor === undefined ? undefined : shape.parse(JSON.parse(Buffer.from(cursor, 'base64url').toString()));
+  } catch {
+    throw new TildeError(
+      'INVALID_ARGUMENT',
+      'The cursor is not one that this operation gave.',
+      "Pass the last page's `next` unchanged.",
+    );
+  }
+}
+
+/** For rows that were fetched with one more than the limit. */
+export function pageOf<Row>(
+  rows: Row[],
+  limit: number,
+  placeOf: (row: Row) => unknown,
+): { rows: Row[]; next: string | null } {
+  const last = rows.length > limit ? rows[limit - 1] : undefined;
+  return { rows: rows.slice(0, limit), next: last === undefined ? null : encodeCursor(placeOf(last)) };
+}

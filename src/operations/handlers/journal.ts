@@ -1,0 +1,116 @@
+import { z } from 'zod';
+import { firstItems } from '../../async/batches.ts';
+import { TildeError } from '../../errors.ts';
+import { eventsAfter, latestSeq } from '../../journal/events.ts';
+import type { Tilde } from '../../tilde.ts';
+import { undoOperation } from '../../undo/inverse.ts';
+import { describeRecord, outputNamed, outputsOf, readOutput } from '../outputs.ts';
+import { inverseOf, type OperationRecord, operationById } from '../record.ts';
+import type { journalOperations } from '../table/journal.ts';
+import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
+
+function describe(record: OperationRecord) {
+  const { id, name, caller, durationMs, outcome, undoneBy } = record;
+  const input = JSON.parse(record.input) as Record<string, unknown>;
+  const inverse = inverseOf(record).at(-1)?.kind ?? null;
+  return {
+    id,
+    name,
+    caller,
+    input,
+    startedAt: instant(record.startedAt),
+    durationMs,
+    outcome,
+    inverse,
+    undoneBy,
+    pinned: record.pinned === 1,
+  };
+}
+
+function setPinned({ journal }: Tilde, id: number, pinned: 0 | 1) {
+  const gone = outputsOf(journal, id).find(({ agedOut }) => agedOut);
+  if (pinned && gone) outputNamed(journal, id, gone.name);
+  journal.run('UPDATE operations SET pinned = ? WHERE id = ?', pinned, id);
+  return describe(operationById(journal, id));
+}
+
+export const journalHandlers: Handlers<keyof typeof journalOperations> = {
+  'op.list'({ journal }, { limit, cursor }) {
+    const before = decodeCursor(cursor, z.int()) ?? Number.MAX_SAFE_INTEGER;
+    const found = journal.all<OperationRecord>(
+      'SELECT * FROM operations WHERE id < ? ORDER BY id DESC LIMIT ?',
+      before,
+      limit + 1,
+    );
+    const { rows, next } = pageOf(found, limit, ({ id }) => id);
+    return { operations: rows.map(describe), next };
+  },
+
+  async 'op.show'({ journal, history }, { id, output, limit, cursor }) {
+    const record = operationById(journal, id);
+    const skip = decodeCursor(cursor, z.int().min(0)) ?? 0;
+    const page =
+      output === undefined
+        ? undefined
+        : await firstItems(readOutput(history, outputNamed(journal, id, output), skip), limit, ({ length }) => length);
+    return {
+      ...describe(record),
+      result: JSON.parse(record.result ?? 'null') as unknown,
+      outputs: outputsOf(journal, id).map(({ name, records, bytes, preview, truncated, agedOut, leaseUntil }) => ({
+        name,
+        records,
+        bytes,
+        preview: JSON.parse(preview) as string[],
+        truncated: truncated === 1,
+        agedOut: agedOut === 1,
+        leaseUntil: leaseUntil > history.now() ? instant(leaseUntil) : null,
+      })),
+      records: page?.items.map(describeRecord) ?? [],
+      next: page?.more ? encodeCursor(skip + page.items.length) : null,
+    };
+  },
+
+  'op.pin': (tilde, { id }) => setPinned(tilde, id, 1),
+  'op.unpin': (tilde, { id }) => setPinned(tilde, id, 0),
+
+  async 'op.undo'(tilde, { id, writersStopped }, run) {
+    using _lock = await tilde.locks.acquire(`operation ${id}`);
+    const steps = await undoOperation(tilde, operationById(tilde.journal, id), run, writersStopped);
+    return { undone: id, steps, operation: run.operation };
+  },
+
+  async events({ journal, jobs }, { after: given, wait, limit, cursor }, { signal }) {
+    const after = decodeCursor(cursor, z.int()) ?? given;
+    const [oldest] = journal.column<number | null>('SELECT min(seq) FROM events');
+    if (after !== undefined && oldest && after < oldest - 1) {
+      throw new TildeError(
+        'AGED_OUT',
+        `The events up to ${oldest - 1} have aged out.`,
+        `Go on with --after ${oldest - 1}.`,
+      );
+    }
+    if (after !== undefined && after > latestSeq(journal)) {
+      throw new TildeError(
+        'INVALID_ARGUMENT',
+        `There is no event ${after} yet.`,
+        `The latest is ${latestSeq(journal)}.`,
+      );
+    }
+    const patience = new AbortController();
+    const timer = setTimeout(() => patience.abort(), wait * 1000);
+    const found = await eventsAfter(
+      journal,
+      after ?? 0,
+      limit + 1,
+      AbortSignal.any([signal, jobs.signal, patience.signal]),
+    );
+    clearTimeout(timer);
+    const { rows, next } = pageOf(found, limit, ({ seq }) => seq);
+    const events = rows.map(({ time, detail, ...rest }) => ({
+      ...rest,
+      time: instant(time),
+      detail: JSON.parse(detail) as Record<string, unknown>,
+    }));
+    return { events, latest: latestSeq(journal), next };
+  },
+};

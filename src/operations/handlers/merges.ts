@@ -1,0 +1,150 @@
+import { z } from 'zod';
+import { firstItems, mapBatches } from '../../async/batches.ts';
+import { branchOf, caughtUp, parentOf } from '../../branches/locate.ts';
+import { displayId } from '../../bson/display.ts';
+import { sameBytes } from '../../catalog/collection.ts';
+import { changeBytes, loadChangeSet } from '../../changes/change-set.ts';
+import { reload } from '../../history/branches.ts';
+import { projectNamed } from '../../history/projects.ts';
+import { applyPlan } from '../../merge/apply.ts';
+import { outcomeOf } from '../../merge/outcome.ts';
+import { type Overview, showChange, showValue } from '../../merge/overview.ts';
+import {
+  type Conflict,
+  type Plan,
+  planById,
+  readConflicts,
+  readSlots,
+  resolutionOf,
+  resolvedCount,
+  unwrap,
+} from '../../merge/plan.ts';
+import { previewMerge } from '../../merge/preview.ts';
+import { checkOpen, resolveConflicts } from '../../merge/resolve.ts';
+import { checkName } from '../../refs/reference.ts';
+import type { Tilde } from '../../tilde.ts';
+import { outputsOf } from '../outputs.ts';
+import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
+import type { reviewOperations } from '../table/review.ts';
+import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
+
+function describePlan({ journal }: Tilde, plan: Plan) {
+  const [output] = outputsOf(journal, plan.id);
+  const undone = journal.get('SELECT 1 FROM operations WHERE id = ? AND undoneBy IS NOT NULL', plan.appliedBy);
+  const expired = plan.state === 'open' && (!output || output.agedOut);
+  return {
+    plan: plan.id,
+    source: plan.sourceAlias,
+    target: plan.targetAlias,
+    state: undone ? ('undone' as const) : expired ? ('expired' as const) : plan.state,
+    conflicts: plan.conflicts,
+    unresolved: plan.state === 'applied' ? 0 : plan.conflicts - resolvedCount(journal, plan.id),
+    summary: (JSON.parse(plan.overview) as Overview).summary,
+    appliedBy: plan.appliedBy,
+    createdAt: instant(plan.createdAt),
+    expiresAt: instant(Math.max(output?.leaseUntil ?? 0, plan.createdAt)),
+  };
+}
+
+function describeConflict({ journal }: Tilde, plan: Plan, conflict: Conflict & { number: number }) {
+  const { number, kind, name, id, message, shown } = conflict;
+  const resolution = resolutionOf(journal, plan.id, number);
+  const [base, ours, theirs, value] = [conflict.base, conflict.ours, conflict.theirs, resolution?.value].map((side) =>
+    showValue(unwrap(side)),
+  );
+  return {
+    conflict: number,
+    kind,
+    collection: name,
+    id: id && displayId(id),
+    path: JSON.parse(conflict.path) as string[],
+    ...(shown ? (JSON.parse(shown) as object) : { base, ours, theirs }),
+    message,
+    resolution: resolution?.choice ?? null,
+    value,
+  };
+}
+
+async function showPlan(tilde: Tilde, plan: Plan, after: number, limit: number, unresolved = false) {
+  const wanted = mapBatches(readConflicts(tilde.history, plan, after), (conflict) =>
+    unresolved && resolutionOf(tilde.journal, plan.id, conflict.number) ? [] : conflict,
+  );
+  const bytesOf = ({ base, ours, theirs }: Conflict) =>
+    (base?.length ?? 0) + (ours?.length ?? 0) + (theirs?.length ?? 0);
+  const { items, more } = await firstItems(wanted, limit, bytesOf);
+  return {
+    ...describePlan(tilde, plan),
+    collections: (JSON.parse(plan.overview) as Overview).collections,
+    items: items.map((conflict) => describeConflict(tilde, plan, conflict)),
+    next: more ? encodeCursor(items.at(-1)?.number) : null,
+  };
+}
+
+export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'undo' | 'diff'>> = {
+  async 'merge.preview'(tilde, { alias, into }, run) {
+    const source = branchOf(tilde, alias);
+    const target =
+      into === undefined
+        ? parentOf(tilde, source, 'Name the branch to merge it into, with --into.')
+        : branchOf(tilde, into);
+    const plan = await previewMerge(tilde, run.operation, ...(await caughtUp(tilde, source, target)), run);
+    const { next: _next, ...shown } = await showPlan(tilde, plan, 0, DEFAULT_PAGE_ITEMS);
+    return shown;
+  },
+
+  'merge.show': (tilde, { plan, unresolved, limit, cursor }) =>
+    showPlan(tilde, planById(tilde.journal, plan), decodeCursor(cursor, z.int().min(0)) ?? 0, limit, unresolved),
+
+  async 'merge.changes'({ journal, history }, { plan: id, limit, cursor }) {
+    const plan = planById(journal, id);
+    const skip = decodeCursor(cursor, z.int()) ?? 0;
+    const set =
+      plan.appliedBy === null
+        ? await outcomeOf(history, plan, await readSlots(history, plan))
+        : await loadChangeSet(history, plan.appliedBy);
+    let seen = 0;
+    const changes = mapBatches(set.documents(), (change) =>
+      sameBytes(change.before, change.after) || ++seen <= skip ? [] : change,
+    );
+    const { items, more } = await firstItems(changes, limit, changeBytes);
+    return {
+      changes: items.map((change) => showChange(set.collections, change)),
+      next: more ? encodeCursor(skip + items.length) : null,
+    };
+  },
+
+  async 'merge.resolve'(tilde, input) {
+    const { journal } = tilde;
+    using _lock = await tilde.locks.acquire(`plan ${input.plan}`);
+    const plan = planById(journal, input.plan);
+    checkOpen(plan);
+    await resolveConflicts(tilde.history, plan, input);
+    return describePlan(tilde, plan);
+  },
+
+  async 'merge.apply'(tilde, { plan: id, strategy, writersStopped }, run) {
+    const { journal } = tilde;
+    const { operation } = run;
+    using _planLock = await tilde.locks.acquire(`plan ${id}`);
+    const plan = planById(journal, id);
+    checkOpen(plan);
+    using _lock = await tilde.locks.acquire(plan.target);
+    const target = reload(journal, { id: plan.target, alias: plan.targetAlias });
+    const applied = await applyPlan(tilde, plan, target, { operation, strategy, writersStopped }, run);
+    return { ...describePlan(tilde, applied), head: reload(journal, target).head, operation };
+  },
+
+  'merge.list'(tilde, { project, limit, cursor }) {
+    const { journal } = tilde;
+    const found = journal.all<Plan>(
+      'SELECT * FROM plans WHERE project = ? AND id < ? ORDER BY id DESC LIMIT ?',
+      ...[
+        projectNamed(journal, checkName('project', project)).id,
+        decodeCursor(cursor, z.int()) ?? Number.MAX_SAFE_INTEGER,
+        limit + 1,
+      ],
+    );
+    const { rows, next } = pageOf(found, limit, ({ id }) => id);
+    return { plans: rows.map((plan) => describePlan(tilde, plan)), next };
+  },
+};

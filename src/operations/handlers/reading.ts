@@ -1,0 +1,166 @@
+import { z } from 'zod';
+import { firstItems } from '../../async/batches.ts';
+import { branchOf, locate } from '../../branches/locate.ts';
+import { onlyReading } from '../../branches/write.ts';
+import { displayDocument, displayId } from '../../bson/display.ts';
+import { documentKey } from '../../bson/key.ts';
+import { parseId } from '../../bson/parse.ts';
+import { type Collection, findCollection, isView, shownName } from '../../catalog/collection.ts';
+import { capturedCopies, liveCopy } from '../../copies/copy.ts';
+import { verifyCopy } from '../../copies/verify.ts';
+import { hasCode, TildeError } from '../../errors.ts';
+import { branchById } from '../../history/branches.ts';
+import { checkStored } from '../../history/integrity.ts';
+import { type Entry, identitiesNamed, type LogFilter, readLog } from '../../history/log.ts';
+import { lookUp } from '../../history/lookup.ts';
+import { documents } from '../../history/materialize.ts';
+import { readyProjects } from '../../history/projects.ts';
+import { State } from '../../history/state.ts';
+import { quote } from '../../quote.ts';
+import { parseReference } from '../../refs/reference.ts';
+import { parseTimeMs } from '../../refs/units.ts';
+import type { Tilde } from '../../tilde.ts';
+import { decodeCursor, encodeCursor, type Handlers, instant } from './handler.ts';
+
+const NAMES_SHOWN = 10;
+const MAX_PROBLEMS = 1000;
+
+/** Later pages read the position that the first did, wherever the head is by then. */
+export const locatePage = (tilde: Tilde, ref: string, lsn: number | undefined) =>
+  locate(tilde, lsn === undefined ? ref : { ...parseReference(ref), at: { kind: 'lsn', lsn } });
+
+function collectionIn(state: State, ref: string, name: string): Collection {
+  const collection = findCollection(state.catalog, name);
+  state.checkKnown(collection ?? null);
+  if (collection && !isView(collection)) return collection;
+  if (collection)
+    throw new TildeError(
+      'UNSUPPORTED',
+      `${name} is a view, and history holds only its definition.`,
+      `Query ${ref} with a driver.`,
+    );
+  const names = [...state.catalog.keys()].slice(0, NAMES_SHOWN).map((each) => quote(shownName(each)));
+  throw new TildeError(
+    'NOT_FOUND',
+    `${ref} has no collection ${quote(name)}.`,
+    names.length > 0 ? `It has ${names.join(', ')}.` : 'It has none.',
+  );
+}
+
+function describeEntry(entry: Entry, alias: string, withImage: boolean) {
+  const { lsn, op, actor, txn, name } = entry;
+  const common = {
+    lsn,
+    op,
+    branch: alias,
+    time: instant(entry.time),
+    actor,
+    transaction: txn || null,
+    collection: name && shownName(name),
+  };
+  if (!('image' in entry)) return { ...common, ...(entry.detail && { detail: entry.detail }) };
+  return {
+    ...common,
+    id: displayId(entry.image),
+    ...(withImage && !entry.deleted && { document: displayDocument(entry.image) }),
+  };
+}
+
+export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
+  async log(tilde, { ref, collection, id, since, until, limit, cursor }) {
+    const { journal, history } = tilde;
+    const place = decodeCursor(
+      cursor,
+      z.object({ lsn: z.int(), before: z.int(), sinceMs: z.int().optional(), untilMs: z.int().optional() }),
+    );
+    const { position } = await locatePage(tilde, ref, place?.lsn);
+    const [sinceMs, untilMs] = [since, until].map((time) => (time === undefined ? undefined : parseTimeMs(time)));
+    const times = { sinceMs: place?.sinceMs ?? sinceMs, untilMs: place?.untilMs ?? untilMs };
+    const collections =
+      collection === undefined && id === undefined ? undefined : identitiesNamed(journal, position, collection);
+    if (collection !== undefined && collections?.length === 0) {
+      throw new TildeError(
+        'NOT_FOUND',
+        `${ref} has never had a collection ${quote(collection)}.`,
+        'Check the name, or leave --collection out.',
+      );
+    }
+    const filter: LogFilter = { ...times, collections };
+    if (id !== undefined) {
+      const readings = parseId(id);
+      const keys = readings.map((reading) => documentKey(reading));
+      const seen = async (key: string) =>
+        (await readLog(history, position, { collections, key }, 1)).entries.length > 0 ? key : undefined;
+      filter.key = (readings.length > 1 && onlyReading(readings, await Promise.all(keys.map(seen)))) || keys[0];
+    }
+    const { entries, more, reclaimed } = await readLog(history, position, { ...filter, before: place?.before }, limit);
+    const aliases = new Map<number, string>();
+    for (const { branch } of entries) if (!aliases.has(branch)) aliases.set(branch, branchById(journal, branch).alias);
+    return {
+      entries: entries.map((entry) => describeEntry(entry, aliases.get(entry.branch) ?? '', id !== undefined)),
+      next: more ? encodeCursor({ lsn: position.lsn, before: entries.at(-1)?.lsn, ...times }) : null,
+      // Below an adoption's own entry there was only the scan catching up.
+      reclaimed: entries.at(-1)?.op === 'adopt' ? null : reclaimed,
+    };
+  },
+
+  async show(tilde, { ref, collection: name, id, limit, cursor }) {
+    const place = decodeCursor(cursor, z.tuple([z.int(), z.string()]));
+    const { position } = await locatePage(tilde, ref, place?.[0]);
+    const { lsn } = position;
+    using state = new State(tilde.history, position);
+    const collection = collectionIn(state, ref, name);
+    if (id !== undefined) {
+      const readings = parseId(id);
+      const found = onlyReading(
+        readings,
+        await lookUp(
+          state,
+          collection,
+          readings.map((reading) => documentKey(reading)),
+        ),
+      );
+      return { lsn, documents: found ? [displayDocument(found)] : [], next: null };
+    }
+    const { items, more } = await firstItems(
+      documents(state, collection, place?.[1]),
+      limit,
+      ({ image }) => image.length,
+    );
+    return {
+      lsn,
+      documents: items.map(({ image }) => displayDocument(image)),
+      next: more ? encodeCursor([lsn, items.at(-1)?.key]) : null,
+    };
+  },
+
+  async verify(tilde, { alias }, run) {
+    const { journal, history } = tilde;
+    const only = alias === undefined ? undefined : branchOf(tilde, alias);
+    const problems = new Set<string>();
+    const report = (problem: string) => void (problems.size < MAX_PROBLEMS && problems.add(problem));
+    const result = { blocks: 0, chunks: 0, copies: [] as { alias: string; documents: number }[] };
+    const projects = only ? [only.project] : readyProjects(journal).map(({ id }) => id);
+    for (const project of projects) {
+      const { blocks, chunks } = await checkStored(history, project, report, run);
+      result.blocks += blocks;
+      result.chunks += chunks;
+    }
+    for (const { branch: id, project } of capturedCopies(journal)) {
+      if (only ? only.id !== id : !projects.includes(project)) continue;
+      using _lock = await tilde.locks.acquire(id);
+      const copy = liveCopy(journal, id);
+      if (!copy) continue;
+      const branch = branchById(journal, id);
+      try {
+        const found = await verifyCopy(tilde, branch, copy, run);
+        result.copies.push({ alias: branch.alias, documents: found.documents });
+        found.problems.forEach(report);
+      } catch (error) {
+        if (!hasCode(error, 'CORRUPT')) throw error;
+        report(error.message);
+      }
+    }
+    return { ok: problems.size === 0, ...result, problems: [...problems] };
+  },
+};

@@ -1,0 +1,147 @@
+import { mapBatches } from '../../async/batches.ts';
+import { branchOf, caughtUp } from '../../branches/locate.ts';
+import { displayId } from '../../bson/display.ts';
+import { encodeRecord } from '../../bson/record.ts';
+import { applyChange } from '../../changes/apply.ts';
+import { altersCatalog, storeChangeSet } from '../../changes/change-set.ts';
+import { bringLive } from '../../copies/checkout.ts';
+import { hasCode, TildeError } from '../../errors.ts';
+import { type Branch, reload } from '../../history/branches.ts';
+import { identitiesNamed } from '../../history/log.ts';
+import { headOf, lsnAt } from '../../history/positions.ts';
+import { Sorter } from '../../history/sorter.ts';
+import { State } from '../../history/state.ts';
+import { overviewOf } from '../../merge/overview.ts';
+import { quote } from '../../quote.ts';
+import { parseAt, parseReference } from '../../refs/reference.ts';
+import type { Tilde } from '../../tilde.ts';
+import { compensate, type Skipped } from '../../undo/compensate.ts';
+import { rangeOf, reverseMerges } from '../../undo/range.ts';
+import { writeOutput } from '../outputs.ts';
+import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
+import type { InputOf } from '../table/index.ts';
+import type { Handlers, Run } from './handler.ts';
+
+const MAX_SKIPPED_BYTES = 256 * 2 ** 20;
+/** An application may write one of the documents meanwhile. The next try then skips it. */
+const TRIES = 5;
+
+/** The last LSN below a range's first, or its last. Neither may cut a transaction in two. */
+function lsnOf({ history }: Tilde, branch: Branch, bound: string | number, end: 'below' | 'at'): number {
+  const text = String(bound).trim();
+  const at = text.includes('~') ? parseReference(text).at : parseAt(text);
+  const back = end === 'below' ? 1 : 0;
+  if (at.kind === 'time') {
+    const timeMs = at.timeMs - back;
+    const [beginning = 0] = history.journal.column<number>(
+      'SELECT createdAt FROM projects WHERE id = ?',
+      branch.project,
+    );
+    return timeMs < beginning ? 0 : lsnAt(history, branch, { kind: 'time', timeMs });
+  }
+  const lsn = at.kind === 'lsn' ? at.lsn : lsnAt(history, branch, at);
+  return lsnAt(history, branch, { kind: 'lsn', lsn: Math.min(Math.max(lsn - back, 0), branch.head) });
+}
+
+function checkFilters({ journal }: Tilde, branch: Branch, { actor, collection }: InputOf<'undo'>): void {
+  if (collection !== undefined && identitiesNamed(journal, headOf(branch), collection).length === 0) {
+    throw new TildeError(
+      'NOT_FOUND',
+      `${branch.alias} has never had a collection ${quote(collection)}.`,
+      'Check the name.',
+    );
+  }
+  const known = `SELECT 1 FROM branches WHERE project = @project AND actor = @actor
+    UNION ALL SELECT 1 FROM actors WHERE project = @project AND name = @actor`;
+  if (actor !== undefined && !journal.get(known, { project: branch.project, actor })) {
+    throw new TildeError(
+      'NOT_FOUND',
+      `No actor ${quote(actor)} has written in this project.`,
+      `\`tilde log ${branch.alias}\` shows each entry's actor.`,
+    );
+  }
+}
+
+async function attempt(tilde: Tilde, branch: Branch, from: number, to: number, input: InputOf<'undo'>, run: Run) {
+  const { journal, history } = tilde;
+  const { actor, collection, dryRun = false, writersStopped } = input;
+  const owner = { operation: run.operation, project: branch.project };
+  using head = new State(history, headOf(branch));
+  const range = rangeOf(history, head.position, from, to);
+  using before = new State(history, range.before);
+  for (const state of [before, head]) state.checkKnown(null);
+
+  await using spool = new Sorter(history);
+  const reasons: Skipped[] = [];
+  let [noted, skipped] = [0, 0];
+  const skip = (batch: Skipped[]) => {
+    reasons.push(...batch.slice(0, DEFAULT_PAGE_ITEMS - reasons.length));
+    skipped += batch.filter(({ id }) => id).length;
+    return spool.add(
+      batch.map((each) => ({
+        key: String(noted++).padStart(16, '0'),
+        image: encodeRecord({ ...each }),
+        deleted: false,
+        order: 0,
+      })),
+    );
+  };
+  const compensation = compensate({ before, head, selection: { range, actor, collection }, skip });
+  const set = dryRun ? undefined : await storeChangeSet(history, owner, compensation);
+  const { summary, collections } = await overviewOf(set ?? compensation);
+  await writeOutput(
+    history,
+    { ...owner, name: 'skipped' },
+    mapBatches(spool.sorted(), ({ image }) => image),
+    MAX_SKIPPED_BYTES,
+  );
+
+  // A merge is cancelled only when all of it is selected.
+  const marks = collection === undefined ? reverseMerges(journal, head.position, range.before, range.end, actor) : [];
+  if (set && (set.count > 0 || marks.length > 0 || set.collections.some(altersCatalog))) {
+    const how = { operation: run.operation, actor: branch.actor, marks, writersStopped };
+    await applyChange(tilde, branch, await bringLive(tilde, branch, run), set, how, run);
+  }
+  return {
+    reverted: summary.added + summary.modified + summary.removed,
+    skipped,
+    collections,
+    reasons: reasons.map(({ id, ...rest }) => ({ ...rest, id: id && displayId(id) })),
+  };
+}
+
+export const undoHandlers: Handlers<'undo'> = {
+  async undo(tilde, input, run) {
+    const named = branchOf(tilde, input.alias);
+    using _lock = await tilde.locks.acquire(named.id);
+    let [branch] = await caughtUp(tilde, named);
+    checkFilters(tilde, branch, input);
+    const from = lsnOf(tilde, branch, input.from, 'below') + 1;
+    const to = input.to === undefined ? branch.head : lsnOf(tilde, branch, input.to, 'at');
+    if (to < from - 1 || (input.to !== undefined && Number(input.to) < Number(input.from) - 1)) {
+      throw new TildeError(
+        'INVALID_ARGUMENT',
+        'The range ends before it begins.',
+        'Give --from the earlier position, and --to the later.',
+      );
+    }
+    for (let tries = 1; ; tries++) {
+      try {
+        const result = await attempt(tilde, branch, from, to, input, run);
+        const { head } = reload(tilde.journal, branch);
+        return {
+          alias: branch.alias,
+          dryRun: input.dryRun ?? false,
+          from,
+          to,
+          head,
+          ...result,
+          operation: run.operation,
+        };
+      } catch (error) {
+        if (!hasCode(error, 'STALE') || tries >= TRIES) throw error;
+        [branch] = await caughtUp(tilde, branch);
+      }
+    }
+  },
+};

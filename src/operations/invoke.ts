@@ -1,0 +1,104 @@
+// The one way in to every operation.
+import { z } from 'zod';
+import { backUp } from '../backup/backup.ts';
+import { TildeError } from '../errors.ts';
+import { diagnose } from '../monitoring/doctor.ts';
+import { quote } from '../quote.ts';
+import type { Tilde } from '../tilde.ts';
+import { explain } from '../upstream/errors.ts';
+import type { Invoke, Operation } from './define.ts';
+import { branchHandlers } from './handlers/branches.ts';
+import { diffHandlers } from './handlers/diff.ts';
+import type { Handlers, Run } from './handlers/handler.ts';
+import { historyHandlers } from './handlers/history.ts';
+import { journalHandlers } from './handlers/journal.ts';
+import { mergeHandlers } from './handlers/merges.ts';
+import { projectHandlers } from './handlers/projects.ts';
+import { readingHandlers } from './handlers/reading.ts';
+import { undoHandlers } from './handlers/undo.ts';
+import { beginOperation, finishOperation } from './record.ts';
+import { type OperationName, operations } from './table/index.ts';
+
+const handlers: Handlers<OperationName> = {
+  ...projectHandlers,
+  ...branchHandlers,
+  ...readingHandlers,
+  ...historyHandlers,
+  ...diffHandlers,
+  ...mergeHandlers,
+  ...undoHandlers,
+  ...journalHandlers,
+  backup: (tilde, { destination }, run) => backUp(tilde, destination, run),
+  doctor: diagnose,
+  stats: ({ monitor }) => ({ samples: monitor.samples }),
+};
+
+/** Operations in progress, of all callers together. */
+const MAX_RUNNING = 1024;
+
+export function operationNamed(name: string): Operation {
+  if (Object.hasOwn(operations, name)) return operations[name as OperationName];
+  throw new TildeError(
+    'NOT_FOUND',
+    `There is no operation ${quote(name)}.`,
+    `There are: ${Object.keys(operations).join(', ')}.`,
+  );
+}
+
+export function checkInput(name: string, input: unknown): Record<string, unknown> {
+  const { input: schema } = operationNamed(name);
+  const parsed = schema.safeParse(input);
+  if (parsed.success) return parsed.data;
+  const problems = parsed.error.issues
+    .slice(0, 3)
+    .map(({ path, message }) => (path.length > 0 ? `${z.core.toDotPath(path)}: ${message}` : message));
+  throw new TildeError(
+    'INVALID_ARGUMENT',
+    `${problems.join('; ').slice(0, 500)}.`,
+    `${name} takes: ${Object.keys(schema.shape).join(', ') || 'nothing'}.`,
+  );
+}
+
+export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<unknown> } {
+  const { journal, monitor, log } = tilde;
+  const running = new Set<Promise<unknown>>();
+
+  const execute: Invoke = async (name, given, call) => {
+    const input = checkInput(name, given);
+    const handler = handlers[name as OperationName] as (tilde: Tilde, input: unknown, run: Run) => unknown;
+    const signal = AbortSignal.any([call.signal, tilde.jobs.signal]);
+    const stopTimer = monitor.operations.startTimer({ name });
+    let operation = 0;
+    try {
+      if (operationNamed(name).effect !== 'read') operation = beginOperation(journal, name, call.caller, input);
+      const result = await handler(tilde, input, { ...call, signal, operation });
+      if (operation) finishOperation(journal, operation, 'succeeded', result);
+      stopTimer({ outcome: 'succeeded' });
+      return result;
+    } catch (cause) {
+      const error = explain(cause);
+      stopTimer({ outcome: 'failed' });
+      if (error.code === 'INTERNAL') log.error({ err: cause, operation: name }, 'An operation failed');
+      // One whose change is unfinished stays running, for the next start to roll forward or back.
+      const unfinished =
+        !operation || error.code === 'DISK_FULL' || journal.get('SELECT 1 FROM changes WHERE operation = ?', operation);
+      if (!unfinished) finishOperation(journal, operation, 'failed', error);
+      throw error;
+    }
+  };
+
+  return {
+    async invoke(name, input, call) {
+      if (running.size >= MAX_RUNNING)
+        throw new TildeError('LIMIT_EXCEEDED', `${MAX_RUNNING} operations are running already.`, 'Try again shortly.');
+      const result = execute(name, input, call);
+      running.add(result);
+      try {
+        return await result;
+      } finally {
+        running.delete(result);
+      }
+    },
+    idle: () => Promise.allSettled(running),
+  };
+}

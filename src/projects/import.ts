@@ -1,0 +1,237 @@
+// Copies a database from another deployment into a snapshot. A scan takes time, so the source's change stream says which
+// documents were written meanwhile, and those are read again as they were at one moment.
+import { MongoError } from 'mongodb';
+import { ConnectionString } from 'mongodb-connection-string-url';
+import { BatchReader, joinByKey, rebatch } from '../async/batches.ts';
+import { describeId } from '../bson/display.ts';
+import { documentKey } from '../bson/key.ts';
+import { idDocument } from '../bson/raw.ts';
+import { type Definition, isCapped, isTemporary, isVersioned, isView, shownName } from '../catalog/collection.ts';
+import { scanChanges } from '../copies/compare.ts';
+import { TildeError } from '../errors.ts';
+import type { Branch } from '../history/branches.ts';
+import { takeWhile } from '../history/materialize.ts';
+import { type Watch, writeSnapshot } from '../history/snapshots.ts';
+import { type Change, Sorter } from '../history/sorter.ts';
+import type { Tilde } from '../tilde.ts';
+import { readCatalog } from '../upstream/catalog.ts';
+import { isDocumentEvent, operationTime, parseEvent, streamStage, timeOfToken } from '../upstream/change-stream.ts';
+import { Upstream } from '../upstream/connection.ts';
+import { RawCursor } from '../upstream/cursor.ts';
+import { findByIds } from '../upstream/documents.ts';
+import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';
+import { logOrigin } from './lifecycle.ts';
+
+/** DDL on the source during a scan starts it again. */
+const TRIES = 3;
+const INDEX_DIGITS = 8;
+/** In a capped collection, what was inserted during the scan comes after what it found, and before all LSNs. */
+const FIRST_LATE_ORDER = -(2 ** 51);
+
+interface Source extends Watch {
+  upstream: Upstream;
+  database: string;
+  /** One sort holds all collections, so each key starts with its collection's index here. */
+  definitions: Definition[];
+}
+
+const prefixOf = (index: number): string => String(index).padStart(INDEX_DIGITS, '0');
+const now = async (upstream: Upstream) => operationTime(await upstream.run('admin', { ping: 1 }));
+
+function openStream(cursor: RawCursor, after: bigint) {
+  const pipeline = [streamStage(after + 1n), { $unset: ['fullDocument', 'updateDescription'] }];
+  return cursor.open({ aggregate: 1, pipeline, cursor: {} });
+}
+
+/** Why the source cannot say what is written during the scan, if it cannot. */
+async function whyNoStream(upstream: Upstream, database: string): Promise<string | undefined> {
+  if (upstream.kind === 'standalone') return 'it is a standalone server';
+  try {
+    await using cursor = new RawCursor(upstream, database);
+    await openStream(cursor, (await now(upstream)) - 1n);
+    return undefined;
+  } catch (error) {
+    if (!isCode(error) || isTransient(error)) throw error;
+    return error.message;
+  }
+}
+
+/** Adds the ids that were written between two times. Returns false if the catalog changed too. */
+async function collectWritten(
+  { upstream, database, definitions, signal }: Source,
+  written: Sorter,
+  from: bigint,
+  to: bigint,
+) {
+  const indexes = new Map(definitions.map(({ name }, index) => [name, index]));
+  await using cursor = new RawCursor(upstream, database, { signal });
+  let order = FIRST_LATE_ORDER;
+  for (let batch = await openStream(cursor, from); ; batch = await cursor.more({ maxTimeMS: 100 })) {
+    const events = batch.documents.map(parseEvent);
+    const changes: Change[] = [];
+    for (const event of events.filter(({ clusterTime, name }) => clusterTime <= to && isVersioned(name))) {
+      const index = indexes.get(event.name);
+      if (event.type === 'startIndexBuild') continue;
+      if (!isDocumentEvent(event) || index === undefined || !event.id) return false;
+      const place = event.type === 'insert' ? order++ : 0;
+      changes.push({
+        key: prefixOf(index) + documentKey(event.id),
+        image: idDocument(event.id),
+        deleted: false,
+        order: place,
+      });
+    }
+    await written.add(changes);
+    const reached = events.at(-1)?.clusterTime ?? (batch.token ? timeOfToken(batch.token) + 1n : 0n);
+    if (reached > to) return true;
+  }
+}
+
+/** The written documents as they were at a time. */
+async function* readAgain(
+  source: Source,
+  written: Sorter,
+  at: bigint,
+  warn: (warning: string) => void,
+): AsyncGenerator<Change[]> {
+  const { upstream, database, definitions, signal } = source;
+  for await (const batch of rebatch(written.sorted(), { items: 500, bytes: Infinity }, () => 0)) {
+    for (const [index, ids] of Map.groupBy(batch, ({ key }) => Number(key.slice(0, INDEX_DIGITS)))) {
+      const definition = definitions[index] as Definition;
+      const read = (options: { at?: bigint }) =>
+        findByIds(
+          { upstream, database, name: definition.name },
+          ids.map(({ image }) => image),
+          { signal, ...options },
+        );
+      const then = await read({ at }).catch(isCapped(definition) ? ignoring(Code.snapshotUnavailable) : undefined);
+      if (!then)
+        warn(
+          `The source cannot read the capped collection ${definition.name} in the past, so that may be slightly newer than the rest.`,
+        );
+      const found = then ?? (await read({}));
+      yield ids.map((id) => {
+        const image = found.get(id.key.slice(INDEX_DIGITS));
+        return image ? { ...id, image } : { ...id, deleted: true };
+      });
+    }
+  }
+}
+
+async function copy(
+  tilde: Tilde,
+  main: Branch,
+  given: Omit<Source, 'definitions'>,
+  follows: boolean,
+  warn: (warning: string) => void,
+) {
+  const { history } = tilde;
+  const { upstream, database, progress } = given;
+  const start = follows ? await now(upstream) : undefined;
+  const definitions = [...(await readCatalog(upstream, database)).values()].filter((each) => !isTemporary(each));
+  if (definitions.length === 0)
+    throw new TildeError(
+      'NOT_FOUND',
+      `The source has no collection in ${database}.`,
+      "Check the database's name in the URI.",
+    );
+  const source = { ...given, definitions };
+
+  // Here `deleted` marks an `_id` that the scan met twice.
+  await using scanned = new Sorter(history, (earlier, later) => (earlier ? { ...later, deleted: true } : later));
+  for (const [index, { name }] of definitions.entries().filter(([, each]) => !isView(each))) {
+    const total = await upstream.client.db(database).collection(name).estimatedDocumentCount();
+    let done = 0;
+    for await (const batch of scanChanges({ upstream, database, name }, given, start)) {
+      await scanned.add(batch.map((change) => ({ ...change, key: prefixOf(index) + change.key })));
+      progress({ step: `Reading ${shownName(name)}`, done: (done += batch.length), total });
+    }
+    await tilde.hook?.('scanned');
+  }
+  await using written = new Sorter(history);
+  await using newer = new Sorter(history);
+  const end = start && (await now(upstream));
+  if (start && end && end > start) {
+    if (!(await collectWritten(source, written, start, end))) return false;
+    for await (const batch of readAgain(source, written, end, warn)) await newer.add(batch);
+  }
+
+  await using all = new BatchReader(
+    joinByKey(scanned.sorted(), newer.sorted(), (key, old, late) => {
+      if (late) return late.deleted ? undefined : { ...late, order: late.order || (old?.order ?? 0) };
+      if (!old?.deleted) return old;
+      const name = definitions[Number(key.slice(0, INDEX_DIGITS))]?.name;
+      throw new TildeError(
+        'UNSUPPORTED',
+        `The source has more than one document with the _id ${describeId(old.image)} in ${name}.`,
+        'Give each an _id of its own, and import again.',
+      );
+    }),
+  );
+  const { collections, start: lsn } = logOrigin(
+    history,
+    main,
+    definitions,
+    'import',
+    upstream.shown.replace(/\?.*/, ''),
+  );
+  const contents = collections.map((collection, index) => ({
+    collection,
+    async *source() {
+      for await (const batch of takeWhile(all, (key) => key < prefixOf(index + 1))) {
+        yield batch.map((change) => ({ ...change, key: change.key.slice(INDEX_DIGITS) }));
+      }
+    },
+  }));
+  await writeSnapshot(history, { branch: main.id, lsn }, contents, given);
+  return true;
+}
+
+function databaseOf(uri: string): string {
+  const database = decodeURIComponent(new ConnectionString(uri).pathname.slice(1));
+  if (database) return database;
+  throw new TildeError(
+    'INVALID_ARGUMENT',
+    'The URI names no database.',
+    'Add it, as in mongodb://host/shop, with ?authSource=admin if the user lives there.',
+  );
+}
+
+/** Returns warnings. */
+export async function importDatabase(
+  tilde: Tilde,
+  main: Branch,
+  uri: string,
+  { signal, progress }: Watch,
+): Promise<string[]> {
+  await using upstream = new Upstream(uri);
+  const database = databaseOf(uri);
+  const warnings = new Set<string>();
+  try {
+    await upstream.describe();
+    const why = await whyNoStream(upstream, database);
+    if (why)
+      warnings.add(
+        `The source has no change stream (${why}), so the copy is consistent only if nothing wrote to it meanwhile.`,
+      );
+    for (let attempt = 0; attempt < TRIES; attempt++) {
+      const copying = copy(tilde, main, { upstream, database, signal, progress }, !why, (warning) =>
+        warnings.add(warning),
+      );
+      if (await copying.catch(ignoring(Code.queryPlanKilled, Code.cappedPositionLost))) return [...warnings];
+    }
+  } catch (cause) {
+    if (!(cause instanceof MongoError)) throw cause;
+    throw new TildeError(
+      'UPSTREAM_ERROR',
+      `${upstream.shown} could not be read: ${cause.message}`,
+      'Check the URI, and that its user may read the database.',
+      { cause },
+    );
+  }
+  throw new TildeError(
+    'CONFLICT',
+    `The collections of the source changed during each of ${TRIES} scans.`,
+    'Import when no migration is running.',
+  );
+}

@@ -1,0 +1,118 @@
+// `runCommand({tilde: ...})`: every operation, from any driver.
+import { createHash, timingSafeEqual } from 'node:crypto';
+import { EJSON, serialize } from 'bson';
+import { branchOf } from '../branches/locate.ts';
+import { displayValue } from '../bson/display.ts';
+import { ExactValue, MAX_DOCUMENT_BYTES } from '../bson/extended-json.ts';
+import { type Element, elements, nameOf, Type, valueOf } from '../bson/raw.ts';
+import { type ErrorCode, hasCode, TildeError } from '../errors.ts';
+import { branchNamed } from '../history/branches.ts';
+import type { Invoke } from '../operations/define.ts';
+import { checkInput } from '../operations/invoke.ts';
+import { inverseOf, operationById } from '../operations/record.ts';
+import type { InputOf, OperationName } from '../operations/table/index.ts';
+import { parseReference } from '../refs/reference.ts';
+import type { Tilde } from '../tilde.ts';
+import { explain } from '../upstream/errors.ts';
+import { asBuffer } from '../upstream/raw-values.ts';
+
+/** What drivers add to any command. */
+const GENERIC =
+  /^(\$.*|lsid|txnNumber|autocommit|startTransaction|readConcern|writeConcern|maxTimeMS|comment|api(Version|Strict|DeprecationErrors))$/;
+const MONGODB_CODES: Partial<Record<ErrorCode, number>> = {
+  UNAUTHORIZED: 13,
+  FORBIDDEN: 13,
+  NOT_FOUND: 26,
+  INVALID_ARGUMENT: 2,
+  INVALID_REFERENCE: 2,
+  INVALID_DOCUMENT: 2,
+};
+const OPERATION_FAILED = 96;
+
+/** Whether an operation reaches files or other hosts, lifts a protection, or destroys history that is not a sandbox's. */
+const needsToken: { [Name in OperationName]?: (input: InputOf<Name>, tilde: Tilde) => unknown } = {
+  backup: () => true,
+  doctor: () => true,
+  'branch.unprotect': () => true,
+  'op.unpin': () => true,
+  'project.delete': () => true,
+  'project.create': (input) => input.import !== undefined,
+  'project.set': ({ retention, maxBytes }) => retention !== undefined || maxBytes !== undefined,
+  gc: ({ dryRun }) => !dryRun,
+  'branch.delete': ({ alias }, tilde) => !branchOf(tilde, alias).sandbox,
+  'sandbox.extend': ({ alias }, tilde) => !branchOf(tilde, alias).sandbox,
+  'pin.delete': ({ ref }, { journal }) => !branchNamed(journal, parseReference(ref)).sandbox,
+  'op.undo': ({ id }, { journal }) => inverseOf(operationById(journal, id)).some(({ kind }) => kind === 'delete-pin'),
+};
+
+function checkToken(tilde: Tilde, name: string, input: unknown, given: unknown, token: string): void {
+  const digest = (text: string) => createHash('sha256').update(text).digest();
+  if (typeof given === 'string' && timingSafeEqual(digest(given.trim()), digest(token))) return;
+  const rule = needsToken[name as OperationName] as ((input: unknown, tilde: Tilde) => unknown) | undefined;
+  try {
+    if (given === undefined && !rule?.(input, tilde)) return;
+  } catch (error) {
+    // There is nothing to protect, and the operation knows best what to say about that.
+    if (hasCode(error, 'NOT_FOUND')) return;
+    throw error;
+  }
+  const message = given === undefined ? `This ${name} needs the admin token.` : 'The token is wrong.';
+  throw new TildeError(
+    'UNAUTHORIZED',
+    message,
+    "Add the field `token`. It is in the state directory's file `token`, or TILDE_TOKEN.",
+  );
+}
+
+/** Documents, ids and values keep their bytes. A driver's string is a string, and not text to be parsed. */
+function argumentOf(bytes: Buffer, element: Element, operation: string, name: string): unknown {
+  const exact = (item: Element) => new ExactValue({ type: item.type, value: valueOf(bytes, item) });
+  const items = element.type === Type.array ? elements(bytes, element.value) : [element];
+  if (name === 'id' && !operation.startsWith('op.')) return exact(element);
+  if (name === 'put' || name === 'delete') return items.map(exact);
+  if (name !== 'set' || items.some(({ type }) => type !== Type.document)) return displayValue(bytes, element);
+  const entryOf = (item: Element) => [
+    nameOf(bytes, item),
+    nameOf(bytes, item) === 'value' ? exact(item) : displayValue(bytes, item),
+  ];
+  return items.map((item) => Object.fromEntries(elements(bytes, item.value).map(entryOf)) as unknown);
+}
+
+export async function runCommand(
+  tilde: Tilde,
+  invoke: Invoke,
+  token: string,
+  body: Uint8Array,
+  user: string | null,
+): Promise<Uint8Array> {
+  try {
+    const bytes = asBuffer(body);
+    const [first, ...rest] = elements(bytes);
+    const name = String(first && displayValue(bytes, first))
+      .trim()
+      .replace(/\s+/g, '.');
+    const fields = rest
+      .map((element) => [nameOf(bytes, element), element] as const)
+      .filter(([field]) => !GENERIC.test(field));
+    const { token: given, ...input } = Object.fromEntries(
+      fields.map(([field, element]) => [field, argumentOf(bytes, element, name, field)]),
+    );
+    checkToken(tilde, name, checkInput(name, input), given, token);
+    const call = { caller: user === null ? 'driver' : `driver:${user}`, signal: tilde.jobs.signal, progress: () => {} };
+    const { ok = true, ...result } = (await invoke(name, input, call)) as { ok?: boolean };
+    const outcome = ok ? { ok: 1 } : { ok: 0, code: OPERATION_FAILED, errmsg: `tilde: ${name} found problems.` };
+    const reply = serialize({ ...(EJSON.parse(JSON.stringify(result), { relaxed: false }) as object), ...outcome });
+    if (reply.length <= MAX_DOCUMENT_BYTES) return reply;
+    throw new TildeError('LIMIT_EXCEEDED', 'The reply is larger than a document may be.', 'Give a smaller limit.');
+  } catch (cause) {
+    const error = explain(cause);
+    const code = MONGODB_CODES[error.code] ?? OPERATION_FAILED;
+    return serialize({
+      ok: 0,
+      code,
+      codeName: error.code,
+      errmsg: `tilde: ${error.message} ${error.hint}`,
+      hint: error.hint,
+    });
+  }
+}

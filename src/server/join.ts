@@ -1,0 +1,127 @@
+// Reaches the upstream at start, and makes sure that this state directory may serve it.
+import { hostname } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { BlockList, isIPv6 } from 'node:net';
+import type { Logger } from 'pino';
+import { RESTORED, rejoin } from '../backup/rejoin.ts';
+import { capturedCopies } from '../copies/copy.ts';
+import { TildeError } from '../errors.ts';
+import type { History } from '../history/history.ts';
+import { databaseNames } from '../projects/adopt.ts';
+import { parseReference } from '../refs/reference.ts';
+import { copyClaims } from '../upstream/claims.ts';
+import type { Upstream } from '../upstream/connection.ts';
+import { Code, explain, isCode, isTransient } from '../upstream/errors.ts';
+import {
+  checkAlone,
+  checkCurrent,
+  Installation,
+  installationId,
+  readMarker,
+  staleState,
+} from '../upstream/installation.ts';
+import { isReserved } from '../upstream/names.ts';
+import { demandsLogin, missingPrivileges, PRIVILEGES_HINT } from '../upstream/privileges.ts';
+import type { Settings } from './settings.ts';
+
+const OLDEST_MAJOR = 6;
+const RETRY_MS = 500;
+
+const refusal = (message: string, hint: string) => new TildeError('STARTUP_FAILED', message, hint);
+
+const loopback = new BlockList();
+loopback.addSubnet('127.0.0.0', 8);
+loopback.addAddress('::1', 'ipv6');
+
+export function checkExposure({ listen: { host }, allowUnauthenticated }: Settings): void {
+  if (allowUnauthenticated || host === 'localhost' || loopback.check(host, isIPv6(host) ? 'ipv6' : 'ipv4')) return;
+  throw refusal(
+    `--listen ${host} would let anyone on the network read and write, since the upstream demands no login.`,
+    'Turn on authentication upstream, listen on 127.0.0.1, or give --allow-unauthenticated.',
+  );
+}
+
+function checkDeployment({ kind, version, shown }: Upstream): void {
+  if ((version[0] ?? 0) < OLDEST_MAJOR) {
+    throw refusal(
+      `${shown} runs MongoDB ${version.slice(0, 3).join('.')}, whose change streams have no images.`,
+      `Upgrade it to ${OLDEST_MAJOR}.0 or later.`,
+    );
+  }
+  if (kind === 'standalone') {
+    throw refusal(
+      `${shown} is a standalone server, which has no change stream.`,
+      'Restart it with --replSet rs0, and run rs.initiate() once. One member is enough.',
+    );
+  }
+}
+
+/** An adopted database may be mapped to its own main: that hides nothing. */
+function checkMaps({ maps }: Settings, { journal }: History, databases: string[]): void {
+  for (const { database, alias } of maps) {
+    const { project, branch, at } = parseReference(alias);
+    const hidden = databases.find((name) => name.toLowerCase() === database.toLowerCase());
+    const itself =
+      at.kind === 'head' &&
+      branch.toLowerCase() === 'main' &&
+      journal.get('SELECT 1 FROM projects WHERE name = ? AND adopted = ?', project, hidden ?? null);
+    if (isReserved(database) || (hidden && !itself)) {
+      throw refusal(
+        `--map ${database} would hide the upstream's database of that name.`,
+        `Version that database with: tilde project create ${project} --adopt ${hidden ?? database}`,
+      );
+    }
+  }
+}
+
+async function joinOnce(settings: Settings, history: History, upstream: Upstream, log: Logger) {
+  const { journal } = history;
+  await upstream.describe();
+  checkDeployment(upstream);
+  const authenticated = await demandsLogin(upstream);
+  if (!authenticated) checkExposure(settings);
+  const missing = authenticated ? await missingPrivileges(upstream) : [];
+  if (missing.length > 0)
+    throw refusal(`Tilde's user on ${upstream.shown} lacks ${missing.join(', ')}.`, PRIVILEGES_HINT);
+  const databases = await databaseNames({ upstream });
+  checkMaps(settings, history, databases);
+
+  const id = installationId(journal);
+  const home = `${hostname()}:${settings.stateDir}`;
+  const marker = await readMarker(upstream, id);
+  const restored = journal.meta<boolean>(RESTORED);
+  if (!restored) checkCurrent(journal, upstream, marker);
+  if (marker) await checkAlone(upstream, marker, home);
+  if (restored) {
+    for (const { _id, alias } of await rejoin(history, upstream, id, marker, databases)) {
+      log.warn(`${alias} is newer than the backup. Its data stays in the database ${_id}, which --import can copy.`);
+    }
+  }
+  const claims = new Map(
+    (await copyClaims(upstream).find({ installation: id }).toArray()).map((claim) => [claim._id, claim.generation]),
+  );
+  const moved = capturedCopies(journal).find(({ database, generation }) => claims.get(database) !== generation);
+  if (moved) throw staleState(`${moved.database} has been handed on since`);
+  const installation = new Installation(upstream, journal, home, marker);
+  await installation.takeOver();
+  return { installation, authenticated };
+}
+
+/** It waits for as long as the upstream is down, as it may be for a sidecar that starts first. */
+export async function joinUpstream(settings: Settings, history: History, upstream: Upstream, log: Logger) {
+  for (;;) {
+    try {
+      return await joinOnce(settings, history, upstream, log);
+    } catch (error) {
+      if (isCode(error, Code.authenticationFailed)) {
+        throw refusal(
+          `${upstream.shown} refused the login.`,
+          'Check the user, the password and authSource in --upstream.',
+        );
+      }
+      if (!isTransient(error)) throw explain(error);
+      log.warn({ upstream: upstream.shown }, `Waiting for the upstream. ${explain(error).message}`);
+      await sleep(RETRY_MS);
+    }
+  }
+}

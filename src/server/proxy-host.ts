@@ -1,0 +1,91 @@
+// The rest of Tilde, as the proxy is handed it.
+import type { ProxyHost, ProxyOptions, UpstreamTls } from '../../proxy/contract.ts';
+import { locate } from '../branches/locate.ts';
+import { checkout } from '../copies/checkout.ts';
+import { servePast } from '../copies/past.ts';
+import { unwatched } from '../copies/pool.ts';
+import { hasCode, TildeError } from '../errors.ts';
+import { branchNamed, reload } from '../history/branches.ts';
+import { gapError, openGaps } from '../history/gaps.ts';
+import { lsnAt } from '../history/positions.ts';
+import { findProject } from '../history/projects.ts';
+import { parseReference } from '../refs/reference.ts';
+import type { Tilde } from '../tilde.ts';
+import { foreignProject, projectClaims } from '../upstream/claims.ts';
+import type { Upstream } from '../upstream/connection.ts';
+import { explain } from '../upstream/errors.ts';
+
+async function resolve(tilde: Tilde, name: string): Promise<void> {
+  const { journal, history, upstream, settings } = tilde;
+  const reference = parseReference(
+    settings.maps.find(({ database }) => database.toLowerCase() === name)?.alias ?? name,
+  );
+  if (!findProject(journal, reference.project)) {
+    const claim = await projectClaims(upstream).findOne({ _id: reference.project.toLowerCase() });
+    if (claim) throw await foreignProject(upstream, claim);
+  }
+  const branch = branchNamed(journal, reference);
+  if (reference.at.kind === 'head') return void (await checkout(tilde, branch, unwatched(tilde), name));
+  if (name.endsWith(':now'))
+    throw new TildeError('INVALID_REFERENCE', 'A database name cannot follow the present.', `Use ${branch.alias}.`);
+  const { at, position } = await locate(tilde, reference);
+  await servePast(tilde, branch.project, name, () => {
+    const now = reload(journal, branch);
+    return at.kind === 'pin' ? { branch: now.id, lsn: lsnAt(history, now, at) } : position;
+  });
+}
+
+async function barrier({ journal, capture }: Tilde, databases: string[]): Promise<void> {
+  const sql = "SELECT branch FROM copies WHERE database = ? AND role IN ('settling', 'live')";
+  const branches = databases.flatMap((database) => journal.column<number>(sql, database));
+  await capture.barrier(branches);
+  const [gap] = branches.flatMap((branch) => openGaps(journal, branch));
+  if (gap) throw gapError(journal, gap);
+}
+
+function aliases({ journal, settings }: Tilde) {
+  const all = journal.all<{ alias: string; database: string | null }>(
+    `SELECT p.name || '~' || b.name AS alias, c.database FROM projects p JOIN branches b ON b.project = p.id AND b.deleted = 0
+     LEFT JOIN copies c ON c.branch = b.id AND c.role IN ('settling', 'live') WHERE p.stage = 'ready'`,
+  );
+  const mapped = settings.maps.flatMap(({ database: alias, alias: target }) => {
+    const { project, branch, at } = parseReference(target);
+    const found = all.find((each) => each.alias.toLowerCase() === `${project}~${branch}`.toLowerCase());
+    return found ? { alias, database: at.kind === 'head' ? found.database : null } : [];
+  });
+  return [...all, ...mapped];
+}
+
+/** The proxy listens before the server is whole, so each call first waits for that. */
+export function proxyHost(started: Promise<Tilde>, rest: Pick<ProxyHost, 'command' | 'log' | 'failed'>): ProxyHost {
+  const guarded =
+    <Arguments extends unknown[], Result>(work: (tilde: Tilde, ...rest: Arguments) => Result | Promise<Result>) =>
+    async (...parameters: Arguments) => {
+      const tilde = await started;
+      try {
+        return await work(tilde, ...parameters);
+      } catch (cause) {
+        const error = explain(cause);
+        if (hasCode(error, 'INTERNAL', 'CORRUPT')) tilde.log.error({ err: cause }, 'A command could not be routed');
+        throw error;
+      }
+    };
+  return { ...rest, resolve: guarded(resolve), barrier: guarded(barrier), aliases: guarded(aliases) };
+}
+
+/** The proxy reaches the upstream as the driver does. */
+export function upstreamOptions(upstream: Upstream, authenticated: boolean): ProxyOptions['upstream'] {
+  const { tls, ca, cert, key, passphrase, rejectUnauthorized, checkServerIdentity } = upstream.client.options;
+  const pems = Object.entries({ ca, cert, key, passphrase }).flatMap(([name, value]) =>
+    value ? [[name, (value as Buffer).toString()]] : [],
+  );
+  const checks = {
+    allowInvalidCertificates: rejectUnauthorized === false,
+    allowInvalidHostnames: checkServerIdentity !== undefined,
+  };
+  return {
+    hosts: upstream.hosts,
+    authenticated,
+    ...(tls && { tls: { ...Object.fromEntries(pems), ...checks } as UpstreamTls }),
+  };
+}

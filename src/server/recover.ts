@@ -1,0 +1,66 @@
+// Puts right what a crash may have left, before any client is served.
+import { recoverChange } from '../changes/conclude.ts';
+import type { ChangeRecord } from '../changes/record.ts';
+import { settle } from '../copies/attach.ts';
+import { type Copy, capturedCopies } from '../copies/copy.ts';
+import { shutGate } from '../copies/gate.ts';
+import { discard } from '../copies/pool.ts';
+import { abandon } from '../copies/release.ts';
+import { branchById } from '../history/branches.ts';
+import { projectById, readyProjects } from '../history/projects.ts';
+import { closeInterrupted, finishOperation } from '../operations/record.ts';
+import type { Tilde } from '../tilde.ts';
+
+/** Its gate is shut and its branch locked by the time this returns. The rest may take long, and others need not wait. */
+async function resumeChange(tilde: Tilde, change: ChangeRecord, copy: Copy | undefined): Promise<void> {
+  const { journal, jobs, log } = tilde;
+  const stack = new DisposableStack();
+  stack.use(await tilde.locks.acquire(change.branch));
+  if (copy) stack.use(await shutGate(tilde, copy));
+  jobs.start(`Recovering operation ${change.operation}`, async () => {
+    using _held = stack;
+    try {
+      await recoverChange(tilde, change);
+    } finally {
+      const { inverse } = journal.one<{ inverse: string }>(
+        'SELECT inverse FROM operations WHERE id = ?',
+        change.operation,
+      );
+      const applied = inverse.includes('"change"');
+      const note = `The server stopped meanwhile, and the change was rolled ${applied ? 'forward' : 'back'}.`;
+      if (!jobs.signal.aborted)
+        finishOperation(journal, change.operation, applied ? 'succeeded' : 'interrupted', { note });
+      log.warn({ operation: change.operation }, note);
+    }
+  });
+}
+
+export async function recover(tilde: Tilde): Promise<void> {
+  const { journal, routes, roles, jobs } = tilde;
+  journal.run("UPDATE projects SET stage = 'deleting' WHERE stage = 'creating'");
+  // A move that was cut short leaves a state that nobody knows. Its branch is whole in history, and is built again.
+  for (const copy of journal.all<Copy>("SELECT * FROM copies WHERE role IN ('moving', 'dropping')"))
+    discard(tilde, copy);
+  closeInterrupted(journal);
+  const copies = capturedCopies(journal);
+  for (const change of journal.all<ChangeRecord>('SELECT * FROM changes')) {
+    await resumeChange(
+      tilde,
+      change,
+      copies.find(({ branch }) => branch === change.branch),
+    );
+  }
+  for (const copy of copies) {
+    if (branchById(journal, copy.branch).deleted) {
+      jobs.start(`Dropping ${copy.database}`, () => abandon(tilde, copy));
+    } else if (projectById(journal, copy.project).stage === 'ready') {
+      routes.publish(copy.role === 'settling' ? await settle(tilde, copy) : copy);
+    }
+  }
+  for (const { id } of readyProjects(journal)) {
+    await roles.sync(
+      id,
+      ...journal.column<number>('SELECT id FROM branches WHERE project = ? AND login = 1 AND deleted = 0', id),
+    );
+  }
+}

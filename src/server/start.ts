@@ -1,0 +1,165 @@
+// The composition root: the only place that puts the proxy, capture and the rest together.
+import { readdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
+import { startCapture } from '../../capture/start.ts';
+import { startProxy } from '../../proxy/start.ts';
+import { Jobs } from '../async/jobs.ts';
+import { Locks } from '../async/locks.ts';
+import { uriOf } from '../branches/locate.ts';
+import { Roles } from '../copies/roles.ts';
+import { Routes } from '../copies/routes.ts';
+import { startEmbedded } from '../embedded/server.ts';
+import { createHistory, type History } from '../history/history.ts';
+import { findProject } from '../history/projects.ts';
+import { startHttp } from '../http/server.ts';
+import { Journal } from '../journal/journal.ts';
+import { Monitor } from '../monitoring/monitor.ts';
+import type { Invoke } from '../operations/define.ts';
+import { createInvoke } from '../operations/invoke.ts';
+import { finishRemovals } from '../projects/lifecycle.ts';
+import { writeAddress } from '../state/address.ts';
+import { openStateDir } from '../state/directory.ts';
+import { ensureToken } from '../state/token.ts';
+import { openInstalledStore } from '../store/installed.ts';
+import type { Tilde } from '../tilde.ts';
+import { Upstream } from '../upstream/connection.ts';
+import { explain, unavailable } from '../upstream/errors.ts';
+import { certificateReloader, RELOAD_MS, readCertificate } from './certificate.ts';
+import { runCommand } from './command.ts';
+import { checkExposure, joinUpstream } from './join.ts';
+import { proxyHost, upstreamOptions } from './proxy-host.ts';
+import { recover } from './recover.ts';
+import type { Settings } from './settings.ts';
+import { startUpkeep } from './upkeep.ts';
+
+/** How long a stop waits for each step that needs the upstream. */
+const STOP_STEP_MS = 5000;
+
+export interface Server {
+  uri: string;
+  adminUrl: string;
+  /** Resolves if the server cannot go on. */
+  failed: Promise<Error>;
+  close(): Promise<void>;
+  /** For tests and benchmarks. */
+  tilde: Tilde;
+  invoke: Invoke;
+}
+
+const patiently = (step: Promise<unknown>) =>
+  Promise.race([step.catch(() => {}), sleep(STOP_STEP_MS, undefined, { ref: false })]);
+
+async function openHistory(stack: AsyncDisposableStack, { stateDir, store: url }: Settings): Promise<History> {
+  stack.adopt(openStateDir(stateDir), (directory) => directory.close());
+  const spillDir = join(stateDir, 'spill');
+  for (const name of readdirSync(spillDir)) rmSync(join(spillDir, name), { recursive: true });
+  const journal = stack.adopt(new Journal(join(stateDir, 'journal.db')), (opened) => opened.close());
+  const store = stack.adopt(await openInstalledStore(journal, stateDir, url), (opened) => opened.close());
+  return createHistory({ journal, store, spillDir });
+}
+
+export async function startServer(settings: Settings, log: Logger, hook?: Tilde['hook']): Promise<Server> {
+  await using stack = new AsyncDisposableStack();
+  const { promise: failed, resolve: fail } = Promise.withResolvers<Error>();
+  if (settings.upstream === undefined) checkExposure(settings);
+  const tls = settings.tls && readCertificate(settings.tls);
+  const history = await openHistory(stack, settings);
+  const { journal } = history;
+  const token = ensureToken(settings.stateDir, settings.token);
+  const monitor = new Monitor();
+
+  // The admin port opens first, so that it can say what the server is waiting for.
+  let running: Pick<Server, 'tilde' | 'invoke'> | undefined;
+  let stopping = false;
+  const invoke: Invoke = (...call) =>
+    running?.invoke(...call) ?? Promise.reject(unavailable('Tilde is still waiting for it'));
+  const isUp = () => running?.tilde.upstream.isReachable ?? false;
+  monitor.watchUpstream(isUp);
+  const http = await startHttp({
+    ...{ address: settings.admin, token, metricsToken: settings.metricsToken, tls, invoke, log },
+    metrics: async () => (await Promise.all([monitor.metrics(), running?.tilde.proxy.metrics()])).join('\n'),
+    ready() {
+      if (stopping) return 'Tilde is stopping.';
+      if (!isUp()) return 'Waiting for the upstream.';
+      return running?.tilde.capture.problem() === null ? null : 'Capture has stopped. See `tilde status`.';
+    },
+  });
+  stack.defer(() => http.close());
+  writeAddress(settings.stateDir, http.url);
+
+  const embedded =
+    settings.upstream === undefined
+      ? stack.adopt(await startEmbedded(settings.stateDir, log), (each) => each.stop())
+      : undefined;
+  void embedded?.failed.then(fail);
+  const upstream = stack.use(new Upstream(settings.upstream ?? embedded?.uri ?? ''));
+  const { installation, authenticated } = await joinUpstream(settings, history, upstream, log);
+  stack.defer(async () => void (upstream.isReachable && (await patiently(installation.leave()))));
+  const roles = new Roles(upstream, journal, installation.id, authenticated);
+  await roles.prepare();
+  if (roles.refusal) log.warn(`${roles.refusal}, so it keeps no project roles, and sandboxes get no users.`);
+
+  const started = Promise.withResolvers<Tilde>();
+  const mapped = settings.maps.map(({ database }) => database.toLowerCase());
+  const options = {
+    listen: settings.listen,
+    upstream: upstreamOptions(upstream, authenticated),
+    mapped,
+    barrier: settings.barrier,
+    ...(tls && { tls }),
+  };
+  const proxy = await startProxy(
+    options,
+    proxyHost(started.promise, {
+      command: async (body, user) => runCommand(await started.promise, invoke, token, body, user),
+      log: (level, message, fields) => log[level](fields, message),
+      failed: fail,
+    }),
+  );
+  const routes = new Routes(history, proxy);
+  const jobs = new Jobs((job, err) => {
+    monitor.jobFailures.inc();
+    log.error({ err: explain(err).cause ?? err }, `${job} failed`);
+  });
+  const catalogChanged = (branch: number) => routes.refresh(branch);
+  const capture = startCapture({
+    history,
+    upstream,
+    installation,
+    log,
+    catalogChanged,
+    failed: fail,
+    waits: monitor.barrierWait,
+  });
+  const parts = { settings, log, journal, history, upstream, capture, proxy, routes, roles, jobs, monitor, hook };
+  const tilde: Tilde = { ...parts, installation: installation.id, locks: new Locks() };
+  const operations = createInvoke(tilde);
+  stack.defer(async () => {
+    stopping = true;
+    await Promise.all([proxy.close(), http.close()]);
+    const stopped = Promise.all([jobs.close(), operations.idle()]);
+    if (upstream.isReachable) await patiently(stopped.then(() => capture.at(() => {})));
+    // Whatever still waits for capture now fails, and the next start takes it from there.
+    await patiently(Promise.all([capture.close(), stopped]));
+  });
+
+  monitor.watch(tilde);
+  await recover(tilde);
+  for (const name of settings.projects) {
+    if (findProject(journal, name)?.stage === 'deleting') await finishRemovals(tilde);
+    if (!findProject(journal, name))
+      await operations.invoke('project.create', { name }, { caller: 'serve', signal: jobs.signal, progress() {} });
+  }
+  startUpkeep(tilde);
+  if (settings.tls && tls) {
+    const use = (certificate: typeof tls) => [proxy, http].forEach((listener) => listener.setCertificate(certificate));
+    jobs.repeat('Reloading the certificate', RELOAD_MS, certificateReloader(settings.tls, tls, use));
+  }
+  running = { tilde, invoke: operations.invoke };
+  started.resolve(tilde);
+  log.info({ uri: uriOf(tilde), admin: http.url, upstream: upstream.shown, stateDir: settings.stateDir }, 'Ready');
+  const owned = stack.move();
+  return { ...running, uri: uriOf(tilde), adminUrl: http.url, failed, close: () => owned.disposeAsync() };
+}

@@ -1,0 +1,63 @@
+// A range of LSNs, as the entries that it holds on the way to a head.
+import type { ClosingMark } from '../changes/record.ts';
+import { activeMerges, type MergeMark } from '../history/ancestry.ts';
+import { branchById } from '../history/branches.ts';
+import type { History } from '../history/history.ts';
+import { isWhole, lineage, type Position, type Span } from '../history/lineage.ts';
+import { reclaimed } from '../history/positions.ts';
+import type { Journal } from '../journal/journal.ts';
+
+export interface Range {
+  /** The last position below it, and the last inside it. */
+  before: Position;
+  end: Position;
+  /** Its entries, and those that came after. Newest first. */
+  inside: Span[];
+  later: Span[];
+}
+
+/** The last position at or below an LSN, on the way to a head. */
+export function positionAt(journal: Journal, head: Position, lsn: number): Position {
+  const leg = lineage(journal, head).find(({ after }) => after <= lsn);
+  return leg ? { branch: leg.branch, lsn: Math.min(leg.upTo, lsn) } : { branch: head.branch, lsn: 0 };
+}
+
+/** Refuses a range that reaches into reclaimed history. */
+export function rangeOf({ journal }: History, head: Position, from: number, to: number): Range {
+  const legs = [...lineage(journal, head)];
+  const within = (after: number, upTo: number) =>
+    legs
+      .map((leg) => ({ ...leg, after: Math.max(leg.after, after), upTo: Math.min(leg.upTo, upTo) }))
+      .filter((leg) => leg.upTo > leg.after);
+  const missing = within(from - 1, head.lsn).findLast((leg) => !isWhole(leg));
+  if (missing) throw reclaimed(branchById(journal, missing.branch), `The history from LSN ${from}`);
+  return {
+    before: positionAt(journal, head, from - 1),
+    end: positionAt(journal, head, to),
+    inside: within(from - 1, to),
+    later: within(to, head.lsn),
+  };
+}
+
+/** The entries that cancel the merges made between two positions, and bring back those cancelled between them. */
+export function reverseMerges(
+  journal: Journal,
+  head: Position,
+  before: Position,
+  end: Position,
+  actor?: string,
+): ClosingMark[] {
+  const [earlier, then, now] = [before, end, head].map((position) => activeMerges(journal, position)) as [
+    MergeMark[],
+    MergeMark[],
+    MergeMark[],
+  ];
+  const has = (marks: MergeMark[], { target }: MergeMark) => marks.some((mark) => mark.target === target);
+  const chosen = (mark: MergeMark) => actor === undefined || mark.actor === actor;
+  const cancelled = now.filter((mark) => chosen(mark) && has(then, mark) && !has(earlier, mark));
+  const restored = earlier.filter((mark) => chosen(mark) && !has(then, mark) && !has(now, mark));
+  return [
+    ...cancelled.map(({ lsn }): ClosingMark => ({ op: 'unmerge', target: lsn, detail: `the merge at LSN ${lsn}` })),
+    ...restored.map(({ source, target, detail }): ClosingMark => ({ op: 'merge', source, target, detail })),
+  ];
+}

@@ -1,0 +1,71 @@
+import pMap from 'p-map';
+import {
+  BUCKETS,
+  canonicalIndex,
+  canonicalOptions,
+  type Definition,
+  indexName,
+  isVersioned,
+  sortIndexes,
+} from '../catalog/collection.ts';
+import { fieldsOf, nestedField, plainField } from '../catalog/fields.ts';
+import { documentOf } from '../bson/raw.ts';
+import type { Upstream } from './connection.ts';
+import { readAll } from './cursor.ts';
+import { Code, ignoring } from './errors.ts';
+
+/** A collection as MongoDB lists it now. */
+export interface Physical extends Definition {
+  images: boolean;
+}
+
+export function hasImages(options: Buffer): boolean {
+  const setting = nestedField(fieldsOf(options), 'changeStreamPreAndPostImages');
+  return setting !== undefined && plainField(fieldsOf(setting), 'enabled') === true;
+}
+
+/** Whether an index comes with its collection. */
+export const isImplicitIndex = (index: Buffer): boolean =>
+  indexName(index) === '_id_' || plainField(fieldsOf(index), 'clustered') === true;
+
+async function list(upstream: Upstream, database: string, name?: string): Promise<{ name: string; options: Buffer }[]> {
+  const listed = await readAll(upstream, database, { listCollections: 1, ...(name && { filter: { name } }) });
+  return listed.map(fieldsOf).map((fields) => ({
+    name: String(plainField(fields, 'name')),
+    options: nestedField(fields, 'options') ?? documentOf([]),
+  }));
+}
+
+export const collectionNames = async (upstream: Upstream, database: string): Promise<string[]> =>
+  (await list(upstream, database)).map(({ name }) => name);
+
+/** A database's collections and views, or just the one that is named. A time series appears as its buckets. */
+export async function readCatalog(upstream: Upstream, database: string, only?: string): Promise<Map<string, Physical>> {
+  const listed = (await list(upstream, database, only)).filter(
+    ({ name, options }) => isVersioned(name) && (name.startsWith(BUCKETS) || !fieldsOf(options).has('timeseries')),
+  );
+  const describe = async ({ name, options }: (typeof listed)[number]): Promise<[string, Physical][]> => {
+    // An index that is still being built is listed too, unless it is asked for with its build's id.
+    const command = { listIndexes: name, ...(upstream.kind !== 'sharded' && { includeBuildUUIDs: true }) };
+    const indexes = fieldsOf(options).has('viewOn')
+      ? []
+      : await readAll(upstream, database, command).catch(ignoring(Code.namespaceNotFound));
+    if (!indexes) return [];
+    const own = indexes.filter((index) => !fieldsOf(index).has('buildUUID') && !isImplicitIndex(index));
+    const definition = {
+      name,
+      options: canonicalOptions(fieldsOf(options)),
+      indexes: sortIndexes(own.map((index) => canonicalIndex(fieldsOf(index)))),
+    };
+    return [[name, { ...definition, images: hasImages(options) }]];
+  };
+  return new Map((await pMap(listed, describe, { concurrency: 8 })).flat());
+}
+
+export async function shardedCollections(upstream: Upstream, database: string): Promise<string[]> {
+  if (upstream.kind !== 'sharded') return [];
+  // `.` sorts just below `/`, so this range is exactly the database's namespaces.
+  const filter = { _id: { $gt: `${database}.`, $lt: `${database}/` }, unsplittable: { $ne: true } };
+  const sharded = await upstream.client.db('config').collection<{ _id: string }>('collections').find(filter).toArray();
+  return sharded.map(({ _id }) => _id.slice(database.length + 1));
+}

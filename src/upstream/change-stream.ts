@@ -1,0 +1,95 @@
+// A change stream in raw batches, and its events read by offset.
+import { deserialize } from 'bson';
+import { type Document, Timestamp } from 'mongodb';
+import { closingOffset, elementAt, find, isNamed, stringOf, Type, valueOf } from '../bson/raw.ts';
+
+export interface ChangeEvent {
+  type: string;
+  /** Where to resume after it. */
+  token: Buffer;
+  clusterTime: bigint;
+  wallTimeMs: number;
+  database: string;
+  /** Empty for an event about the database. */
+  name: string;
+  /** `{_id}`. */
+  id?: Buffer;
+  image?: Buffer | undefined;
+  description?: Buffer;
+  /** For a rename. */
+  to?: { database: string; name: string };
+  /** Inside a transaction: its session's id in hex, and its number. */
+  session?: string;
+  txnNumber?: bigint;
+}
+
+function text(bytes: Buffer, name: string, at: number): string {
+  const element = find(bytes, name, at);
+  return element ? stringOf(bytes, element) : '';
+}
+
+/** Most events repeat the namespace of the one before, and comparing bytes costs less than decoding them. */
+let lastNamespace = { bytes: Buffer.alloc(0), database: '', name: '' };
+
+function namespaceAt(bytes: Buffer, start: number, end: number): { database: string; name: string } {
+  if (lastNamespace.bytes.compare(bytes, start, end) !== 0) {
+    const copy = Buffer.from(bytes.subarray(start, end));
+    lastNamespace = { bytes: copy, database: text(copy, 'db', 0), name: text(copy, 'coll', 0) };
+  }
+  return lastNamespace;
+}
+
+export function parseEvent(bytes: Buffer): ChangeEvent {
+  const event: ChangeEvent = { type: '', token: bytes, clusterTime: 0n, wallTimeMs: 0, database: '', name: '' };
+  const limit = closingOffset(bytes);
+  for (let start = 4; start < limit; ) {
+    const element = elementAt(bytes, start, limit);
+    const { type, value, end } = element;
+    start = end;
+    if (type === Type.string) {
+      if (isNamed(bytes, element, 'operationType')) event.type = bytes.toString('latin1', value + 4, end - 1);
+    } else if (type === Type.timestamp) {
+      if (isNamed(bytes, element, 'clusterTime')) event.clusterTime = bytes.readBigUInt64LE(value);
+    } else if (type === Type.date) {
+      event.wallTimeMs = bytes.readUInt32LE(value) + bytes.readInt32LE(value + 4) * 2 ** 32;
+    } else if (type === Type.int64) {
+      if (isNamed(bytes, element, 'txnNumber')) event.txnNumber = bytes.readBigInt64LE(value);
+    } else if (type !== Type.document) {
+      continue;
+    } else if (isNamed(bytes, element, '_id')) {
+      event.token = valueOf(bytes, element);
+    } else if (isNamed(bytes, element, 'fullDocument')) {
+      event.image = valueOf(bytes, element);
+    } else if (isNamed(bytes, element, 'documentKey')) {
+      event.id = valueOf(bytes, element);
+    } else if (isNamed(bytes, element, 'ns')) {
+      ({ database: event.database, name: event.name } = namespaceAt(bytes, value, end));
+    } else if (isNamed(bytes, element, 'lsid')) {
+      const id = find(bytes, 'id', value);
+      if (id) event.session = bytes.toString('hex', id.value + 5, id.end);
+    } else if (isNamed(bytes, element, 'operationDescription')) {
+      event.description = valueOf(bytes, element);
+    } else if (isNamed(bytes, element, 'to')) {
+      event.to = { database: text(bytes, 'db', value), name: text(bytes, 'coll', value) };
+    }
+  }
+  return event;
+}
+
+/** The cluster time in a resume token: the 16 hex digits after its first byte. */
+export const timeOfToken = (token: Buffer): bigint => BigInt(`0x${text(token, '_data', 0).slice(2, 18)}`);
+
+/** Where a stream starts: after a token, or at a cluster time. */
+export type StreamStart = Buffer | bigint;
+
+export function streamStage(start: StreamStart, options: Document = {}): Document {
+  const from =
+    typeof start === 'bigint' ? { startAtOperationTime: new Timestamp(start) } : { resumeAfter: deserialize(start) };
+  return { $changeStream: { showExpandedEvents: true, showSystemEvents: true, ...from, ...options } };
+}
+
+export const isDocumentEvent = ({ type }: ChangeEvent): boolean =>
+  type === 'insert' || type === 'update' || type === 'replace' || type === 'delete';
+
+/** Its cluster time, from any reply. */
+export const operationTime = (reply: Document): bigint => (reply.operationTime as Timestamp).toBigInt();

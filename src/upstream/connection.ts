@@ -1,0 +1,127 @@
+import { setMaxListeners } from 'node:events';
+import { type ClientSession, type Document, MongoClient, MongoServerError, type TopologyDescription } from 'mongodb';
+import { ConnectionString } from 'mongodb-connection-string-url';
+import { redact, TildeError } from '../errors.ts';
+import { unavailable } from './errors.ts';
+
+/** Longer than an election takes. */
+const SELECTION_TIMEOUT_MS = 20_000;
+
+export interface RunOptions {
+  session?: ClientSession | undefined;
+  signal?: AbortSignal | undefined;
+  /** Leave the reply's subdocuments, such as `cursor`, as bytes. */
+  raw?: boolean;
+  client?: MongoClient;
+  /** Return the errors of single writes in the reply. */
+  partial?: boolean;
+}
+
+function createClient(uri: string): MongoClient {
+  try {
+    return new MongoClient(uri, {
+      appName: 'tilde',
+      readPreference: 'primary',
+      serverSelectionTimeoutMS: SELECTION_TIMEOUT_MS,
+    });
+  } catch (cause) {
+    const message = `${redact(uri)} is not a MongoDB URI that can be used: ${(cause as Error).message}.`;
+    const hint = 'Write it as mongodb://user:password@host:27017/, with @ : / ? # in a password percent-encoded.';
+    throw new TildeError('INVALID_ARGUMENT', message, hint);
+  }
+}
+
+/** A connection to a deployment: the one behind the proxy, or the source of an import. */
+export class Upstream implements AsyncDisposable {
+  readonly client: MongoClient;
+  /** The URI without its credentials. */
+  readonly shown: string;
+  /** `describe` fills these in. */
+  kind: 'replicaSet' | 'sharded' | 'standalone' = 'replicaSet';
+  version: number[] = [];
+  /** Whether an insert can be told to leave `Timestamp(0, 0)` alone. */
+  keepsEmptyTimestamps = false;
+  readonly #uri: string;
+  readonly #routers = new Map<string, MongoClient>();
+  #topology: TopologyDescription | undefined;
+  #primary: string | undefined;
+  #term = new AbortController();
+
+  constructor(uri: string) {
+    this.#uri = uri;
+    this.shown = redact(uri);
+    this.client = createClient(uri);
+    setMaxListeners(0, this.#term.signal);
+    this.client.on('topologyDescriptionChanged', ({ newDescription }) => this.#follow(newDescription));
+  }
+
+  /** Ends the commands that wait on a former primary. The driver would wait for a frozen one for up to a minute. */
+  #follow(topology: TopologyDescription): void {
+    this.#topology = topology;
+    const primary = [...topology.servers.values()].find(({ type }) => type === 'RSPrimary')?.address;
+    if (primary && this.#primary && primary !== this.#primary) {
+      this.#term.abort(unavailable('its primary has changed'));
+      this.#term = new AbortController();
+      setMaxListeners(0, this.#term.signal);
+    }
+    this.#primary = primary ?? this.#primary;
+  }
+
+  /** The members or routers that are known now, as `host:port`. */
+  get hosts(): string[] {
+    return [...(this.#topology?.servers.keys() ?? [])];
+  }
+
+  get isReachable(): boolean {
+    return [...(this.#topology?.servers.values() ?? [])].some(({ isWritable }) => isWritable);
+  }
+
+  async describe(): Promise<void> {
+    await this.client.connect();
+    const hello = await this.run('admin', { hello: 1 });
+    this.kind = hello.msg === 'isdbgrid' ? 'sharded' : hello.setName ? 'replicaSet' : 'standalone';
+    this.version = (await this.run('admin', { buildInfo: 1 })).versionArray as number[];
+  }
+
+  /** Runs a command once. A write that failed in part, or missed its write concern, is an error too. */
+  async run(database: string, command: Document, options: RunOptions = {}): Promise<Document> {
+    const { client = this.client, raw = false, session } = options;
+    const signal = options.signal ? AbortSignal.any([options.signal, this.#term.signal]) : this.#term.signal;
+    const reply = await client.db(database).command(command, { raw, signal, ...(session && { session }) });
+    const failure =
+      (options.partial ? undefined : (reply.writeErrors as Document[] | undefined)?.[0]) ?? reply.writeConcernError;
+    if (failure) throw new MongoServerError(failure as Document);
+    return reply;
+  }
+
+  anonymousUri(): string {
+    const url = new ConnectionString(this.#uri);
+    url.username = url.password = '';
+    for (const name of [...url.searchParams.keys()]) if (/^auth/i.test(name)) url.searchParams.delete(name);
+    return url.toString();
+  }
+
+  /** A client whose commands all reach one server, as a cursor's must. Among routers the driver picks at random. */
+  cursorClient(): MongoClient {
+    const servers = [...(this.#topology?.servers.values() ?? [])];
+    const address = servers.length > 1 ? servers.find(({ type }) => type === 'Mongos')?.address : undefined;
+    if (!address) return this.client;
+    let router = this.#routers.get(address);
+    if (!router) {
+      const url = new ConnectionString(this.#uri);
+      const { tls, credentials } = this.client.options;
+      for (const name of ['srvMaxHosts', 'srvServiceName', 'ssl']) url.searchParams.delete(name);
+      url.searchParams.set('tls', String(tls));
+      if (credentials) url.searchParams.set('authSource', credentials.source);
+      const login = url.username ? `${url.username}:${url.password}@` : '';
+      router = createClient(`mongodb://${login}${address}/${url.search}`);
+      this.#routers.set(address, router);
+    }
+    return router;
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#term.abort(unavailable('Tilde is stopping'));
+    await Promise.all([this.client, ...this.#routers.values()].map((client) => client.close()));
+  }
+}

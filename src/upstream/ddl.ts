@@ -1,0 +1,89 @@
+// Commands that change a physical catalog.
+import { documentOf } from '../bson/raw.ts';
+import { type Alteration, collationOf } from '../catalog/alteration.ts';
+import { type Definition, isTimeSeries, shownName, takesImages } from '../catalog/collection.ts';
+import type { Fields } from '../catalog/fields.ts';
+import type { RunOptions, Upstream } from './connection.ts';
+import { MAJORITY, type Place } from './documents.ts';
+import { Code, ignoring } from './errors.ts';
+import { exactDocument } from './raw-values.ts';
+
+const IMAGES = { changeStreamPreAndPostImages: { enabled: true } };
+const spread = (document: Buffer) => Object.fromEntries(exactDocument(document));
+
+/** Creates a collection without its indexes. MongoDB may add one of its own to a time series. */
+export async function createCollection(upstream: Upstream, database: string, definition: Definition): Promise<void> {
+  await upstream.run(database, {
+    create: shownName(definition.name),
+    ...spread(definition.options),
+    ...(takesImages(definition) && IMAGES),
+    writeConcern: MAJORITY,
+  });
+}
+
+export async function dropCollection({ upstream, database, name }: Place): Promise<void> {
+  await upstream
+    .run(database, { drop: shownName(name), writeConcern: MAJORITY })
+    .catch(ignoring(Code.namespaceNotFound));
+}
+
+export async function dropDatabase(upstream: Upstream, database: string): Promise<void> {
+  await upstream.run(database, { dropDatabase: 1, writeConcern: MAJORITY });
+}
+
+export async function renameCollection({ upstream, database, name }: Place, to: string): Promise<void> {
+  await upstream.run('admin', {
+    renameCollection: `${database}.${name}`,
+    to: `${database}.${to}`,
+    writeConcern: MAJORITY,
+  });
+}
+
+export async function collMod({ upstream, database, name }: Place, change: Fields): Promise<void> {
+  const body = spread(documentOf([...change.values()]));
+  await upstream.run(database, { collMod: shownName(name), ...body, writeConcern: MAJORITY });
+}
+
+/** While it waits behind an open transaction it blocks other writers, hence the limit. */
+export async function enableImages({ upstream, database, name }: Place, maxTimeMS: number): Promise<void> {
+  await upstream.run(database, { collMod: name, ...IMAGES, maxTimeMS, writeConcern: { w: 1 } });
+}
+
+export async function dropIndexes({ upstream, database, name }: Place, names: string[]): Promise<void> {
+  if (names.length > 0) await upstream.run(database, { dropIndexes: name, index: names, writeConcern: MAJORITY });
+}
+
+export async function createIndexes(place: Place, of: Definition, indexes: Buffer[], options?: RunOptions) {
+  if (indexes.length === 0) return;
+  // An index that is listed without a collation has none, but would be created with its collection's.
+  const simple = collationOf(of.options) !== undefined;
+  const specs = indexes.map((index) => ({
+    ...(simple && !collationOf(index) && { collation: { locale: 'simple' } }),
+    ...spread(index),
+  }));
+  // The default waits for every voting member, and so for ever if one is down.
+  const quorum = !isTimeSeries(of) && { commitQuorum: 'majority' };
+  const command = { createIndexes: place.name, indexes: specs, ...quorum, writeConcern: MAJORITY };
+  await place.upstream.run(place.database, command, options);
+}
+
+/** The second half of an alteration. `dropIndexes` comes before the documents change, and this after. */
+export async function finishAlteration(place: Place, wanted: Definition, alteration: Alteration, options?: RunOptions) {
+  for (const change of alteration.collMods) await collMod(place, change);
+  await createIndexes(place, wanted, alteration.createIndexes, options);
+}
+
+/** A name under which a collection waits while another takes its own. */
+export const asideName = (tag: string | number, name: string): string => `tmp.tilde${tag}.${name.slice(0, 32)}`;
+
+/** Applies renames, from old name to new, that may form chains and cycles. */
+export async function renameAll(upstream: Upstream, database: string, renames: Map<string, string>): Promise<void> {
+  const pending = new Map([...renames].filter(([from, to]) => from !== to));
+  // Entries that are added meanwhile come last, when every old name has been given up.
+  for (const [from, to] of pending) {
+    const next = pending.has(to) ? asideName(`r${pending.size}-${Date.now()}`, from) : to;
+    await renameCollection({ upstream, database, name: from }, next);
+    pending.delete(from);
+    if (next !== to) pending.set(next, to);
+  }
+}

@@ -1,0 +1,103 @@
+// Reads and writes of raw documents.
+import { type Document, Timestamp } from 'mongodb';
+import { documentKey, type Key } from '../bson/key.ts';
+import { documentOf, elementAt, field, find, idDocument, Type, valueOf } from '../bson/raw.ts';
+import { BUCKETS } from '../catalog/collection.ts';
+import type { RunOptions, Upstream } from './connection.ts';
+import { batches } from './cursor.ts';
+import { exactValue, sequence } from './raw-values.ts';
+
+/** A physical collection. */
+export interface Place {
+  upstream: Upstream;
+  database: string;
+  name: string;
+}
+
+export const MAJORITY = { w: 'majority' } as const;
+const IDS_PER_COMMAND = 2000;
+const ID_BYTES_PER_COMMAND = 2 ** 20;
+
+/** Every document in natural order. It reads only what can no longer be rolled back. */
+export function scan({ upstream, database, name }: Place, options?: RunOptions, after?: bigint) {
+  const readConcern = { level: 'majority', ...(after && { afterClusterTime: new Timestamp(after) }) };
+  return batches(upstream, database, { find: name, readConcern }, options);
+}
+
+function* idGroups(documents: readonly Buffer[]): Generator<Buffer[]> {
+  let [group, bytes]: [Buffer[], number] = [[], 0];
+  for (const document of documents) {
+    const id = idDocument(document);
+    bytes += id.length;
+    if (group.push(id) < IDS_PER_COMMAND && bytes < ID_BYTES_PER_COMMAND) continue;
+    yield group;
+    [group, bytes] = [[], 0];
+  }
+  if (group.length > 0) yield group;
+}
+
+/** The stored documents with the `_id`s of these, by key. `at` reads them as they were at a cluster time. */
+export async function findByIds(
+  { upstream, database, name }: Place,
+  documents: readonly Buffer[],
+  options: RunOptions & { at?: bigint } = {},
+): Promise<Map<Key, Buffer>> {
+  const found = new Map<Key, Buffer>();
+  const when = options.at && { readConcern: { level: 'snapshot', atClusterTime: new Timestamp(options.at) } };
+  for (const ids of idGroups(documents)) {
+    const filter = { _id: { $in: ids.map((id) => exactValue(id, elementAt(id, 4, id.length - 1))) } };
+    const command = { find: name, filter, batchSize: ids.length + 1, ...when };
+    for await (const batch of batches(upstream, database, command, options)) {
+      for (const document of batch) found.set(documentKey(document), document);
+    }
+  }
+  return found;
+}
+
+export interface WriteOptions extends RunOptions {
+  /** Have MongoDB apply the collection's validator. History itself may hold documents that fail it. */
+  validate?: boolean | undefined;
+}
+
+async function write(place: Place, command: Document, stores: boolean, options: WriteOptions): Promise<void> {
+  const { upstream, database, name } = place;
+  // Some servers refuse the bypass on buckets, whose validator is MongoDB's own.
+  if (stores && !options.validate && !name.startsWith(BUCKETS)) command.bypassDocumentValidation = true;
+  if (stores && upstream.keepsEmptyTimestamps) command.bypassEmptyTsReplacement = true;
+  if (!options.session?.inTransaction()) command.writeConcern = MAJORITY;
+  await upstream.run(database, command, options);
+}
+
+/** Each item may hold several documents back to back. The caller keeps a call within one message's limits. */
+export async function insert(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
+  if (documents.length === 0) return;
+  await write(place, { insert: place.name, documents: sequence('documents', documents) }, true, options);
+}
+
+export async function replace(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
+  if (documents.length === 0) return;
+  const updates = documents.map((document) =>
+    documentOf([field(Type.document, 'q', idDocument(document)), field(Type.document, 'u', document)]),
+  );
+  await write(place, { update: place.name, updates: sequence('updates', updates) }, true, options);
+}
+
+const NO_LIMIT = field(Type.int32, 'limit', Buffer.alloc(4));
+
+/** Deletes the documents with the `_id`s of these. */
+export async function remove(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
+  const nest = (name: string, inner: Buffer) => field(Type.document, name, documentOf([inner]));
+  const deletes = idGroups(documents).map((ids) => {
+    const values = ids.flatMap((id, index) => {
+      const element = find(id, '_id');
+      return element ? field(element.type, String(index), valueOf(id, element)) : [];
+    });
+    return documentOf([nest('q', nest('_id', field(Type.array, '$in', documentOf(values)))), NO_LIMIT]);
+  });
+  if (documents.length === 0) return;
+  await write(place, { delete: place.name, deletes: sequence('deletes', [...deletes]) }, false, options);
+}
+
+export async function countExactly({ upstream, database, name }: Place): Promise<number> {
+  return await upstream.client.db(database).collection(name).countDocuments();
+}

@@ -1,0 +1,76 @@
+import { MongoError, MongoNetworkError, MongoServerError, MongoServerSelectionError } from 'mongodb';
+import { TildeError, toTildeError } from '../errors.ts';
+
+/** MongoDB's own error codes, as far as Tilde acts on them. */
+export const Code = {
+  userNotFound: 11,
+  unauthorized: 13,
+  authenticationFailed: 18,
+  namespaceNotFound: 26,
+  indexNotFound: 27,
+  roleNotFound: 31,
+  maxTimeExpired: 50,
+  commandNotSupported: 115,
+  validationFailed: 121,
+  cappedPositionLost: 136,
+  queryPlanKilled: 175,
+  snapshotTooOld: 239,
+  snapshotUnavailable: 246,
+  streamFatal: 280,
+  streamHistoryLost: 286,
+  notAllowedOnAtlas: 8000,
+  documentTooLarge: 10_334,
+  duplicateKey: 11_000,
+  indexBuildInProgress: 12_587,
+  unknownField: 40_415,
+  roleExists: 51_002,
+} as const;
+
+/** The member is shutting down, is no longer primary, or cannot be reached. */
+const TRANSIENT_CODES = new Set([6, 7, 89, 91, 133, 189, 262, 9001, 10_107, 11_600, 11_602, 13_435, 13_436]);
+
+/** With no codes, any error that the server gave. */
+export const isCode = (error: unknown, ...codes: number[]): error is MongoServerError =>
+  error instanceof MongoServerError && (codes.length === 0 || codes.includes(Number(error.code)));
+
+export const isTransient = (error: unknown): boolean =>
+  error instanceof MongoNetworkError ||
+  error instanceof MongoServerSelectionError ||
+  (error instanceof MongoServerError && TRANSIENT_CODES.has(Number(error.code))) ||
+  (error instanceof TildeError && error.code === 'UPSTREAM_UNAVAILABLE');
+
+/** For a `catch`: turns the errors with these codes into undefined. */
+export const ignoring =
+  (...codes: number[]) =>
+  (error: unknown): undefined => {
+    if (!isCode(error, ...codes)) throw error;
+  };
+
+export function unavailable(why: string, cause?: unknown): TildeError {
+  const hint = 'Try again once MongoDB is back. `tilde doctor` checks the connection.';
+  return new TildeError('UPSTREAM_UNAVAILABLE', `MongoDB is unavailable: ${why}.`, hint, { cause });
+}
+
+const isDiskFull = (error: unknown): boolean =>
+  error instanceof Error &&
+  (/^(SQLITE_FULL|ENOSPC)$/.test(String((error as NodeJS.ErrnoException).code)) || isDiskFull(error.cause));
+
+/** Any failure, as users see it. */
+export function explain(error: unknown): TildeError {
+  if (isDiskFull(error)) {
+    return new TildeError(
+      'DISK_FULL',
+      "The state directory's disk is full.",
+      'Make room. Tilde then goes on by itself.',
+    );
+  }
+  if (!(error instanceof MongoError)) return toTildeError(error);
+  if (isTransient(error)) return unavailable(error.message, error);
+  if (isCode(error, Code.unauthorized)) {
+    const hint = "`tilde doctor` lists the privileges that Tilde's user lacks.";
+    return new TildeError('FORBIDDEN', `MongoDB refused Tilde's own user: ${error.message}`, hint, { cause: error });
+  }
+  return new TildeError('UPSTREAM_ERROR', `MongoDB answered: ${error.message}`, 'Run `tilde doctor`.', {
+    cause: error,
+  });
+}

@@ -1,0 +1,142 @@
+// An installation is one state directory's life on one deployment. Its document upstream is the barrier's marker, and
+// also what gives away a state directory that is stale, doubled, or pointed at the wrong deployment.
+import { randomBytes, randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Document, Double } from 'mongodb';
+import { TildeError } from '../errors.ts';
+import type { Journal } from '../journal/journal.ts';
+import { operationTime } from './change-stream.ts';
+import { findCheckpoint, readCheckpoint, saveCheckpoint } from './checkpoint.ts';
+import type { Upstream } from './connection.ts';
+import { MAJORITY } from './documents.ts';
+import { Code, ignoring } from './errors.ts';
+import { INSTALLATIONS, META_DATABASE } from './names.ts';
+
+export const HEARTBEAT_MS = 5000;
+
+export interface Marker {
+  _id: string;
+  /** Changes with each start, so that a server that has been replaced finds out. */
+  boot: string;
+  /** The host and the state directory, or null after a clean stop. */
+  home: string | null;
+  seq: number;
+  /** The last marker that the journal had saved, and its highest LSN. */
+  journaled: number;
+  lsn: number;
+}
+
+/** The id that names this state directory's databases. */
+export function installationId(journal: Journal): string {
+  const id = journal.meta<string>('installation') ?? randomBytes(4).toString('hex');
+  journal.setMeta('installation', id);
+  return id;
+}
+
+const meta = <Shape extends Document>({ client }: Upstream, name: string) =>
+  client.db(META_DATABASE, { writeConcern: MAJORITY }).collection<Shape>(name);
+export { meta as metaCollection };
+
+export const readMarker = (upstream: Upstream, id: string): Promise<Marker | null> =>
+  meta<Marker>(upstream, INSTALLATIONS).findOne({ _id: id });
+
+/** Refuses while the server that last wrote the marker, from another place, still does. */
+export async function checkAlone(upstream: Upstream, marker: Marker, home: string): Promise<void> {
+  if (marker.home === null || marker.home === home) return;
+  for (let waited = 0; waited < HEARTBEAT_MS * 1.5; waited += 250) {
+    await sleep(250);
+    const now = await readMarker(upstream, marker._id);
+    if (now?.home === null) return;
+    if (now?.seq === marker.seq) continue;
+    throw new TildeError(
+      'NOT_OWNER',
+      `Another server, at ${marker.home}, is running on this deployment with a copy of this state directory.`,
+      'Stop that server first, or give this one its own --state-dir and other projects.',
+    );
+  }
+}
+
+/** Refuses a state directory that has not followed this deployment up to its last marker. */
+export function checkCurrent(journal: Journal, upstream: Upstream, marker: Marker | null): void {
+  const checkpoint = findCheckpoint(journal);
+  if (!checkpoint) return;
+  if (!marker) {
+    throw new TildeError(
+      'WRONG_DEPLOYMENT',
+      `This state directory belongs to another deployment: ${upstream.shown} has no record of it.`,
+      'Check --upstream, or choose another --state-dir. To move to a new deployment, use `tilde backup` and `tilde restore`.',
+    );
+  }
+  if (marker.journaled > checkpoint.seq) throw staleState('the deployment has been served from a later state of it');
+}
+
+export function staleState(why: string): TildeError {
+  return new TildeError(
+    'NOT_OWNER',
+    `This state directory is stale: ${why}.`,
+    'Use the current state directory. If that is lost, `tilde restore` a backup, or this directory, into an empty one.',
+  );
+}
+
+export class Installation {
+  readonly id: string;
+  lastSeq: number;
+  readonly #upstream: Upstream;
+  readonly #journal: Journal;
+  readonly #home: string;
+  readonly #boot = randomUUID();
+
+  constructor(upstream: Upstream, journal: Journal, home: string, previous: Marker | null) {
+    this.#upstream = upstream;
+    this.#journal = journal;
+    this.#home = home;
+    this.id = installationId(journal);
+    this.lastSeq = Math.max(previous?.seq ?? 0, readCheckpoint(journal).seq);
+  }
+
+  #update(seq: number, filter: Document, home: string | null = this.#home, upsert = false): Document {
+    const [lsn] = this.#journal.column<number | null>('SELECT max(lastLsn) FROM projects');
+    const journaled = readCheckpoint(this.#journal).seq;
+    // A replacement, since only that has an image in a collection without them.
+    const u = { boot: this.#boot, home, seq: new Double(seq), journaled, lsn: lsn ?? 0 };
+    return { update: INSTALLATIONS, updates: [{ q: { _id: this.id, ...filter }, u, upsert }], writeConcern: MAJORITY };
+  }
+
+  /** Makes this server the installation's only one. With no checkpoint yet, capture starts here. */
+  async takeOver(): Promise<void> {
+    const upstream = this.#upstream;
+    const reply = await upstream.run(META_DATABASE, this.#update(++this.lastSeq, {}, this.#home, true));
+    if (!findCheckpoint(this.#journal))
+      saveCheckpoint(this.#journal, { start: operationTime(reply), seq: this.lastSeq });
+    // Releases differ in this within one major version, so ask.
+    const probe = { update: INSTALLATIONS, updates: [{ q: { _id: '' }, u: {} }], bypassEmptyTsReplacement: true };
+    upstream.keepsEmptyTimestamps = !!(await upstream.run(META_DATABASE, probe).catch(ignoring(Code.unknownField)));
+  }
+
+  async writeMarker(seq: number, home: string | null = this.#home): Promise<void> {
+    const upstream = this.#upstream;
+    const sharded = upstream.kind === 'sharded';
+    const note = () => upstream.run('admin', { appendOplogNote: 1, data: { tilde: this.id }, writeConcern: MAJORITY });
+    // Shards have clocks of their own. This brings back the latest, so that the marker's time is above every write's.
+    if (sharded) await note();
+    this.lastSeq = seq;
+    const { n } = await upstream.run(META_DATABASE, this.#update(seq, { boot: this.#boot }, home));
+    if (n === 0) {
+      throw new TildeError(
+        'NOT_OWNER',
+        `Another server has taken over this installation, or ${META_DATABASE} has been dropped.`,
+        'Run one server for each state directory and its copies.',
+      );
+    }
+    if (!sharded) return;
+    // A router delivers an event only when every shard, and then the config servers, have moved past it.
+    await note();
+    const wake = { q: { _id: this.id }, u: { $inc: { n: 1 } }, upsert: true };
+    await upstream.run('config', { update: 'tilde', updates: [wake], writeConcern: MAJORITY });
+  }
+
+  /** Lets a server in another place start without waiting for a heartbeat. */
+  async leave(): Promise<void> {
+    await this.writeMarker(this.lastSeq + 1, null);
+  }
+}

@@ -1,0 +1,25 @@
+// The two ways to put raw BSON into a command. The driver has no public one, so it is pinned, and this file is tested.
+import { deserialize } from 'bson';
+import { DocumentSequence } from 'mongodb/lib/cmap/commands.js';
+import { bytesOf, documentOf, type Element, elements, nameOf, Type, valueOf } from '../bson/raw.ts';
+
+/** An array of documents that travels byte for byte. Each item may hold several, back to back. Good for one send. */
+export function sequence(name: string, documents: readonly Uint8Array[]): unknown {
+  const result = new DocumentSequence(name);
+  for (const bytes of documents) result.push({}, bytes);
+  return result;
+}
+
+/** A value that the driver encodes back to the same bytes. A Map keeps the order of names that look like numbers. */
+export function exactValue(bytes: Buffer, element: Element): unknown {
+  if (element.type === Type.document) return exactDocument(valueOf(bytes, element));
+  if (element.type === Type.array) return elements(bytes, element.value).map((item) => exactValue(bytes, item));
+  const options = { promoteValues: false, bsonRegExp: true };
+  return Object.values(deserialize(documentOf([bytesOf(bytes, element)]), options))[0];
+}
+
+export function exactDocument(document: Buffer): Map<string, unknown> {
+  return new Map(elements(document).map((element) => [nameOf(document, element), exactValue(document, element)]));
+}
+
+export const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
