@@ -53,8 +53,8 @@ export async function* followEvents(send: Send, options: FollowOptions = {}): As
       after = events.at(-1)?.seq ?? after;
       yield* events;
     } catch (error) {
-      // A server that is stopping cancels the reads that wait.
-      if (signal?.aborted || !hasCode(error, 'SERVER_UNREACHABLE', 'CANCELLED')) throw error;
+      // A server that is stopping cancels the reads that wait, and one that is starting has no upstream yet.
+      if (signal?.aborted || !hasCode(error, 'SERVER_UNREACHABLE', 'CANCELLED', 'UPSTREAM_UNAVAILABLE')) throw error;
       if (reachable) onOutage?.(error);
       reachable = false;
       await sleep(RETRY_MS);

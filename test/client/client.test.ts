@@ -90,6 +90,7 @@ describe('calls', () => {
     let reads = 0;
     const { tilde } = await connect((_name, { after = 0 }) => {
       if (++reads === 3) throw new TildeError('CANCELLED', 'The server is stopping.', 'Try again.');
+      if (reads === 4) throw new TildeError('UPSTREAM_UNAVAILABLE', 'The server is starting.', 'Try again.');
       return { events: [{ seq: after + 1 }], latest: 7, next: null };
     });
     const seen = [];

@@ -21,8 +21,16 @@ export const errorMeanings = {
   ],
   READ_ONLY: ['A position in history was given where a branch is needed.', 'Name the branch, or fork the position.'],
   CONFLICT: [
-    'A plan has open conflicts, or what it would change has changed since.',
-    'Resolve the conflicts, or preview again.',
+    'A plan has open conflicts or has been applied, or other work is in the way.',
+    'Resolve the conflicts, or try again.',
+  ],
+  STALE: [
+    'What a plan or an inverse would change has changed since. Nothing was applied.',
+    'Preview again, or look at the branch as it is now.',
+  ],
+  AGED_OUT: [
+    "GC has removed an operation's output, such as a plan or an inverse.",
+    'Preview again. `tilde op pin` keeps outputs.',
   ],
   WRITE_REJECTED: ['MongoDB refused a write, as for a unique index or a validator.', 'Correct the document.'],
   POSITION_INVALID: [
