@@ -6,17 +6,19 @@ import type { Input } from './input.ts';
 import { json, print, remark, shellWord, write } from './terminal.ts';
 import { render } from './views/index.ts';
 
+const MORE = 'There is more. Add --all or a larger --limit';
+
 export async function printPages(name: OperationName, input: Input, pages: AsyncIterable<Page>): Promise<void> {
   let last: Page | undefined;
-  let items = 0;
+  let printed = false;
   for await (const page of pages) {
-    await print(render(name, page, { input, first: !last }));
-    items += itemsOf(name, page).length;
+    const lines = [...render(name, page, { input, first: !last })];
+    await print(lines);
+    printed ||= lines.length > 0;
     last = page;
   }
-  const { pages: field, bare }: Operation = operations[name];
-  if (bare && items === 0) remark('note', 'dim', `There are no ${field}.`);
-  remarkOnRest(last);
+  if (!printed) remark('note', 'dim', `Found no ${(operations[name] as Operation).pages}.`);
+  if (last?.next) remark('note', 'yellow', `${MORE}.`);
 }
 
 /** One JSON value. A field that is null on the first page, as `next` is on the last, comes after the items. */
@@ -42,14 +44,6 @@ export async function printPagesAsJson(name: OperationName, pages: AsyncIterable
   }
   const end = items ? '\n]' : ']';
   await print([bare ? end : `${[end, ...late.map((key) => member(last as Page, key))].join(',')}}`]);
-  if (bare) remarkOnRest(last);
-}
-
-function remarkOnRest(last: Page | undefined): void {
-  if (!last?.next) return;
-  remark(
-    'note',
-    'yellow',
-    `There is more. Add --all or a larger --limit, or go on with --cursor ${shellWord(last.next)}`,
-  );
+  // An array has no room for `next`.
+  if (bare && last?.next) remark('note', 'yellow', `${MORE}, or go on with --cursor ${shellWord(last.next)}`);
 }

@@ -43,8 +43,8 @@ const offers: Partial<Record<OperationName, Offer>> = {
   show: { ...read, advice: VALUES },
   diff: read,
   write: { needs: 'branch', overwrites: true, advice: VALUES },
-  reset: { needs: 'branch', overwrites: true, without: ['backup', 'writersStopped'] },
-  undo: { needs: 'branch', overwrites: true, without: ['writersStopped'], advice: 'A dry run works on any branch' },
+  reset: { needs: 'branch', overwrites: true, without: ['backup'] },
+  undo: { needs: 'branch', overwrites: true, advice: 'A dry run works on any branch' },
   'pin.create': { needs: 'branch', advice: 'A sandbox that has a pin cannot be discarded' },
   'pin.list': read,
   'pin.delete': { needs: 'branch' },
@@ -56,7 +56,6 @@ const offers: Partial<Record<OperationName, Offer>> = {
   'merge.apply': {
     needs: 'target',
     overwrites: true,
-    without: ['writersStopped'],
     advice: 'It is refused unless you may change its target',
   },
   'op.show': read,
@@ -99,7 +98,9 @@ const limit = z
 
 export const tools = (Object.entries(offers) as [OperationName, Offer][]).map(([operation, offer]): Tool => {
   const { summary, effect, input, pages }: Operation = operations[operation];
-  const kept = Object.entries(input.shape).filter(([name]) => !offer.without?.includes(name));
+  // An agent cannot know that nothing writes past the proxy.
+  const without = ['writersStopped', ...(offer.without ?? [])];
+  const kept = Object.entries(input.shape).filter(([name]) => !without.includes(name));
   return {
     name: offer.name ?? operation.replace('.', '_'),
     operation,

@@ -125,6 +125,15 @@ describe('lists', () => {
     expect(stderr).toContain('--cursor 2');
   });
 
+  test('an empty list says so on standard error', async () => {
+    const { run } = await setUp((_name, input) => pageOf('documents', [], input));
+    expect(await run(['show', 'shop', 'orders'])).toMatchObject({
+      code: 0,
+      stdout: '',
+      stderr: 'note: Found no documents.\n',
+    });
+  });
+
   test('a page is printed before the next is fetched, and a reader that leaves ends it quietly', async () => {
     const printed = Promise.withResolvers();
     const { admin } = await setUp(async (_name, { cursor }) => {

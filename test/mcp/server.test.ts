@@ -84,6 +84,7 @@ describe('what an agent may change', () => {
     admin.calls.length = 0;
     for (const [name, input] of [
       ['merge_apply', { plan: 1, writersStopped: true }],
+      ['write', { alias: 'shop', collection: 'c', writersStopped: true }],
       ['sandbox_discard', { alias: 'shop~other', dryRun: true }],
     ]) {
       expect((await client.callTool({ name, arguments: input })).isError).toBe(true);

@@ -8,22 +8,23 @@ import type { Views } from './view.ts';
 const OP_STYLES: Record<string, Style> = { put: 'green', delete: 'red', drop: 'red', gap: 'red' };
 
 function entryRow(entry: OutputOf<'log'>['entries'][number]) {
-  const { lsn, time, branch, actor, op, collection, transaction } = entry;
   const subject = entry.document ?? entry.id;
-  const what = [
-    subject !== undefined && json(subject),
-    entry.detail,
-    transaction !== null && `(transaction ${transaction})`,
-  ];
-  const styled = { lsn: new Styled('yellow', lsn), op: new Styled(OP_STYLES[op] ?? 'cyan', op) };
-  return { lsn: styled.lsn, time, branch, actor, op: styled.op, collection, what: what.filter(Boolean).join(' ') };
+  return {
+    lsn: new Styled('yellow', entry.lsn),
+    txn: entry.transaction,
+    time: entry.time,
+    branch: entry.branch,
+    actor: entry.actor,
+    op: new Styled(OP_STYLES[entry.op] ?? 'cyan', entry.op),
+    collection: entry.collection,
+    what: [subject !== undefined && json(subject), entry.detail].filter(Boolean).join(' '),
+  };
 }
 
 export const historyViews: Views = {
-  *log({ entries, reclaimed, next }, { first }) {
+  *log({ entries, reclaimed }) {
     yield* table(entries.map(entryRow));
     if (reclaimed !== null) yield paint('dim', `Entries up to LSN ${reclaimed} have been reclaimed.`);
-    else if (first && !next && entries.length === 0) yield 'No entries.';
   },
   // One document to a line and nothing else, as mongoimport and `write --put` read them.
   show: ({ documents }) => documents.map(json),

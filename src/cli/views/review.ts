@@ -40,8 +40,7 @@ export const reviewViews: Views = {
     for (const conflict of plan.items) yield* ['', ...conflictLines(conflict)];
     if (!plan.next) yield* ['', nextStep(plan)];
   },
-  'merge.changes': ({ changes, next }, { first }) =>
-    first && !next && changes.length === 0 ? ['No document would change.'] : changeLines(changes),
+  'merge.changes': ({ changes }) => changeLines(changes),
   'merge.resolve': (plan) => [...planLines(plan), nextStep(plan)],
   'merge.apply': ({ source, target, summary, head, operation }) => [
     say`Merged ${source} into ${target}: ${summaryOf(summary)}. Its head is ${head}.`,

@@ -3,8 +3,8 @@ import { align, count, moment, say, table, verdict } from './layout.ts';
 import type { Views } from './view.ts';
 
 export const serverViews: Views = {
-  backup: ({ destination, chunks, writtenChunks, writtenBytes }) => [
-    say`Backed up to ${destination}: ${count(chunks, 'chunk')}, ${writtenChunks} of them new. Wrote ${formatBytes(writtenBytes)}.`,
+  backup: ({ destination, chunks, writtenBytes }) => [
+    say`Backed up to ${destination}: the journal and ${count(chunks, 'chunk')}. Wrote ${formatBytes(writtenBytes)}.`,
   ],
   doctor: ({ checks }) =>
     align(
