@@ -68,7 +68,8 @@ export async function startHttp(options: HttpOptions): Promise<Http> {
   setMaxListeners(0, closing.signal);
   const app = createApp(options);
   await addRoutes(app, options, closing.signal);
-  await app.listen(address).catch(async (cause: NodeJS.ErrnoException) => {
+  // A copy, since Fastify adds fields to it.
+  await app.listen({ ...address }).catch(async (cause: NodeJS.ErrnoException) => {
     await app.close();
     const message = `The admin listener cannot open ${address.host}:${address.port} (${cause.code}).`;
     throw new TildeError('STARTUP_FAILED', message, 'Give --admin a free port on this machine.', { cause });
