@@ -2,7 +2,6 @@
 import { type Document, Timestamp } from 'mongodb';
 import { documentKey, type Key } from '../bson/key.ts';
 import { documentOf, elementAt, field, find, idDocument, Type, valueOf } from '../bson/raw.ts';
-import { BUCKETS } from '../catalog/collection.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { batches } from './cursor.ts';
 import { exactValue, sequence } from './raw-values.ts';
@@ -61,8 +60,8 @@ export interface WriteOptions extends RunOptions {
 
 async function write(place: Place, command: Document, stores: boolean, options: WriteOptions): Promise<void> {
   const { upstream, database, name } = place;
-  // Some servers refuse the bypass on buckets, whose validator is MongoDB's own.
-  if (stores && !options.validate && !name.startsWith(BUCKETS)) command.bypassDocumentValidation = true;
+  // A system collection has no validator of the user's, and the bypass there is refused or needs a rare privilege.
+  if (stores && !options.validate && !name.startsWith('system.')) command.bypassDocumentValidation = true;
   if (stores && upstream.keepsEmptyTimestamps) command.bypassEmptyTsReplacement = true;
   if (!options.session?.inTransaction()) command.writeConcern = MAJORITY;
   await upstream.run(database, command, options);
@@ -96,6 +95,11 @@ export async function remove(place: Place, documents: readonly Buffer[], options
   });
   if (documents.length === 0) return;
   await write(place, { delete: place.name, deletes: sequence('deletes', [...deletes]) }, false, options);
+}
+
+/** Waits for whoever holds a collection exclusively. Reads take no lock, so this is a delete that matches nothing. */
+export async function awaitLock(place: Place): Promise<void> {
+  await write(place, { delete: place.name, deletes: [{ q: { _id: { $in: [] } }, limit: 0 }] }, false, {});
 }
 
 export async function countExactly({ upstream, database, name }: Place): Promise<number> {
