@@ -1,0 +1,23 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { META_DATABASE } from '../../src/upstream/names.ts';
+
+const NOT_COPIES = ['admin', 'config', 'local', 'filler', META_DATABASE];
+
+/** What a server at rest must not have. It tidies in the background, so some of it may yet go. */
+export async function leftovers({ server, upstream }) {
+  const copies = server.rows('SELECT database, role FROM copies');
+  const inUse = copies.filter(({ role }) => ['live', 'spare', 'past'].includes(role)).map(({ database }) => database);
+  const { databases } = await upstream.client.db().admin().listDatabases({ nameOnly: true });
+  const names = new Set([...databases.map(({ name }) => name), ...copies.map(({ database }) => database)]);
+  return [
+    ...[...names.difference(new Set([...NOT_COPIES, ...inUse]))].map((name) => `Database ${name} is orphaned.`),
+    ...fs.readdirSync(path.join(server.stateDir, 'spill')).map((name) => `spill/${name} was left behind.`),
+    ...server
+      .rows("SELECT id, name FROM operations WHERE outcome = 'running'")
+      .map(({ id, name }) => `Operation ${id} (${name}) never ended.`),
+    ...server
+      .rows('SELECT operation FROM changes')
+      .map(({ operation }) => `The change of operation ${operation} never ended.`),
+  ];
+}

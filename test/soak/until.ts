@@ -1,0 +1,27 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+/** Far above any recovery. What takes longer is stuck. */
+export const PATIENCE_MS = 90_000;
+
+/** Repeats `attempt` until it gives something truthy. Errors that `passes` accepts count as "not yet". */
+export async function until(what, attempt, passes = (_error) => true) {
+  const late = AbortSignal.timeout(PATIENCE_MS);
+  const { promise: expired, resolve } = Promise.withResolvers<void>();
+  late.onabort = () => resolve();
+  let last = 'no answer';
+  try {
+    while (!late.aborted) {
+      try {
+        const result = await Promise.race([attempt(), expired]);
+        if (result) return result;
+      } catch (error) {
+        if (!passes(error)) throw error;
+        last = String(error);
+      }
+      await sleep(100);
+    }
+  } finally {
+    late.onabort = null;
+  }
+  throw new Error(`Waited ${PATIENCE_MS / 1000} s for ${what}: ${last}`);
+}
