@@ -22,7 +22,7 @@ async function insert(uri, _id) {
   await using client = await MongoClient.connect(uri);
   const notes = client.db('app').collection('notes');
   await notes.insertOne({ _id });
-  return notes.distinct('_id');
+  return await notes.distinct('_id');
 }
 
 test('keeps its data and its port across restarts, and moves when the port is taken', async () => {
