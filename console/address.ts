@@ -1,0 +1,40 @@
+// Where the console is, as `#/view/subject?parameters`. The subject is a project or a reference.
+import { useSyncExternalStore } from 'react';
+
+export type View = 'projects' | 'branches' | 'timeline' | 'document' | 'diff' | 'merges' | 'operations' | 'health';
+
+export interface Address {
+  view: string;
+  subject: string;
+  parameters: Partial<Record<string, string>>;
+}
+
+export function addressOf(view: View, subject = '', parameters: Record<string, string | number | undefined> = {}) {
+  const given = Object.entries(parameters).flatMap(([name, value]) => (value ? [[name, String(value)]] : []));
+  const query = new URLSearchParams(given).toString();
+  const path = subject && `/${encodeURIComponent(subject).replaceAll('%3A', ':')}`;
+  return `#/${view}${path}${query && `?${query}`}`;
+}
+
+export const documentAddress = (ref: string, collection: string, id: unknown) =>
+  addressOf('document', ref, { collection, id: JSON.stringify(id) });
+
+export const planAddress = (alias: string, plan: number) => addressOf('merges', projectOf(alias), { plan });
+
+export const go = (address: string) => location.assign(address);
+
+export const projectOf = (ref: string) => ref.replace(/[~:].*/s, '');
+export const aliasOf = (ref: string) => ref.replace(/:.*/s, '');
+
+function subscribe(changed: () => void) {
+  addEventListener('hashchange', changed);
+  return () => removeEventListener('hashchange', changed);
+}
+
+export function useAddress(): Address {
+  const hash = useSyncExternalStore(subscribe, () => location.hash);
+  const [, view, path = '', query] = /^#\/(\w*)\/?([^?]*)\??(.*)/.exec(hash) ?? [];
+  // Unlike `decodeURIComponent`, this does not throw on a stray `%`.
+  const subject = new URLSearchParams(`subject=${path.replaceAll('+', '%2B')}`).get('subject') ?? '';
+  return { view: view || 'projects', subject, parameters: Object.fromEntries(new URLSearchParams(query)) };
+}

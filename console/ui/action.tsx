@@ -1,0 +1,90 @@
+// A button that asks before it runs an operation, and shows its progress or its refusal.
+import { type ReactNode, useEffect, useId, useRef, useState } from 'react';
+import type { ArgumentsOf } from '../../src/client/client.ts';
+import type { OperationName, OutputOf } from '../../src/operations/table/index.ts';
+import { useChange } from '../api/queries.ts';
+import { count } from './format.ts';
+import { type Fields, fieldsOf } from './page.tsx';
+import { Failure } from './states.tsx';
+
+interface ActionProps<Name extends OperationName> {
+  operation: Name;
+  label: string;
+  /** The dialog's heading. */
+  question: string;
+  primary?: boolean;
+  /** Hides the button. A dialog that is open stays, so that its refusal can be read. */
+  unavailable?: boolean;
+  input: (fields: Fields) => ArgumentsOf<Name>;
+  onDone?: (result: OutputOf<Name>) => void;
+  children: ReactNode;
+}
+
+function Question<Name extends OperationName>(props: ActionProps<Name> & { onClose: () => void }) {
+  const { operation, label, question, input, onDone, onClose, children } = props;
+  const { mutate, isPending, error, progress } = useChange(operation);
+  const dialog = useRef<HTMLDialogElement>(null);
+  const heading = useId();
+  useEffect(() => dialog.current?.showModal(), []);
+
+  function submit(form: HTMLFormElement) {
+    const { writersStopped, ...fields } = fieldsOf(form);
+    const onSuccess = (result: OutputOf<Name>) => {
+      dialog.current?.close();
+      onDone?.(result);
+    };
+    if (!isPending) mutate({ ...input(fields), ...(writersStopped && { writersStopped: true }) }, { onSuccess });
+  }
+  return (
+    <dialog
+      ref={dialog}
+      aria-labelledby={heading}
+      onClose={onClose}
+      onCancel={(event) => isPending && event.preventDefault()}
+    >
+      <form
+        onSubmit={(event) => {
+          event.preventDefault();
+          submit(event.currentTarget);
+        }}
+      >
+        <h2 id={heading}>{question}</h2>
+        {children}
+        {error && <Failure error={error} />}
+        {error?.hint.includes('--writers-stopped') && (
+          <label className="check">
+            <input type="checkbox" name="writersStopped" required /> Nothing writes to this database past the proxy now
+          </label>
+        )}
+        <footer>
+          <output>{progress ? `${progress.step}: ${count(progress.done)}` : isPending && 'Working…'}</output>
+          <button type="button" disabled={isPending} onClick={() => dialog.current?.close()}>
+            Cancel
+          </button>
+          <button type="submit" className="primary" aria-disabled={isPending}>
+            {label}
+          </button>
+        </footer>
+      </form>
+    </dialog>
+  );
+}
+
+export function Action<Name extends OperationName>(props: ActionProps<Name>) {
+  const [open, setOpen] = useState(false);
+  function close() {
+    setOpen(false);
+    // The button that would get the focus back may have gone.
+    if (document.activeElement?.matches('body, dialog *')) document.querySelector('main')?.focus();
+  }
+  return (
+    <>
+      {!props.unavailable && (
+        <button type="button" className={props.primary ? 'primary' : undefined} onClick={() => setOpen(true)}>
+          {props.label}
+        </button>
+      )}
+      {open && <Question {...props} onClose={close} />}
+    </>
+  );
+}

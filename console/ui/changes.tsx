@@ -1,0 +1,90 @@
+// What a diff or a plan changes: collections first, and then documents by field.
+import { useMemo } from 'react';
+import { documentAddress } from '../address.ts';
+import type { CollectionChange, DocumentChange, Summary } from '../api/types.ts';
+import { Fields, fieldsBetween, SideNames } from './fields.tsx';
+import { count, counted, idText, name } from './format.ts';
+import { Cards } from './list.tsx';
+import { Badge } from './page.tsx';
+import { Empty } from './states.tsx';
+
+type Change = CollectionChange | DocumentChange;
+
+export const Counts = ({ of }: { of: Omit<Summary, 'collections'> & Partial<Summary> }) => (
+  <span className="counts">
+    {of.added > 0 && <span className="good">{count(of.added)} added</span>}
+    {of.modified > 0 && <span className="warn">{count(of.modified)} modified</span>}
+    {of.removed > 0 && <span className="bad">{count(of.removed)} removed</span>}
+    {!!of.collections && <span>{counted(of.collections, 'catalog change')}</span>}
+  </span>
+);
+
+function CollectionCard({ change }: { change: CollectionChange }) {
+  const { renamedFrom, options, indexes } = change;
+  const fields = [
+    ...(renamedFrom === null ? [] : [{ path: ['name'], before: renamedFrom, after: change.name }]),
+    ...options.map(({ name, ...sides }) => ({ path: ['options', name], ...sides })),
+    ...indexes.map(({ name, ...sides }) => ({ path: ['indexes', name], ...sides })),
+  ];
+  return (
+    <>
+      <header>
+        <Badge word={change.change} />
+        <strong>{name(change.name)}</strong>
+        <span className="dim">{change.view ? 'view' : 'collection'}</span>
+        <Counts of={change} />
+      </header>
+      <Fields fields={fields} />
+    </>
+  );
+}
+
+function DocumentCard({ change, reference }: { change: DocumentChange; reference: string }) {
+  const { collection, id, fields } = change;
+  return (
+    <>
+      <header>
+        <Badge word={change.change} />
+        <strong>{name(collection)}</strong>
+        <a className="mono" data-key="Enter" href={documentAddress(reference, collection, id)}>
+          {idText(id)}
+        </a>
+      </header>
+      <Fields fields={change.change === 'modified' ? fields : fieldsBetween(fields[0]?.before, fields[0]?.after)} />
+    </>
+  );
+}
+
+// Two documents can show the same `_id` in collections of the same name, where one collection replaced another.
+const keyOf = (each: Change) =>
+  JSON.stringify('fields' in each ? [each.change, each.collection, each.id] : [each.change, each.name]);
+
+interface ChangesProps {
+  collections: CollectionChange[];
+  documents: DocumentChange[];
+  more: (() => void) | undefined;
+  sides: [before: string, after: string];
+  /** Where a document's history is read. */
+  reference: string;
+  empty: string;
+}
+
+export function Changes({ collections, documents, more, sides, reference, empty }: ChangesProps) {
+  const items = useMemo<Change[]>(
+    () => [...collections.filter(({ change }) => change !== 'unchanged'), ...documents],
+    [collections, documents],
+  );
+  return (
+    <>
+      {items.length > 0 && <SideNames names={['Field', ...sides]} />}
+      <Cards
+        label="Changes"
+        {...{ items, keyOf, more }}
+        empty={<Empty title="No changes">{empty}</Empty>}
+        card={(each) =>
+          'fields' in each ? <DocumentCard change={each} reference={reference} /> : <CollectionCard change={each} />
+        }
+      />
+    </>
+  );
+}

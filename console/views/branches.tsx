@@ -1,0 +1,119 @@
+import { useMemo, useState } from 'react';
+import { addressOf, go, planAddress } from '../address.ts';
+import { SLOW_POLL_MS, useAll, usePages } from '../api/queries.ts';
+import type { Branch, Plan } from '../api/types.ts';
+import { Action } from '../ui/action.tsx';
+import { counted } from '../ui/format.ts';
+import { type Column, Table } from '../ui/list.tsx';
+import { Badge, CopyUri, Filter, Page, Time } from '../ui/page.tsx';
+import { Empty, Loaded, Notice } from '../ui/states.tsx';
+import { type Lane, LaneDrawing, layOut } from './graph.tsx';
+
+/** The branches whose name holds the text, with the ancestors that join them to main. */
+function matching(branches: Branch[], text: string): Branch[] {
+  const byAlias = new Map(branches.map((branch) => [branch.alias, branch]));
+  const kept = new Set<Branch>();
+  for (const match of branches.filter(({ alias }) => alias.toLowerCase().includes(text.toLowerCase()))) {
+    for (let at: Branch | undefined = match; at && !kept.has(at); at = byAlias.get(at.parent ?? '')) kept.add(at);
+  }
+  return branches.filter((branch) => kept.has(branch));
+}
+
+export const BranchBadges = ({ branch }: { branch: Branch }) => (
+  <>
+    {branch.database && <Badge word="live" />}
+    {branch.protected && <Badge word="protected" />}
+    {branch.sandbox && <Badge word="sandbox" />}
+  </>
+);
+
+function LatestPlan({ branch, plans }: { branch: Branch; plans: Plan[] }) {
+  // An older plan is of a deleted branch that had the same name.
+  const plan = plans.find(({ source, createdAt }) => source === branch.alias && createdAt >= branch.createdAt);
+  if (plan?.state !== 'open' && plan?.state !== 'applied') return null;
+  return (
+    <a href={planAddress(branch.alias, plan.plan)} title={`Plan ${plan.plan}, into ${plan.target}`}>
+      <Badge word={plan.state}>{plan.state === 'open' ? 'in review' : 'merged'}</Badge>
+    </a>
+  );
+}
+
+const columnsFor = (plans: Plan[]): Column<Lane>[] => [
+  { title: 'Graph', style: 'graph', cell: (lane) => <LaneDrawing lane={lane} /> },
+  {
+    title: 'Branch',
+    style: 'grow inline',
+    cell: ({ branch }) => (
+      <>
+        <a className="strong" data-key="Enter" href={addressOf('timeline', branch.alias)}>
+          {branch.alias.replace(/.*~/, '')}
+        </a>
+        <BranchBadges branch={branch} />
+        <LatestPlan branch={branch} plans={plans} />
+      </>
+    ),
+  },
+  { title: 'Forked at', style: 'small number', cell: ({ branch }) => branch.parent && branch.base },
+  { title: 'Head', style: 'small number', cell: ({ branch }) => branch.head },
+  { title: 'Expires', style: 'time', cell: ({ branch }) => branch.expiresAt && <Time at={branch.expiresAt} /> },
+  { title: '', style: 'small controls', cell: ({ branch }) => <CopyUri uri={branch.uri} /> },
+];
+
+const keyOf = ({ branch }: Lane) => branch.alias;
+
+export function Branches({ project, filter = '' }: { project: string; filter: string | undefined }) {
+  const branches = useAll('branch.list', { project }, SLOW_POLL_MS);
+  const pins = useAll('pin.list', { project }).data;
+  const plans = usePages('merge.list', { project }).items;
+  const [created, setCreated] = useState<Branch & { warnings: string[] }>();
+  const lanes = useMemo(() => layOut(matching(branches.data ?? [], filter), pins ?? []), [branches.data, filter, pins]);
+
+  const actions = (
+    <>
+      <Filter
+        fields={{ filter: ['Branch name', filter] }}
+        onSubmit={(fields) => go(addressOf('branches', project, fields))}
+      />
+      <Action
+        operation="sandbox.create"
+        label="Create sandbox"
+        question={`Create a sandbox in ${project}`}
+        input={(fields) => ({ ...fields, project })}
+        onDone={setCreated}
+      >
+        <label>
+          Name <input name="name" placeholder="A random one" />
+        </label>
+        <label>
+          From <input name="from" defaultValue={`${project}~main`} />
+        </label>
+        <label>
+          Delete after <input name="ttl" defaultValue="1h" />
+        </label>
+      </Action>
+    </>
+  );
+  const about = branches.data && <span className="dim">{counted(branches.data.length, 'branch', 'branches')}</span>;
+  return (
+    <Page title={project} about={about} actions={actions}>
+      {created && (
+        // With authentication upstream, only this URI holds the sandbox's own user.
+        <Notice tone="good">
+          <p>
+            <strong>{created.alias}</strong> is ready. {created.warnings.join(' ')}
+          </p>
+          <CopyUri uri={created.uri} />
+        </Notice>
+      )}
+      <Loaded query={branches}>
+        <Table
+          label="Branches"
+          items={lanes}
+          keyOf={keyOf}
+          columns={columnsFor(plans)}
+          empty={<Empty title="No branch has such a name">Try a shorter part of it.</Empty>}
+        />
+      </Loaded>
+    </Page>
+  );
+}

@@ -1,0 +1,113 @@
+import { addressOf } from '../address.ts';
+import { usePages, useRead } from '../api/queries.ts';
+import type { Operation } from '../api/types.ts';
+import { Action } from '../ui/action.tsx';
+import { Value } from '../ui/fields.tsx';
+import { bytes, counted, duration, name, shellText } from '../ui/format.ts';
+import { type Column, Table } from '../ui/list.tsx';
+import { Badge, Page, Time } from '../ui/page.tsx';
+import { Empty, Loaded } from '../ui/states.tsx';
+
+const addressFor = (id: number) => addressOf('operations', '', { id });
+
+const Outcome = ({ of }: { of: Operation }) => <Badge word={of.undoneBy ? 'undone' : of.outcome} />;
+
+/** Lists that were left empty are defaults, and say nothing. */
+const argumentsOf = ({ input }: Operation) =>
+  Object.entries(input)
+    .filter(([, value]) => !Array.isArray(value) || value.length > 0)
+    .map(([key, value]) => `${key}: ${shellText(value)}`)
+    .join(', ');
+
+const columnsFor = (selected: number): Column<Operation>[] => [
+  { title: 'Id', style: 'small number', cell: ({ id }) => id },
+  {
+    title: 'Operation',
+    style: 'medium strong',
+    cell: ({ id, name }) => (
+      <a data-key="Enter" href={addressFor(id)} aria-current={id === selected}>
+        {name}
+      </a>
+    ),
+  },
+  { title: 'Arguments', style: 'grow mono dim', cell: (operation) => name(argumentsOf(operation)) },
+  { title: 'Outcome', style: 'small', cell: (operation) => <Outcome of={operation} /> },
+  { title: 'Through', style: 'small dim optional', cell: ({ caller }) => name(caller) },
+  {
+    title: 'Took',
+    style: 'small number optional',
+    cell: ({ durationMs }) => durationMs !== null && duration(durationMs),
+  },
+  { title: 'Started', style: 'time', cell: ({ startedAt }) => <Time at={startedAt} /> },
+];
+
+function Details({ id }: { id: number }) {
+  const query = useRead('op.show', { id });
+  const { data } = query;
+  return (
+    <aside aria-label={`Operation ${id}`}>
+      <h2 className="section">
+        Operation {id}
+        {data && <Outcome of={data} />}
+        <a className="end" href={addressOf('operations')}>
+          Close
+        </a>
+      </h2>
+      <Loaded query={query}>
+        {data && (
+          <div className="details">
+            <p>
+              <strong>{data.name}</strong> through {name(data.caller)}
+              {data.durationMs !== null && `, in ${duration(data.durationMs)}`}.{' '}
+              {data.undoneBy && <a href={addressFor(data.undoneBy)}>Undone by operation {data.undoneBy}</a>}
+              {!data.inverse && 'It has no inverse.'}
+            </p>
+            <Action
+              operation="op.undo"
+              label="Undo operation"
+              question={`Undo operation ${id}, ${data.name}?`}
+              unavailable={!data.inverse || data.undoneBy !== null || data.outcome !== 'succeeded'}
+              input={() => ({ id })}
+            >
+              <p>This is refused if what it changed has been changed again since.</p>
+            </Action>
+            <h3>Arguments</h3>
+            <Value value={data.input} />
+            <h3>Result</h3>
+            <Value value={data.result} />
+            {data.outputs.length > 0 && <h3>Outputs</h3>}
+            {data.outputs.map((output) => (
+              <p key={output.name} className="inline">
+                <code>{output.name}</code>
+                <span className="dim">
+                  {counted(output.records, 'record')}, {bytes(output.bytes)}
+                </span>
+                {output.truncated && <Badge word="truncated" />}
+                {output.agedOut && <Badge word="aged out" />}
+              </p>
+            ))}
+          </div>
+        )}
+      </Loaded>
+    </aside>
+  );
+}
+
+const keyOf = ({ id }: Operation) => id;
+
+export function Operations({ selected }: { selected: number }) {
+  const { query, items, more } = usePages('op.list', {});
+  const empty = <Empty title="No operations yet">Every command that changes something is listed here.</Empty>;
+  return (
+    <Page title="Operations">
+      <div className="split">
+        <section>
+          <Loaded query={query}>
+            <Table label="Operations" columns={columnsFor(selected)} {...{ items, keyOf, more, empty }} />
+          </Loaded>
+        </section>
+        {selected > 0 && <Details key={selected} id={selected} />}
+      </div>
+    </Page>
+  );
+}

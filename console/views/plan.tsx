@@ -1,0 +1,133 @@
+// A merge plan under review: its conflicts above, and what it would change below.
+import { addressOf } from '../address.ts';
+import { usePages } from '../api/queries.ts';
+import type { CollectionChange, Conflict, Plan } from '../api/types.ts';
+import { Action } from '../ui/action.tsx';
+import { Changes, Counts } from '../ui/changes.tsx';
+import { count, counted } from '../ui/format.ts';
+import { Cards } from '../ui/list.tsx';
+import { Badge, Page, RefLink } from '../ui/page.tsx';
+import { Loaded, Notice } from '../ui/states.tsx';
+import { ConflictCard } from './conflict.tsx';
+import { PreviewMerge } from './plans.tsx';
+
+const NOTES: Partial<Record<Plan['state'], string>> = {
+  stale: 'Its target has changed a document that the plan touches, so it cannot be applied. Preview the merge again.',
+  expired: 'The plan has expired. Preview the merge again.',
+  undone: 'This merge was applied, and then undone.',
+};
+
+const Actions = ({ plan: { plan, source, target, state, unresolved, appliedBy } }: { plan: Plan }) => (
+  <>
+    {state !== 'applied' && <PreviewMerge {...{ source, target }} again />}
+    <Action
+      operation="merge.apply"
+      label="Apply merge"
+      question={`Merge ${source} into ${target}?`}
+      primary
+      unavailable={state !== 'open'}
+      input={({ strategy }) => ({ plan, strategy: strategy as 'ours' | 'theirs' | undefined })}
+    >
+      <p>It applies all or nothing, and is refused if a document that it touches has changed since the preview.</p>
+      {unresolved > 0 && (
+        <label>
+          Settle {counted(unresolved, 'open conflict')} with
+          <select name="strategy" required>
+            <option value="">Choose a side</option>
+            <option value="ours">Ours: {target}</option>
+            <option value="theirs">Theirs: {source}</option>
+          </select>
+        </label>
+      )}
+    </Action>
+    <Action
+      operation="op.undo"
+      label="Undo merge"
+      question={`Undo this merge on ${target}?`}
+      unavailable={state !== 'applied'}
+      input={() => ({ id: appliedBy ?? 0 })}
+    >
+      <p>What it changed goes back to how it was. This is refused if any of that has been written since.</p>
+    </Action>
+  </>
+);
+
+function Outcome({ plan, collections }: { plan: Plan; collections: CollectionChange[] }) {
+  const { query, items, more } = usePages('merge.changes', { plan: plan.plan });
+  return (
+    <section className="outcome">
+      <h2 className="section">
+        Changes to {plan.target}
+        {plan.state === 'open' && plan.unresolved > 0 && <span className="dim">Open conflicts count as ours</span>}
+      </h2>
+      <Loaded query={query}>
+        <Changes
+          {...{ collections, more }}
+          documents={items}
+          sides={['Before the merge', 'After the merge']}
+          reference={plan.state === 'applied' ? plan.target : plan.source}
+          empty={`As it is settled, the plan leaves ${plan.target} as it is.`}
+        />
+      </Loaded>
+    </section>
+  );
+}
+
+const keyOf = ({ conflict }: Conflict) => conflict;
+
+export function Review({ plan: id }: { plan: number }) {
+  const { query, items, first: plan, more } = usePages('merge.show', { plan: id });
+  if (!plan) {
+    return (
+      <Page title={`Plan ${id}`}>
+        <Loaded query={query} />
+      </Page>
+    );
+  }
+  const { source, target, state, conflicts, unresolved, appliedBy } = plan;
+  return (
+    <Page title={`Merge ${source} into ${target}`} about={<Badge word={state} />} actions={<Actions plan={plan} />}>
+      <Loaded query={query}>
+        <div className="summary">
+          <span className="dim">Plan {id}</span>
+          <span className="dim">
+            ours <RefLink to={target} />
+          </span>
+          <span className="dim">
+            theirs <RefLink to={source} />
+          </span>
+          {appliedBy && <a href={addressOf('operations', '', { id: appliedBy })}>Applied by operation {appliedBy}</a>}
+          <span className="end">
+            {conflicts > 0 && <span className="dim">At preview</span>}
+            <Counts of={plan.summary} />
+          </span>
+        </div>
+        {NOTES[state] && <Notice tone="warn">{NOTES[state]}</Notice>}
+        {conflicts > 0 && (
+          <section className="conflicts">
+            <h2 className="section">
+              Conflicts
+              <output className="dim">
+                {unresolved > 0
+                  ? `${count(unresolved)} of ${count(conflicts)} open`
+                  : `All ${count(conflicts)} settled`}
+              </output>
+              {state === 'open' && (
+                <span className="dim end">
+                  <kbd>o</kbd> ours <kbd>t</kbd> theirs <kbd>v</kbd> value <kbd>r</kbd> remove
+                </span>
+              )}
+            </h2>
+            <Cards
+              label="Conflicts"
+              {...{ items, keyOf, more }}
+              empty={null}
+              card={(conflict) => <ConflictCard conflict={conflict} plan={plan} />}
+            />
+          </section>
+        )}
+        <Outcome plan={plan} collections={plan.collections} />
+      </Loaded>
+    </Page>
+  );
+}

@@ -1,0 +1,131 @@
+import { type ReactNode, useMemo } from 'react';
+import { addressOf, aliasOf, documentAddress, go, planAddress, projectOf } from '../address.ts';
+import { useAll, usePages } from '../api/queries.ts';
+import type { BranchStatus, Entry, Pin } from '../api/types.ts';
+import { idText, name } from '../ui/format.ts';
+import { type Column, Table } from '../ui/list.tsx';
+import { Badge, CopyUri, Filter, RefLink, Time } from '../ui/page.tsx';
+import { Empty, Loaded, Moved } from '../ui/states.tsx';
+import { type RefProps, uriAt } from './ref-page.tsx';
+
+/** An entry, or something that lies between entries: a pin, a fork, or the end of what is kept. */
+interface Step extends Partial<Pick<Entry, 'collection' | 'actor' | 'time'>> {
+  key: string;
+  lsn: number;
+  op: string;
+  detail: () => ReactNode;
+  /** Whether the branch ever stood here. It did not inside a transaction. */
+  readable: boolean;
+}
+
+function detailOf(entry: Entry, reference: string, status: BranchStatus): ReactNode {
+  const { op, lsn, id, collection, branch } = entry;
+  const detail = name(entry.detail ?? '');
+  const opens = (address: string, text: string, style?: string) => (
+    <a className={style} data-key="Enter" href={address}>
+      {text}
+    </a>
+  );
+  if (id !== undefined && collection !== null)
+    return opens(documentAddress(reference, collection, id), idText(id), 'mono');
+  const [, plan] = (op === 'merge' && /by plan (\d+)$/.exec(detail)) || [];
+  if (plan) return opens(planAddress(branch, Number(plan)), detail);
+  const range = op === 'reset' && status.discarded.find(({ to }) => to === lsn - 1);
+  if (range) {
+    return (
+      <>
+        {detail}, discarding {opens(addressOf('timeline', `${branch}:${range.to}`), `${range.from} to ${range.to}`)}
+      </>
+    );
+  }
+  const gap = op === 'gap' && status.gaps.find(({ from, to }) => from <= lsn && lsn < (to ?? Infinity));
+  const text = gap ? `Unreadable until ${gap.to === null ? 'the rescan ends' : `LSN ${gap.to}`}: ${detail}` : detail;
+  return <span title={text}>{text}</span>;
+}
+
+function stepsOf(entries: Entry[], pins: Pin[], reference: string, status: BranchStatus, whole: boolean): Step[] {
+  const steps: Step[] = [];
+  // The branch's own pins, and those of its ancestors that are on the way here.
+  const top = reference.includes(':') ? (entries[0]?.lsn ?? 0) : Infinity;
+  const positions = new Set(entries.map(({ branch, lsn }) => `${branch}:${lsn}`));
+  const waiting = pins
+    .filter(({ ref, lsn }) => (aliasOf(ref) === status.alias ? lsn <= top : positions.has(`${aliasOf(ref)}:${lsn}`)))
+    .sort((a, b) => b.lsn - a.lsn);
+  function addPinsFrom(least: number) {
+    while (waiting[0] && waiting[0].lsn >= least) {
+      const { ref, lsn, createdAt: time } = waiting.shift() as Pin;
+      steps.push({ key: ref, lsn, op: 'pin', time, readable: true, detail: () => <RefLink to={ref} /> });
+    }
+  }
+  for (const [index, entry] of entries.entries()) {
+    const { lsn, branch, transaction } = entry;
+    const newer = entries[index - 1];
+    addPinsFrom(lsn);
+    const child = newer?.branch ?? status.alias;
+    if (branch !== child) {
+      const detail = () => (
+        <>
+          Earlier entries are from <RefLink to={branch} />
+        </>
+      );
+      steps.push({ key: `fork ${lsn}`, lsn, op: 'fork', readable: false, detail });
+    }
+    const readable = transaction === null || transaction !== newer?.transaction;
+    steps.push({ ...entry, key: String(lsn), readable, detail: () => detailOf(entry, reference, status) });
+  }
+  if (whole) addPinsFrom(0);
+  return steps;
+}
+
+const columnsFor = (status: BranchStatus): Column<Step>[] => [
+  {
+    title: 'LSN',
+    style: 'small number',
+    cell: ({ lsn, op, readable }) =>
+      readable ? <a href={addressOf('timeline', `${status.alias}:${lsn}`)}>{lsn}</a> : op !== 'fork' && lsn,
+  },
+  { title: 'Entry', style: 'small', cell: ({ op }) => <Badge word={op} /> },
+  { title: 'Collection', style: 'medium', cell: ({ collection }) => collection && name(collection) },
+  { title: 'Document or detail', style: 'grow', cell: (step) => step.detail() },
+  { title: 'Actor', style: 'medium dim', cell: ({ actor }) => actor && name(actor) },
+  { title: 'Time', style: 'time', cell: ({ time }) => time && <Time at={time} /> },
+  {
+    title: '',
+    style: 'small controls',
+    cell: ({ lsn, readable }) => readable && <CopyUri uri={uriAt(status, `:${lsn}`)} />,
+  },
+];
+
+const keyOf = ({ key }: Step) => key;
+
+export function Timeline({ reference, status, version, parameters: { collection, until }, tabs }: RefProps) {
+  const { query, items, last, more, catchUp } = usePages('log', { ref: reference, collection, until }, version);
+  const pins = useAll('pin.list', { project: projectOf(reference) }).data;
+  const steps = useMemo(() => {
+    const found = stepsOf(items, (!collection && !until && pins) || [], reference, status, !last?.next);
+    const detail = () => 'Entries up to here have been reclaimed.';
+    if (last?.reclaimed) found.push({ key: 'floor', lsn: last.reclaimed, op: 'gc', readable: false, detail });
+    return found;
+  }, [items, pins, collection, until, reference, status, last]);
+  return (
+    <>
+      <div className="toolbar">
+        {tabs}
+        <Filter
+          fields={{ collection: ['Collection', collection], until: ['Until, such as 15m ago', until] }}
+          onSubmit={(fields) => go(addressOf('timeline', reference, fields))}
+        />
+      </div>
+      <Moved catchUp={catchUp} />
+      <Loaded query={query}>
+        <Table
+          label="Timeline"
+          items={steps}
+          {...{ keyOf, more }}
+          columns={columnsFor(status)}
+          empty={<Empty title="No entries">Writes to this branch appear here as they happen.</Empty>}
+        />
+      </Loaded>
+    </>
+  );
+}
