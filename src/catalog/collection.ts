@@ -38,7 +38,9 @@ export const isCapped = has('capped');
 export const isTimeSeries = has('timeseries');
 /** The scratch collection of a `$out` or a rename that is under way. */
 export const isTemporary = has('temp');
-export const takesImages = (definition: Definition): boolean => !isView(definition) && !isTimeSeries(definition);
+/** No built-in role allows `collMod` on `system.js`, so its few updates are recovered by snapshot reads. */
+export const takesImages = (definition: Definition): boolean =>
+  !isView(definition) && !isTimeSeries(definition) && definition.name !== 'system.js';
 
 /** Fixed when a collection is made. Where one differs, it is another collection. */
 const FIXED_OPTIONS = ['capped', 'clusteredIndex', 'collation', 'encryptedFields'];
