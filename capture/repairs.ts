@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Logger } from 'pino';
-import { isCapped, isTemporary, takesImages } from '../src/catalog/collection.ts';
+import { isTemporary, takesImages } from '../src/catalog/collection.ts';
 import { catalogMovedSince, stateAtTip } from '../src/copies/compare.ts';
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
 import { branchById } from '../src/history/branches.ts';
@@ -10,13 +10,16 @@ import { closeGap, findOpenGap, openGaps } from '../src/history/gaps.ts';
 import { appendTo } from '../src/history/writer.ts';
 import { readCatalog } from '../src/upstream/catalog.ts';
 import { enableImages } from '../src/upstream/ddl.ts';
-import { Code, explain, isCode } from '../src/upstream/errors.ts';
+import { Code, explain, ignoring, isCode } from '../src/upstream/errors.ts';
 import type { Needs } from './catalog-events.ts';
 import { isUnchanged, type RescanParts, rescanCatalog, rescanCollection } from './rescan.ts';
 
 /** A `collMod` that waits behind a transaction blocks other writers, so it tries briefly and pauses in between. */
 const IMAGES_TRY_MS = 5;
 const IMAGES_PAUSE_MS = 200;
+/** On a slow server, or through a router, the command itself can take longer than that. */
+const IMAGES_SLOW_TRY_MS = 100;
+const SLOW_TRY_EVERY = 10;
 const LOCK_TIMEOUT = 24;
 const FAILURE_PAUSE_MS = 2000;
 /** A barrier stops waiting for a branch whose writers overtake this many rescans in a row. */
@@ -28,7 +31,7 @@ interface Job extends Needs {
   /** Compare every collection, though no gap is known. */
   everything: boolean;
   /** Resolves when there is nothing more that waiting would bring. */
-  settled: PromiseWithResolvers<void>;
+  settled?: PromiseWithResolvers<void> | undefined;
   problem: string | null;
 }
 
@@ -48,11 +51,12 @@ export class Repairs {
 
   request(branch: number, needs: Partial<Needs> & { everything?: boolean }): void {
     const running = this.#jobs.get(branch);
-    const settled = Promise.withResolvers<void>();
-    const job = running ?? { images: new Set(), catalog: false, everything: false, settled, problem: null };
+    const job: Job = running ?? { images: new Set(), catalog: false, everything: false, problem: null };
     for (const name of needs.images ?? []) job.images.add(name);
     job.catalog ||= needs.catalog ?? false;
     job.everything ||= needs.everything ?? false;
+    // A branch that keeps failing is not waited for again until it has recovered.
+    if (!job.problem) job.settled ??= Promise.withResolvers();
     if (running) return;
     this.#jobs.set(branch, job);
     const work = this.#work(branch, job).finally(() => this.#running.delete(work));
@@ -60,7 +64,12 @@ export class Repairs {
   }
 
   settled(branch: number): Promise<void> | undefined {
-    return this.#jobs.get(branch)?.settled.promise;
+    return this.#jobs.get(branch)?.settled?.promise;
+  }
+
+  /** Whether a request for a whole comparison has yet to be met. */
+  owesRescan(branch: number): boolean {
+    return this.#jobs.get(branch)?.everything ?? false;
   }
 
   problem(branch: number): string | null {
@@ -74,44 +83,42 @@ export class Repairs {
   async #work(branch: number, job: Job): Promise<void> {
     const { history, signal } = this.#parts;
     const hasWork = () => job.catalog || job.everything || openGaps(history.journal, branch).length > 0;
-    for (let round = 1; ; round++) {
+    for (let [round, overtaken] = [1, 0]; ; round++) {
       const copy = signal.aborted ? undefined : liveCopy(history.journal, branch);
       if (!copy || (!hasWork() && job.images.size === 0)) break;
-      let pauseMs = 0;
+      let busy = false;
       try {
-        if (!(await this.#enableImages(copy, job)) || round >= ROUNDS_AWAITED) pauseMs = IMAGES_PAUSE_MS;
-        if (hasWork()) await this.#rescan(copy, job);
+        busy = !(await this.#enableImages(copy, job, round));
+        // A collection that is dropped or renamed under a scan ends it, and the next round sees why.
+        if (hasWork()) await this.#rescan(copy, job).catch(ignoring(Code.queryPlanKilled, Code.cappedPositionLost));
         job.problem = null;
-        if (hasWork() && round < ROUNDS_AWAITED) continue;
       } catch (cause) {
         const error = explain(cause);
-        // A collection that is dropped or renamed under a scan ends it, and the next round sees why.
-        if (isCode(cause, Code.queryPlanKilled, Code.cappedPositionLost) && round < ROUNDS_AWAITED) continue;
         if (error.message !== job.problem && !signal.aborted)
           this.#log.error({ err: error, branch }, 'A rescan failed');
         job.problem = error.message;
-        pauseMs = FAILURE_PAUSE_MS;
       }
-      if (pauseMs === 0) continue;
-      job.settled.resolve();
-      await sleep(pauseMs, undefined, { signal }).catch(() => {});
-      // A branch that keeps failing is not waited for again until it has recovered.
-      if (!job.problem) job.settled = Promise.withResolvers();
+      overtaken = hasWork() ? overtaken + 1 : 0;
+      if (!job.problem && (overtaken > 0 ? overtaken % ROUNDS_AWAITED !== 0 : !busy)) continue;
+      job.settled?.resolve();
+      job.settled = !job.problem && hasWork() ? Promise.withResolvers() : undefined;
+      await sleep(job.problem ? FAILURE_PAUSE_MS : IMAGES_PAUSE_MS, undefined, { signal }).catch(() => {});
     }
     this.#jobs.delete(branch);
-    job.settled.resolve();
+    job.settled?.resolve();
   }
 
   /** Returns false if a collection was too busy, and must be tried again. */
-  async #enableImages({ database }: LiveCopy, job: Job): Promise<boolean> {
+  async #enableImages({ database }: LiveCopy, job: Job, round: number): Promise<boolean> {
     const { upstream } = this.#parts;
+    const limitMs = upstream.kind === 'sharded' || round % SLOW_TRY_EVERY === 0 ? IMAGES_SLOW_TRY_MS : IMAGES_TRY_MS;
     const busy: string[] = [];
     for (const name of job.images) {
       const found = (await readCatalog(upstream, database, name)).get(name);
       job.images.delete(name);
       if (!found || found.images || !takesImages(found) || isTemporary(found)) continue;
       try {
-        await enableImages({ upstream, database, name }, upstream.kind === 'sharded' ? IMAGES_PAUSE_MS : IMAGES_TRY_MS);
+        await enableImages({ upstream, database, name }, limitMs);
       } catch (error) {
         if (isCode(error, Code.namespaceNotFound)) continue;
         busy.push(name);
@@ -139,9 +146,7 @@ export class Repairs {
       let all = true;
       for (const collection of this.#collections(branch)) {
         if (!wide && !everything && !gapped.has(collection.id)) continue;
-        // What fills a capped collection unseen holds its lock until it has finished, and so does the `collMod`.
-        const filling = isCapped(collection) && job.images.has(collection.name);
-        all = !filling && (await this.#limit(() => rescanCollection(this.#parts, copy, collection.id))) && all;
+        all = (await this.#limit(() => rescanCollection(this.#parts, copy, collection.id))) && all;
       }
       done = all || !everything;
       const isStill = liveCopy(journal, branch)?.generation === copy.generation;

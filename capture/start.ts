@@ -61,7 +61,7 @@ export function startCapture(options: CaptureOptions): RunningCapture {
     async rescan(branch) {
       repairs.request(branch, { everything: true });
       await repairs.settled(branch);
-      const problem = repairs.problem(branch);
+      const problem = repairs.problem(branch) ?? (repairs.owesRescan(branch) && 'Its collections kept changing.');
       if (problem) throw new TildeError('HISTORY_GAP', `A rescan failed: ${problem}`, 'See `tilde status`.');
     },
     inspect,

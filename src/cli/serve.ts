@@ -3,7 +3,6 @@ import { type Logger, pino } from 'pino';
 import pretty from 'pino-pretty';
 import { redact } from '../errors.ts';
 import type { Settings } from '../server/settings.ts';
-import { writeCertificatePath } from '../state/address.ts';
 import { stateDirectory } from '../state/directory.ts';
 import { readSettings, type ServeOptions } from './settings.ts';
 import { json, paint, print, shellWord } from './terminal.ts';
@@ -23,7 +22,6 @@ export async function serve(options: ServeOptions & { json?: boolean }): Promise
   if (!server) return;
   try {
     const { uri, adminUrl } = server;
-    if (settings.tls) writeCertificatePath(settings.stateDir, settings.tls.certFile);
     await print(
       options.json ? [json({ uri, adminUrl, stateDir: settings.stateDir })] : welcome(settings, uri, adminUrl),
     );

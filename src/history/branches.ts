@@ -1,6 +1,7 @@
 import type { Expiry } from '../catalog/expiry.ts';
 import { TildeError } from '../errors.ts';
 import type { Journal } from '../journal/journal.ts';
+import { didYouMean } from '../suggest.ts';
 import { projectNamed } from './projects.ts';
 
 export const MAIN = 'main';
@@ -41,15 +42,20 @@ export const branchById = (journal: Journal, id: number): Branch =>
 export const findBranch = (journal: Journal, project: number, name: string): Branch | undefined =>
   journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.project = ? AND b.name = ? AND b.deleted = 0`, project, name);
 
-function noSuchBranch(alias: string): TildeError {
-  return new TildeError('NOT_FOUND', `There is no branch ${alias}.`, `Create it with: tilde branch create ${alias}`);
+function noSuchBranch(alias: string, guess = ''): TildeError {
+  return new TildeError(
+    'NOT_FOUND',
+    `There is no branch ${alias}.`,
+    `${guess}Create it with: tilde branch create ${alias}`,
+  );
 }
 
 export function branchNamed(journal: Journal, name: { project: string; branch: string }): Branch {
   const project = projectNamed(journal, name.project);
   const branch = findBranch(journal, project.id, name.branch);
-  if (!branch) throw noSuchBranch(`${project.name}~${name.branch}`);
-  return branch;
+  if (branch) return branch;
+  const names = journal.column<string>('SELECT name FROM branches WHERE project = ? AND deleted = 0', project.id);
+  throw noSuchBranch(`${project.name}~${name.branch}`, didYouMean(name.branch, names, `${project.name}~`));
 }
 
 /** The branch as it is now. Call it after any wait: the branch may have moved on, or gone. */

@@ -1,5 +1,6 @@
 import { TildeError } from '../errors.ts';
 import type { Journal } from '../journal/journal.ts';
+import { didYouMean } from '../suggest.ts';
 import type { Branch } from './branches.ts';
 
 export interface Pin {
@@ -17,7 +18,16 @@ export function pinNamed(journal: Journal, branch: Branch, name: string): Pin {
   const pin = findPin(journal, branch, name);
   if (pin) return pin;
   const [project] = branch.alias.split('~');
-  throw new TildeError('NOT_FOUND', `There is no pin ${branch.alias}:${name}.`, `See: tilde pin list ${project}`);
+  const guess = didYouMean(
+    name,
+    journal.column('SELECT name FROM pins WHERE branch = ?', branch.id),
+    `${branch.alias}:`,
+  );
+  throw new TildeError(
+    'NOT_FOUND',
+    `There is no pin ${branch.alias}:${name}.`,
+    `${guess}See: tilde pin list ${project}`,
+  );
 }
 
 /** Naming the same position again changes nothing. The caller has checked that it is readable. */

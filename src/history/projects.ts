@@ -1,5 +1,6 @@
 import { TildeError } from '../errors.ts';
 import type { Journal } from '../journal/journal.ts';
+import { didYouMean } from '../suggest.ts';
 
 export const DEFAULT_RETENTION_MS = 7 * 86_400_000;
 
@@ -25,9 +26,15 @@ export const findProject = (journal: Journal, name: string): Project | undefined
 export function projectNamed(journal: Journal, name: string): Project {
   const project = findProject(journal, name);
   if (project?.stage === 'ready') return project;
-  throw project?.stage === 'creating'
-    ? new TildeError('NOT_FOUND', `Project ${name} is still being created.`, 'Try again when that has finished.')
-    : new TildeError('NOT_FOUND', `There is no project ${name}.`, `Create it with: tilde project create ${name}`);
+  if (project?.stage === 'creating') {
+    throw new TildeError('NOT_FOUND', `Project ${name} is still being created.`, 'Try again when that has finished.');
+  }
+  const guess = didYouMean(name, journal.column("SELECT name FROM projects WHERE stage = 'ready'"));
+  throw new TildeError(
+    'NOT_FOUND',
+    `There is no project ${name}.`,
+    `${guess}Create it with: tilde project create ${name}`,
+  );
 }
 
 export const readyProjects = (journal: Journal): Project[] =>

@@ -4,6 +4,7 @@ import { backUp } from '../backup/backup.ts';
 import { TildeError } from '../errors.ts';
 import { diagnose } from '../monitoring/doctor.ts';
 import { quote } from '../quote.ts';
+import { didYouMean } from '../suggest.ts';
 import type { Tilde } from '../tilde.ts';
 import { explain } from '../upstream/errors.ts';
 import type { Invoke, Operation } from './define.ts';
@@ -41,7 +42,7 @@ export function operationNamed(name: string): Operation {
   throw new TildeError(
     'NOT_FOUND',
     `There is no operation ${quote(name)}.`,
-    `There are: ${Object.keys(operations).join(', ')}.`,
+    `${didYouMean(name, Object.keys(operations))}There are: ${Object.keys(operations).join(', ')}.`,
   );
 }
 

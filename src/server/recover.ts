@@ -1,4 +1,5 @@
 // Puts right what a crash may have left, before any client is served.
+import { reclaimSoon } from '../branches/remove.ts';
 import { recoverChange } from '../changes/conclude.ts';
 import type { ChangeRecord } from '../changes/record.ts';
 import { settle } from '../copies/attach.ts';
@@ -52,12 +53,13 @@ export async function recover(tilde: Tilde): Promise<void> {
   }
   for (const copy of copies) {
     if (branchById(journal, copy.branch).deleted) {
-      jobs.start(`Dropping ${copy.database}`, () => abandon(tilde, copy));
+      await abandon(tilde, copy);
     } else if (projectById(journal, copy.project).stage === 'ready') {
       routes.publish(copy.role === 'settling' ? await settle(tilde, copy) : copy);
     }
   }
   for (const { id } of readyProjects(journal)) {
+    reclaimSoon(tilde, id);
     await roles.sync(
       id,
       ...journal.column<number>('SELECT id FROM branches WHERE project = ? AND login = 1 AND deleted = 0', id),

@@ -18,8 +18,7 @@ import { Journal } from '../journal/journal.ts';
 import { Monitor } from '../monitoring/monitor.ts';
 import type { Invoke } from '../operations/define.ts';
 import { createInvoke } from '../operations/invoke.ts';
-import { finishRemovals } from '../projects/lifecycle.ts';
-import { writeAddress } from '../state/address.ts';
+import { writeAddress, writeCertificatePath } from '../state/address.ts';
 import { openStateDir } from '../state/directory.ts';
 import { ensureToken } from '../state/token.ts';
 import { openInstalledStore } from '../store/installed.ts';
@@ -87,6 +86,7 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
     },
   });
   stack.defer(() => http.close());
+  if (settings.tls) writeCertificatePath(settings.stateDir, settings.tls.certFile);
   writeAddress(settings.stateDir, http.url);
 
   const embedded =
@@ -148,8 +148,7 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
   monitor.watch(tilde);
   await recover(tilde);
   for (const name of settings.projects) {
-    if (findProject(journal, name)?.stage === 'deleting') await finishRemovals(tilde);
-    if (!findProject(journal, name))
+    if (findProject(journal, name)?.stage !== 'ready')
       await operations.invoke('project.create', { name }, { caller: 'serve', signal: jobs.signal, progress() {} });
   }
   startUpkeep(tilde);

@@ -9,7 +9,7 @@ import { type Project, projectById, projectNamed } from '../../history/projects.
 import { adopt, checkAdoptable } from '../../projects/adopt.ts';
 import { collect } from '../../projects/collect.ts';
 import { importDatabase } from '../../projects/import.ts';
-import { createProject, deleteProject } from '../../projects/lifecycle.ts';
+import { createProject, deleteProject, finishRemovals } from '../../projects/lifecycle.ts';
 import { checkName } from '../../refs/reference.ts';
 import { parseBytes, parseDurationMs } from '../../refs/units.ts';
 import type { Tilde } from '../../tilde.ts';
@@ -54,6 +54,8 @@ export const projectHandlers: Handlers<keyof typeof projectOperations> = {
         'Give one of --adopt and --import.',
       );
     }
+    // An earlier attempt that was cut short may still hold the name or the database.
+    await finishRemovals(tilde);
     if (database !== undefined) await checkAdoptable(tilde, database);
     let warnings: string[] = [];
     const project = await createProject(tilde, name, database ?? null, async (main) => {

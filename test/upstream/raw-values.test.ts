@@ -1,0 +1,43 @@
+// These reach into the driver, so they must hold for each version of it that is pinned.
+import { serialize } from 'bson';
+import { BSONRegExp, Decimal128, Double, Long } from 'mongodb';
+import { expect, test } from 'vitest';
+import { documentOf, field, Type } from '../../src/bson/raw.ts';
+import { Upstream } from '../../src/upstream/connection.ts';
+import { insert, remove, replace, scan } from '../../src/upstream/documents.ts';
+import { exactDocument } from '../../src/upstream/raw-values.ts';
+import { sharedMongod } from '../support/mongod.ts';
+import { uniqueName } from '../support/tilde.ts';
+
+const int = (name, value) => field(Type.int32, name, Buffer.from(Int32Array.of(value).buffer));
+
+test('documents that no JavaScript object can hold go to MongoDB and come back unchanged', async () => {
+  await using upstream = new Upstream(sharedMongod().uri);
+  const place = { upstream, database: uniqueName('raw'), name: 'c' };
+  const odd = (id, last) =>
+    documentOf([
+      int('_id', id),
+      int('2', 1),
+      int('1', 1),
+      int('a', 1),
+      int('a', last),
+      field(Type.undefined, 'u', Buffer.alloc(0)),
+    ]);
+  await insert(place, [Buffer.concat([odd(1, 2), odd(2, 2)]), odd(3, 2)]);
+  await replace(place, [odd(2, 3)]);
+  await remove(place, [odd(3, 9)]);
+  expect((await Array.fromAsync(scan(place))).flat()).toEqual([odd(1, 2), odd(2, 3)]);
+});
+
+test('a value inside a command keeps its order and its types', () => {
+  const inner = new Map(Object.entries({ $ref: 'c', $id: new Double(1), r: new BSONRegExp('a', 'isx') }));
+  const bytes = Buffer.from(
+    serialize(
+      new Map([
+        ['b', Long.fromInt(1)],
+        ['1', [new Decimal128('1.0'), inner]],
+      ]),
+    ),
+  );
+  expect(Buffer.from(serialize(exactDocument(bytes)))).toEqual(bytes);
+});
