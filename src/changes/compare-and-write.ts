@@ -1,19 +1,21 @@
 // Writes documents only if each still has the image that its change expects.
 import type { ClientSession } from 'mongodb';
+import { batchesOf, rebatch } from '../async/batches.ts';
 import { documentKey } from '../bson/key.ts';
-import { type Definition, isCapped, isTimeSeries, sameBytes } from '../catalog/collection.ts';
+import { type Definition, sameBytes } from '../catalog/collection.ts';
 import type { Upstream } from '../upstream/connection.ts';
-import { findByIds, insert, MAJORITY, remove, replace } from '../upstream/documents.ts';
-import { rebatch, batchesOf } from '../async/batches.ts';
-import { changeBytes, type DocumentChange, eitherSide } from './change-set.ts';
+import { findByIds, insert, MAJORITY, type Place, remove, replace } from '../upstream/documents.ts';
+import { Code, isCode } from '../upstream/errors.ts';
+import { changeBytes, type DocumentChange, differs, eitherSide } from './change-set.ts';
+import { takesTransactions } from './record.ts';
 import { staleDocument } from './stale.ts';
 
 /** MongoDB holds a transaction in its cache, and ends it after a minute. These stay well inside both. */
 export const TRANSACTION = { items: 20_000, bytes: 32 * 2 ** 20 };
 const COMMAND = { items: 20_000, bytes: 8 * 2 ** 20 };
 
-export const takesTransactions = (definition: Definition): boolean =>
-  !isCapped(definition) && !isTimeSeries(definition);
+/** MongoDB inserts a document with a field such as `$price`, but refuses it as a replacement. */
+const DOLLAR_FIELD_CODES = [52, 55];
 
 export interface Target {
   upstream: Upstream;
@@ -27,43 +29,39 @@ export interface Target {
 /** `in place` replaces documents. `afresh` deletes all that change before it inserts any, so that swapped values pass. */
 export type Manner = 'in place' | 'afresh';
 
-async function write(
-  target: Target,
-  changes: DocumentChange[],
-  manner: Manner,
-  session?: ClientSession,
-): Promise<void> {
-  const { upstream, database, validate } = target;
-  const options = { session, validate };
-  const steps: [DocumentChange[], Parameters<typeof insert>[0]][] = [];
-  for (const [index, own] of Map.groupBy(changes, ({ collection }) => collection)) {
-    const place = { upstream, database, name: target.collections[index]?.name ?? '' };
-    const found = await findByIds(place, own.map(eitherSide), options);
-    const differing = own.find((change) => !sameBytes(change.before, found.get(documentKey(eitherSide(change)))));
-    if (differing) throw staleDocument(place.name, eitherSide(differing));
-    steps.push([own.filter(({ before, after }) => !sameBytes(before, after)), place]);
+/** Whether a write that was refused in place may pass afresh. */
+export const needsFreshStart = (error: unknown): boolean => isCode(error, Code.duplicateKey, ...DOLLAR_FIELD_CODES);
+
+function byPlace({ upstream, database, collections }: Target, changes: DocumentChange[]): [Place, DocumentChange[]][] {
+  const groups = Map.groupBy(changes, ({ collection }) => collection);
+  return [...groups].map(([index, own]) => [{ upstream, database, name: collections[index]?.name ?? '' }, own]);
+}
+
+/** Refuses unless each document is as its change expects. */
+export async function compare(target: Target, changes: DocumentChange[], session?: ClientSession): Promise<void> {
+  for (const [place, own] of byPlace(target, changes)) {
+    const found = await findByIds(place, own.map(eitherSide), { session });
+    const changed = own.find((change) => !sameBytes(change.before, found.get(documentKey(eitherSide(change)))));
+    if (changed) throw staleDocument(place.name, eitherSide(changed));
   }
-  const replaced = ({ before, after }: DocumentChange) => manner === 'in place' && before && after;
-  for (const [own, place] of steps) {
-    await remove(
-      place,
-      own.flatMap((change) => (!replaced(change) && change.before) || []),
-      options,
-    );
-    for await (const batch of rebatch(batchesOf(own), COMMAND, changeBytes)) {
-      await replace(
-        place,
-        batch.flatMap((change) => replaced(change) || []),
-        options,
-      );
-    }
-    for await (const batch of rebatch(batchesOf(own), COMMAND, changeBytes)) {
-      await insert(
-        place,
-        batch.flatMap((change) => (!replaced(change) && change.after) || []),
-        options,
-      );
-    }
+}
+
+async function write(target: Target, changes: DocumentChange[], manner: Manner, session?: ClientSession) {
+  await compare(target, changes, session);
+  const options = { session, validate: target.validate };
+  const isReplaced = ({ before, after }: DocumentChange) => manner === 'in place' && before && after;
+  for (const [place, own] of byPlace(target, changes.filter(differs))) {
+    const send = async (command: typeof insert, some: DocumentChange[]) => {
+      for await (const batch of rebatch(batchesOf(some), COMMAND, changeBytes)) {
+        await command(place, batch.map(eitherSide), options);
+      }
+    };
+    const others = own.filter((change) => !isReplaced(change));
+    const leaving = others.flatMap(({ before }) => before ?? []);
+    const coming = others.filter(({ after }) => after);
+    await remove(place, leaving, options);
+    await send(replace, own.filter(isReplaced));
+    await send(insert, coming);
   }
 }
 

@@ -1,20 +1,19 @@
 // The steps of a change that takes more than one transaction. The gate is shut, and a failure is rolled back after.
 import { mapBatches, rebatch } from '../async/batches.ts';
-import { documentKey } from '../bson/key.ts';
+import { decodeRecord, encodeRecord } from '../bson/record.ts';
 import { type Alteration, planAlteration } from '../catalog/alteration.ts';
 import { type Definition, isTimeSeries, isView } from '../catalog/collection.ts';
 import { createBare } from '../copies/load.ts';
 import type { Watch } from '../history/snapshots.ts';
-import { Sorter } from '../history/sorter.ts';
+import { Spool } from '../history/spool.ts';
 import type { Tilde } from '../tilde.ts';
 import { asideName, dropCollection, dropIndexes, finishAlteration, renameAll } from '../upstream/ddl.ts';
 import { Code, isCode } from '../upstream/errors.ts';
-import { altersCatalog, type ChangeSet, changeBytes, type DocumentChange } from './change-set.ts';
-import { compareAndWrite, type Target } from './compare-and-write.ts';
+import { altersCatalog, type ChangeSet, changeBytes, type DocumentChange, differs } from './change-set.ts';
+import { compareAndWrite, needsFreshStart, type Target } from './compare-and-write.ts';
 
 /** Smaller than a change that is one transaction may be, so that a million changes need little memory. */
-const STEP = { items: 5000, bytes: 8 * 2 ** 20 };
-const INDEX_DIGITS = 8;
+export const STEP = { items: 5000, bytes: 8 * 2 ** 20 };
 
 export const canBeRenamed = (definition: Definition): boolean => !isView(definition) && !isTimeSeries(definition);
 
@@ -22,43 +21,51 @@ export const canBeRenamed = (definition: Definition): boolean => !isView(definit
 export const droppedName = (operation: number, index: number, { name }: Definition): string =>
   asideName(`${operation}-${index}`, name);
 
-async function writeDocuments(
-  tilde: Tilde,
-  target: Target,
-  set: ChangeSet & { count?: number },
-  watch: Watch,
-): Promise<void> {
+export interface Performance extends ChangeSet {
+  count?: number;
+  /** If it is set, a document that a unique index refuses is left as it was and told of, and the others go on. */
+  refused?(change: DocumentChange): void;
+}
+
+/** Inserts documents that were taken out. */
+async function putBack(target: Target, changes: DocumentChange[], refused: Performance['refused']): Promise<void> {
+  const insertions = changes.map((change) => ({ ...change, before: undefined }));
+  try {
+    await compareAndWrite(target, insertions, 'in place');
+  } catch (error) {
+    const [first] = changes;
+    if (!refused || !first || !isCode(error, Code.duplicateKey)) throw error;
+    if (changes.length > 1) {
+      await putBack(target, changes.slice(0, changes.length >> 1), refused);
+      await putBack(target, changes.slice(changes.length >> 1), refused);
+      return;
+    }
+    refused(first);
+    if (first.before) await putBack(target, [{ ...first, before: undefined, after: first.before }], () => {});
+  }
+}
+
+async function writeDocuments(tilde: Tilde, target: Target, set: Performance, watch: Watch): Promise<void> {
   // A value that is unique can be taken before a later batch has given it up. Such documents wait here until the end.
-  await using waiting = new Sorter(tilde.history);
+  await using waiting = new Spool(tilde.history);
   const staying = mapBatches(set.documents(), (change) => (target.collections[change.collection] ? change : []));
   let done = 0;
   for await (const batch of rebatch(staying, STEP, changeBytes)) {
     watch.signal.throwIfAborted();
-    try {
-      await compareAndWrite(target, batch, 'in place');
-    } catch (error) {
-      if (!isCode(error, Code.duplicateKey)) throw error;
-      const leaving = batch.flatMap((change) => (change.before ? { ...change, after: undefined } : []));
-      await compareAndWrite(target, leaving, 'in place');
-      await waiting.add(
-        batch.flatMap(({ collection, after: image }) => {
-          const prefix = String(collection).padStart(INDEX_DIGITS, '0');
-          return image ? { key: prefix + documentKey(image), image, deleted: false, order: 0 } : [];
-        }),
-      );
+    // One collection at a time, so that a batch which is refused has written nothing.
+    for (const own of Map.groupBy(batch, ({ collection }) => collection).values()) {
+      await compareAndWrite(target, own, 'in place').catch(async (error: unknown) => {
+        if (!needsFreshStart(error)) throw error;
+        const leaving = own.map((change) => (differs(change) ? { ...change, after: undefined } : change));
+        await compareAndWrite(target, leaving.filter(({ before }) => before), 'in place');
+        await waiting.add(own.flatMap((change) => (change.after && differs(change) ? encodeRecord({ ...change }) : [])));
+      });
     }
     await tilde.hook?.('change batch');
     watch.progress({ step: 'Writing documents', done: (done += batch.length), ...(set.count && { total: set.count }) });
   }
-  const returning = mapBatches(
-    waiting.sorted(),
-    ({ key, image }): DocumentChange => ({
-      collection: Number(key.slice(0, INDEX_DIGITS)),
-      before: undefined,
-      after: image,
-    }),
-  );
-  for await (const batch of rebatch(returning, STEP, changeBytes)) await compareAndWrite(target, batch, 'in place');
+  const returning = mapBatches(waiting.records(), (record) => decodeRecord<DocumentChange>(record));
+  for await (const batch of rebatch(returning, STEP, changeBytes)) await putBack(target, batch, set.refused);
 }
 
 /** Does all of a change, except that the collections which it drops are only set aside where MongoDB can rename them. */
@@ -66,7 +73,7 @@ export async function perform(
   tilde: Tilde,
   operation: number,
   target: Omit<Target, 'collections'>,
-  set: ChangeSet,
+  set: Performance,
   watch: Watch,
 ) {
   const { upstream, database } = target;
