@@ -71,17 +71,23 @@ export function documentKey(bytes: Buffer, at = 0): Key {
     const value = at + 9;
     switch (bytes[at + 4]) {
       case Type.objectId:
-        return objectIdKey(bytes, value);
+        if (value + 12 < bytes.length) return objectIdKey(bytes, value);
+        break;
       case Type.int32: {
         const low = bytes.readInt32LE(value);
         return integerKey(low >> 31, low);
       }
       case Type.int64:
-        return integerKey(bytes.readInt32LE(value + 4), bytes.readInt32LE(value));
-      case Type.string:
-        return stringKey(bytes, value + 4, value + 3 + bytes.readInt32LE(value));
+        if (value + 8 < bytes.length) return integerKey(bytes.readInt32LE(value + 4), bytes.readInt32LE(value));
+        break;
+      case Type.string: {
+        const end = value + 3 + bytes.readInt32LE(value);
+        if (end >= value + 4 && end < bytes.length) return stringKey(bytes, value + 4, end);
+        break;
+      }
       case Type.binary:
-        if (bytes.readInt32LE(value) === UUID_BYTES) return uuidKey(bytes, value);
+        if (bytes.readInt32LE(value) === UUID_BYTES && value + 5 + UUID_BYTES < bytes.length)
+          return uuidKey(bytes, value);
     }
   }
   const id = find(bytes, '_id', at);

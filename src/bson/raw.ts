@@ -80,8 +80,13 @@ function valueEnd(bytes: Buffer, type: number, at: number, limit: number): numbe
       return at + 5 + lengthAt(bytes, at, 0, limit);
     case Type.document:
     case Type.array:
-    case Type.codeWithScope:
       return at + lengthAt(bytes, at, 5, limit);
+    case Type.codeWithScope: {
+      const scope = at + 8 + lengthAt(bytes, at + 4, 1, limit);
+      const end = scope + lengthAt(bytes, scope, 5, limit);
+      if (end !== at + bytes.readInt32LE(at)) throw malformed('code and its scope do not fill their value');
+      return end;
+    }
     case Type.regex:
       return afterCString(bytes, afterCString(bytes, at, limit), limit);
     default:

@@ -1,6 +1,7 @@
 // A block is a run of one collection's entries on one branch, as a zstd frame with a checksum. Inside: the header's
 // length (4 bytes), the header as JSON, then the images back to back.
 import { constants, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
+import { closingOffset } from '../bson/raw.ts';
 
 /** Who wrote, when, and in which transaction. */
 export interface Stamp {
@@ -62,7 +63,7 @@ export function decodeBlock(bytes: Buffer): DocumentEntry[] {
   while (next < numbers.length) {
     lsn += read();
     time += read();
-    const image = bytes.subarray(offset, offset + bytes.readInt32LE(offset));
+    const image = bytes.subarray(offset, closingOffset(bytes, offset) + 1);
     offset += image.length;
     entries.push({ lsn, time, txn: read(), actor: actors[read()] ?? '', deleted: read() === 1, order: read(), image });
   }

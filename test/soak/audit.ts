@@ -82,10 +82,15 @@ export class Audit {
       return now.gaps.every(({ to }) => to !== null) && now;
     });
     this.gaps = status.gaps;
-    // A reset hides entries from the head's log. They are read from where the branch stood before it.
-    const tips = [...status.discarded.map(({ to }) => to), status.head].filter((lsn) => lsn > this.#upTo);
     const entries = new Map();
-    for (const tip of tips) for (const entry of await this.#entriesBelow(tip)) entries.set(entry.lsn, entry);
+    const tips = new Set([status.head]);
+    for (const tip of tips) {
+      for (const entry of await this.#entriesBelow(tip)) {
+        entries.set(entry.lsn, entry);
+        // What a reset hides from the log is read from where the branch stood before it.
+        if (entry.op === 'reset') tips.add(entry.lsn - 1);
+      }
+    }
     const ends = new Map();
     for (const { lsn, transaction } of entries.values())
       ends.set(transaction, Math.max(lsn, ends.get(transaction) ?? 0));

@@ -1,19 +1,15 @@
-import { InvalidArgumentError, Option, program } from 'commander';
+import { Option, program } from 'commander';
+import { wholeNumber } from '../support/whole-number.ts';
 import { faults } from './faults.ts';
 import { soak } from './soak.ts';
-
-function whole(text) {
-  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('Give a whole number above 0.');
-  return Number(text);
-}
 
 const options = program
   .name('npm run soak --')
   .description('Runs a bank on Tilde while faults strike, and checks that nothing was lost.')
-  .option('--seed <n>', 'fixes the faults, writes and operations', whole, 1)
-  .option('--faults <n>', 'how many faults to cause', whole, 100)
-  .option('--seconds <n>', 'cause no more faults after this long', whole, 900)
-  .option('--members <n>', 'the size of the replica set', whole, 3)
+  .option('--seed <n>', 'fixes the faults, writes and operations', wholeNumber, 1)
+  .option('--faults <n>', 'how many faults to cause', wholeNumber, 100)
+  .option('--seconds <n>', 'cause no more faults after this long', wholeNumber, 900)
+  .option('--members <n>', 'the size of the replica set', wholeNumber, 3)
   .addOption(new Option('--kinds <kind...>', 'only these faults').choices(Object.keys(faults)))
   .option('--local-store', 'keep chunks in the state directory, where the disk fills, and not in a store that stalls')
   .option('--barrier', 'serve with --barrier')

@@ -10,7 +10,7 @@ import { until } from './until.ts';
 const NAME = 'soak';
 const OPLOG_MIB = 4;
 const ARGS = [
-  ...['--wiredTigerCacheSizeGB', '0.25', '--oplogSize', String(OPLOG_MIB)],
+  ...['--wiredTigerCacheSizeGB', '0.25', '--oplogSize', String(OPLOG_MIB), '--syncdelay', '2'],
   ...['--setParameter', 'diagnosticDataCollectionEnabled=false'],
 ];
 const QUICK_ELECTIONS = { electionTimeoutMillis: 2000, heartbeatIntervalMillis: 500 };

@@ -1,0 +1,36 @@
+// What is forwarded is a whole message, and is not addressed to an alias.
+import assert from 'node:assert/strict';
+import { serialize } from 'bson';
+import { HEADER_BYTES } from '../../../proxy/wire/framer.ts';
+import { OP_QUERY, queryAsMessage } from '../../../proxy/wire/legacy.ts';
+import { frameOf, messageIn, opCodeAt } from '../../../proxy/wire/message.ts';
+import { unlessRefused } from '../refusals.ts';
+import { CLEAN, commands, framed, inspected } from '../wire.ts';
+
+function withSequence(body, name, document) {
+  const section = Buffer.concat([Buffer.of(1, 0, 0, 0, 0), Buffer.from(`${name}\0`), serialize(document)]);
+  section.writeInt32LE(section.length - 1, 1);
+  return Buffer.concat([framed(body), section]);
+}
+
+export const seeds = [
+  ...commands.map(framed),
+  withSequence({ bulkWrite: 1, $db: 'admin' }, 'nsInfo', { ns: 'a~b.c' }),
+  frameOf(OP_QUERY, 13, serialize({ $query: { isMaster: 1 } }), 0),
+];
+
+export function run(frame) {
+  // The framer has seen to both.
+  if (frame.length < HEADER_BYTES) return false;
+  frame.writeInt32LE(frame.length);
+  const result = unlessRefused(CLEAN, () => {
+    const request = inspected(messageIn(opCodeAt(frame, 0) === OP_QUERY ? queryAsMessage(frame) : frame));
+    return !request.answer && { request, forwarded: request.message.toBuffer() };
+  });
+  if (!result) return false;
+  assert.equal(result.forwarded.readInt32LE(), result.forwarded.length);
+  const message = messageIn(result.forwarded);
+  const database = message.text(message.get(message.body, '$db'));
+  assert.ok(result.request.command.kind === 'hello' || !database.includes('~'), `${database} reached the upstream`);
+  return true;
+}
