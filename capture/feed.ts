@@ -1,6 +1,13 @@
 import { idDocument } from '../src/bson/raw.ts';
 import { type Catalog, isCapped, isVersioned } from '../src/catalog/collection.ts';
-import { changeOn, completeChange, GATED } from '../src/changes/record.ts';
+import {
+  type ChangeRecord,
+  changeOn,
+  completeChange,
+  GATED,
+  noteBypass,
+  takesTransactions,
+} from '../src/changes/record.ts';
 import type { LiveCopy } from '../src/copies/copy.ts';
 import { branchById } from '../src/history/branches.ts';
 import { openGap } from '../src/history/gaps.ts';
@@ -21,6 +28,8 @@ export class Feed {
   #tip = -1;
   #session: string | undefined;
   #txnNumber: bigint | undefined;
+  /** A gated change, as it is during one commit. */
+  #gated: { writer: BranchWriter; change: ChangeRecord | undefined } | undefined;
 
   constructor(history: History, copy: LiveCopy) {
     this.#history = history;
@@ -66,7 +75,7 @@ export class Feed {
   /** Opens or ends a transaction as the event calls for, and says who wrote and when. */
   #stamp(writer: BranchWriter, event: ChangeEvent): void {
     const { session, txnNumber, clusterTime, wallTimeMs: time } = event;
-    if (writer.origin === GATED) return;
+    if (writer.origin === GATED) return this.#stampGated(writer, event);
     if (session && writer.origin && this.#session === session && this.#txnNumber === txnNumber) return;
     const origin = session && `${session}:${txnNumber}:${clusterTime}`;
     this.#session = session;
@@ -79,6 +88,19 @@ export class Feed {
     if (!origin) return;
     writer.withhold(origin);
     this.openAt = clusterTime;
+  }
+
+  /** A write past the proxy joins a gated change's transaction, but keeps its own actor. */
+  #stampGated(writer: BranchWriter, event: ChangeEvent): void {
+    const { journal } = this.#history;
+    if (this.#gated?.writer !== writer) this.#gated = { writer, change: changeOn(journal, this.copy.branch) };
+    const { change } = this.#gated;
+    if (!change) return;
+    // Only a write in a transaction tells its session.
+    const collection = event.session !== change.session && isDocumentEvent(event) && this.#catalog.get(event.name);
+    const bypasses = collection && takesTransactions(collection);
+    if (bypasses) noteBypass(journal, writer);
+    writer.stamp = { ...writer.stamp, actor: bypasses ? writer.branch.actor : change.actor };
   }
 
   /** Publishes the open transaction. The caller knows that all its events are in. */

@@ -1,10 +1,12 @@
 // The one cure for all that the stream cannot tell: compare the copy with history, and log the difference.
 import { type Batches, joinByKey, rebatch } from '../src/async/batches.ts';
+import { breathe } from '../src/async/breathe.ts';
 import { idDocument } from '../src/bson/raw.ts';
 import { type Collection, isCapped, isSameKind, isView, takesImages } from '../src/catalog/collection.ts';
 import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from '../src/copies/compare.ts';
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
 import { TildeError } from '../src/errors.ts';
+import type { DocumentEntry } from '../src/history/block.ts';
 import { branchById } from '../src/history/branches.ts';
 import { closeGap, confirmGap, findOpenGap, type Gap, openGap } from '../src/history/gaps.ts';
 import type { History } from '../src/history/history.ts';
@@ -84,31 +86,42 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
   await markers.wait();
   const isValid = () => isStill(history, copy) && !catalogMovedSince(history, branch, start, collection);
 
-  let differs = false;
-  const logEach = async (changes: Batches<Change>, log: (writer: BranchWriter, change: Change) => void) => {
+  /** Logs what `amend` makes of each change, given the entries that its document has had since the scan began. */
+  const logAll = async (
+    changes: Batches<Change>,
+    amend: (change: Change, since: DocumentEntry[]) => Change | false,
+  ) => {
+    let logged = false;
     for await (const batch of rebatch(changes, { items: 2048, bytes: 2 ** 22 }, ({ image }) => image.length)) {
       signal.throwIfAborted();
-      if (!isValid()) return;
-      appendTo(history, branch, (writer) => batch.forEach((change) => log(writer, change)));
+      if (!isValid()) break;
+      const now = branchById(journal, branch);
+      const amended = batch.flatMap(
+        (change) => amend(change, entriesSince(history, now, start, collection, change.key)) || [],
+      );
+      if (amended.length === 0) continue;
+      appendTo(history, branch, (writer) => {
+        if (!logged) gap = admitGap(history, writer, collection, gap);
+        for (const { deleted, image, order } of amended) {
+          if (deleted) writer.delete(collection, idDocument(image));
+          else writer.put(collection, image, order);
+        }
+      });
+      logged = true;
+      await breathe();
     }
+    return logged;
   };
   const differing = joinByKey(documents(state, collection), scanned.sorted(), (_key, logged, actual) => {
     if (logged && actual?.image.equals(logged.image)) return undefined;
     return actual ?? (logged && { ...logged, deleted: true });
   });
-  await logEach(differing, (writer, change) => {
-    if (entriesSince(history, writer.branch, start, collection, change.key).length > 0) return;
-    if (!differs) gap = admitGap(history, writer, collection, gap);
-    differs = true;
-    if (change.deleted) writer.delete(collection, idDocument(change.image));
-    else writer.put(collection, change.image);
-  });
-  if (differs && isCapped(collection)) {
+  const differed = await logAll(differing, (change, since) => since.length === 0 && { ...change, order: 0 });
+  if (differed && isCapped(collection)) {
     // Only the scan knows where the documents that were missed belong, so all get their places from it.
-    await logEach(scanned.sorted(), (writer, { key, image, order }) => {
-      const since = entriesSince(history, writer.branch, start, collection, key);
-      if (!since.some((entry) => entry.deleted || entry.order > 0))
-        writer.put(collection, since[0]?.image ?? image, order);
+    await logAll(scanned.sorted(), (change, since) => {
+      const placed = since.some((entry) => entry.deleted || entry.order > 0);
+      return !placed && { ...change, image: since[0]?.image ?? change.image };
     });
   }
   const found = gap;

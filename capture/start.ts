@@ -19,9 +19,9 @@ export interface CaptureOptions {
   log: Logger;
   waits: Pick<Histogram, 'startTimer'>;
   /** A live branch's catalog may have changed. */
-  catalogChanged(branch: number): void;
+  catalogChanged: (branch: number) => void;
   /** Another server has taken over, and this one must stop. */
-  failed(error: Error): void;
+  failed: (error: Error) => void;
 }
 
 export interface RunningCapture extends Capture {

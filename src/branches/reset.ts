@@ -21,7 +21,7 @@ export interface Reset {
   operation: number;
   target: Position;
   /** Runs in the transaction that resets, with the branch as it is just before. It may refuse. */
-  before(branch: Branch): void;
+  before: (branch: Branch) => void;
 }
 
 /** The reset stands whatever becomes of the copy. One that cannot be moved is built again on the next command. */

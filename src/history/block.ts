@@ -1,6 +1,7 @@
 // A block is a run of one collection's entries on one branch, as a zstd frame with a checksum. Inside: the header's
 // length (4 bytes), the header as JSON, then the images back to back.
 import { constants, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
+import type { Key } from '../bson/key.ts';
 import { closingOffset } from '../bson/raw.ts';
 
 /** Who wrote, when, and in which transaction. */
@@ -18,6 +19,12 @@ export interface DocumentEntry extends Stamp {
   image: Buffer;
   /** Its place in a capped collection. 0 keeps the place that it had. */
   order: number;
+}
+
+export interface Decoded {
+  entries: DocumentEntry[];
+  /** Made by the first point read. */
+  byKey?: Map<Key, DocumentEntry[]>;
 }
 
 /** No block spans two epochs, which bounds the search for the blocks around an LSN. */

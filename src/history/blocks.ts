@@ -2,7 +2,7 @@
 import { documentKey, type Key } from '../bson/key.ts';
 import { TildeError } from '../errors.ts';
 import type { Journal } from '../journal/journal.ts';
-import { type DocumentEntry, decodeBlock, decompressBlock, epochEnd, epochOf } from './block.ts';
+import { type Decoded, type DocumentEntry, decodeBlock, decompressBlock, epochEnd, epochOf } from './block.ts';
 import { branchById } from './branches.ts';
 import type { History } from './history.ts';
 import { indexHash } from './key-hash.ts';
@@ -16,10 +16,14 @@ export interface Block {
   name: string;
   firstLsn: number;
   lastLsn: number;
-  entries: DocumentEntry[];
+  entries: readonly DocumentEntry[];
+  decoded: Decoded;
 }
 
-type Row = Omit<Block, 'entries'> & { bytes: number };
+/** What a decoded entry costs in memory besides its image. */
+const ENTRY_BYTES = 300;
+
+type Row = Omit<Block, 'entries' | 'decoded'> & { bytes: number };
 
 function damaged(journal: Journal, row: Row, cause: unknown): TildeError {
   const where = `${branchById(journal, row.branch).alias}, collection ${row.name}, LSNs ${row.firstLsn} to ${row.lastLsn}`;
@@ -34,17 +38,17 @@ export function readBlock({ journal, cache }: History, id: number, cached = fals
   );
   // The newest block of a collection still grows, so its id alone does not name its bytes.
   const cacheKey = `${id}:${row.lastLsn}`;
-  const useCache = cached && !journal.db.inTransaction;
+  const known = cached ? cache.get(cacheKey) : undefined;
+  if (known) return { ...row, entries: known.entries, decoded: known };
   try {
-    let bytes = useCache ? cache.get(cacheKey) : undefined;
-    bytes ??= decompressBlock(
-      journal.one<{ data: Buffer }>('SELECT data FROM blocks WHERE id = ?', id).data,
-      row.bytes,
-    );
-    if (useCache) cache.set(cacheKey, bytes);
-    const entries = decodeBlock(bytes);
+    const { data } = journal.one<{ data: Buffer }>('SELECT data FROM blocks WHERE id = ?', id);
+    const entries = decodeBlock(decompressBlock(data, row.bytes));
     if (entries[0]?.lsn !== row.firstLsn || entries.at(-1)?.lsn !== row.lastLsn) throw new Error('it is misplaced');
-    return { ...row, entries };
+    const decoded = { entries };
+    // A transaction may yet be rolled back, and its ids used again.
+    if (cached && !journal.db.inTransaction)
+      cache.set(cacheKey, decoded, { size: row.bytes + entries.length * ENTRY_BYTES });
+    return { ...row, entries, decoded };
   } catch (error) {
     throw damaged(journal, row, error);
   }
@@ -130,9 +134,8 @@ export function* entriesOfKey(
     );
     for (const id of ids) {
       const block = readBlock(history, id, true);
-      for (const entry of block.entries.toReversed()) {
-        if (inSpan(span, entry.lsn) && documentKey(entry.image) === key) yield { entry, block };
-      }
+      block.decoded.byKey ??= Map.groupBy(block.entries.toReversed(), ({ image }) => documentKey(image));
+      for (const entry of block.decoded.byKey.get(key) ?? []) if (inSpan(span, entry.lsn)) yield { entry, block };
     }
   }
 }

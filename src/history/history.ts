@@ -2,6 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { Locks } from '../async/locks.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { ChunkStore } from '../store/chunk-store.ts';
+import type { Decoded } from './block.ts';
 import { Readers } from './readers.ts';
 import { StoreTurns } from './store-turns.ts';
 
@@ -27,9 +28,9 @@ export interface History {
   readers: Readers;
   turns: StoreTurns;
   locks: Locks<'snapshot' | `gc:${number}`>;
-  /** Uncompressed blocks and chunks, for point reads. */
-  cache: LRUCache<string, Buffer>;
-  now(): number;
+  /** Decoded blocks, for point reads. */
+  cache: LRUCache<string, Decoded>;
+  now: () => number;
 }
 
 export function createHistory(
@@ -42,6 +43,6 @@ export function createHistory(
     readers: new Readers(),
     turns: new StoreTurns(parts.journal),
     locks: new Locks(),
-    cache: new LRUCache({ maxSize: CACHE_BYTES, sizeCalculation: (bytes) => bytes.length + 256 }),
+    cache: new LRUCache({ maxSize: CACHE_BYTES }),
   };
 }

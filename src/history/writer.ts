@@ -163,7 +163,7 @@ export class BranchWriter {
   }
 
   /** A damaged block must not stop capture. It is left as it is, for readers and `verify` to report. */
-  #intactEntries(block: number): DocumentEntry[] {
+  #intactEntries(block: number): readonly DocumentEntry[] {
     try {
       return readBlock(this.#history, block).entries;
     } catch {

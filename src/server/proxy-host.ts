@@ -25,7 +25,10 @@ async function resolve(tilde: Tilde, name: string): Promise<void> {
     if (claim) throw await foreignProject(upstream, claim);
   }
   const branch = branchNamed(journal, reference);
-  if (reference.at.kind === 'head') return void (await checkout(tilde, branch, unwatched(tilde), name));
+  if (reference.at.kind === 'head') {
+    await checkout(tilde, branch, unwatched(tilde), name);
+    return;
+  }
   if (name.endsWith(':now'))
     throw new TildeError('INVALID_REFERENCE', 'A database name cannot follow the present.', `Use ${branch.alias}.`);
   const { at, position } = await locate(tilde, reference);

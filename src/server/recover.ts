@@ -37,7 +37,7 @@ async function resumeChange(tilde: Tilde, change: ChangeRecord, copy: Copy | und
 }
 
 export async function recover(tilde: Tilde): Promise<void> {
-  const { journal, routes, roles, jobs } = tilde;
+  const { journal, routes, roles } = tilde;
   journal.run("UPDATE projects SET stage = 'deleting' WHERE stage = 'creating'");
   // A move that was cut short leaves a state that nobody knows. Its branch is whole in history, and is built again.
   for (const copy of journal.all<Copy>("SELECT * FROM copies WHERE role IN ('moving', 'dropping')"))

@@ -96,7 +96,9 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
   void embedded?.failed.then(fail);
   const upstream = stack.use(new Upstream(settings.upstream ?? embedded?.uri ?? ''));
   const { installation, authenticated } = await joinUpstream(settings, history, upstream, log);
-  stack.defer(async () => void (upstream.isReachable && (await patiently(installation.leave()))));
+  stack.defer(async () => {
+    if (upstream.isReachable) await patiently(installation.leave());
+  });
   const roles = new Roles(upstream, journal, installation.id, authenticated);
   await roles.prepare();
   if (roles.refusal) log.warn(`${roles.refusal}, so it keeps no project roles, and sandboxes get no users.`);

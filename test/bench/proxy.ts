@@ -1,23 +1,18 @@
 // The proxy against HAProxy in TCP mode with one thread, both in front of the same mongod.
 import { spawn } from 'node:child_process';
-import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import getPort from 'get-port';
 import { MongoClient } from 'mongodb';
+import { order } from './documents.ts';
 
 const LOOPBACK = '127.0.0.1';
 const MAX_CONNECTIONS = 32;
 /** Of about 500 bytes each, so that they fill two batches of 16 MB. */
 const DOCUMENTS = 64_000;
 const WARM_UP_MS = 1500;
-
-function documentAt(index: number) {
-  const noise = createHash('sha512').update(String(index)).digest('base64');
-  return { n: index, status: ['new', 'paid', 'sent'][index % 3], token: noise, note: noise.slice(0, 30).repeat(11) };
-}
 
 async function startHaproxy(upstreamPort: number) {
   const port = await getPort({ host: LOOPBACK });
@@ -38,17 +33,10 @@ async function startHaproxy(upstreamPort: number) {
     stop();
     throw new Error('The baseline needs haproxy on PATH. Install it.', { cause });
   });
-  return { port, pid: child.pid, [Symbol.dispose]: stop };
+  return { port, [Symbol.dispose]: stop };
 }
 
-/** Over all of a process's threads. Linux only. */
-function cpuMicroseconds(pid: number) {
-  const threads = fs.readdirSync(`/proc/${pid}/task`);
-  const spent = (thread) => Number.parseInt(fs.readFileSync(`/proc/${pid}/task/${thread}/schedstat`, 'utf8')) / 1000;
-  return threads.reduce((sum, thread) => sum + spent(thread), 0);
-}
-
-async function openSide({ port, database, pid }, documents) {
+async function openSide({ port, database }, documents) {
   // Without `directConnection` the driver would leave HAProxy for the address that mongod gives.
   const client = await MongoClient.connect(`mongodb://${LOOPBACK}:${port}/?directConnection=true`, {
     maxPoolSize: MAX_CONNECTIONS,
@@ -58,12 +46,11 @@ async function openSide({ port, database, pid }, documents) {
   await drop();
   await read.insertMany(documents.map((document, _id) => ({ _id, ...document })));
   await client.db(database).createCollection(written.collectionName);
-  return { pid, read, written, [Symbol.asyncDispose]: () => drop().finally(() => client.close()) };
+  return { read, written, [Symbol.asyncDispose]: () => drop().finally(() => client.close()) };
 }
 
 async function run(side, { step, connections }, durationMs: number) {
   const latenciesMs = [];
-  const cpuBefore = side.pid && cpuMicroseconds(side.pid);
   const startMs = performance.now();
   let started = 0;
   async function loop() {
@@ -77,7 +64,6 @@ async function run(side, { step, connections }, durationMs: number) {
   return {
     perSecond: (started * 1000) / (performance.now() - startMs),
     p99Ms: latenciesMs.sort((a, b) => a - b)[Math.floor(started * 0.99)],
-    cpuMicroseconds: side.pid && (cpuMicroseconds(side.pid) - cpuBefore) / started,
   };
 }
 
@@ -99,30 +85,23 @@ function rowsOver(documents) {
 }
 
 export interface ProxyBench {
-  /** A mongod on loopback, and a plain database on it. */
+  /** A mongod on loopback, and a database on it. */
   upstream: { port: number; database: string };
-  /** A running Tilde in front of it, and an alias. With `pid`, samples have the CPU time of both proxies' processes. */
-  tilde: { port: number; database: string; pid?: number };
+  /** A running Tilde in front of it, and an alias. */
+  tilde: { port: number; database: string };
   rounds?: number;
   sampleMs?: number;
-  /** Chooses rows by their `work`. */
-  only?: RegExp;
+  /** Awaited before each sample, so that none pays for what the last left to do. */
+  settle: () => Promise<unknown>;
   /** Work for Tilde, such as a checkout. It is repeated during one more row of `findOne`, which is read for its p99. */
   background?: () => Promise<unknown>;
 }
 
 /** For each row, a sample a round from each proxy. It uses, and then drops, two collections in each database. */
-export async function measureProxy({
-  upstream,
-  tilde,
-  rounds = 5,
-  sampleMs = 1000,
-  only = /./,
-  background,
-}: ProxyBench) {
-  const documents = Array.from({ length: DOCUMENTS }, (_, index) => documentAt(index));
+export async function measureProxy({ upstream, tilde, rounds = 5, sampleMs = 1000, settle, background }: ProxyBench) {
+  const documents = Array.from({ length: DOCUMENTS }, (_, index) => order(index)).map(({ _id, ...rest }) => rest);
   using haproxy = await startHaproxy(upstream.port);
-  await using baseline = await openSide({ ...upstream, port: haproxy.port, pid: tilde.pid && haproxy.pid }, documents);
+  await using baseline = await openSide({ ...upstream, port: haproxy.port }, documents);
   await using subject = await openSide(tilde, documents);
 
   async function measure(row) {
@@ -134,7 +113,7 @@ export async function measureProxy({
     for (const [side] of sides) await run(side, row, WARM_UP_MS);
     // Taking turns at going first evens out what one side leaves behind for the other.
     for (let round = 0; round < rounds; round++, sides.reverse()) {
-      for (const [side, samples] of sides) samples.push(await run(side, row, sampleMs));
+      for (const [side, samples] of sides) samples.push(await settle().then(() => run(side, row, sampleMs)));
     }
     return result;
   }
@@ -151,6 +130,6 @@ export async function measureProxy({
   const rows = rowsOver(documents);
   const results = [];
   if (background) results.push(await measureBusy({ ...rows[0], work: 'findOne, during background work' }));
-  for (const row of rows) if (only.test(row.work)) results.push(await measure(row));
+  for (const row of rows) results.push(await measure(row));
   return results;
 }

@@ -73,13 +73,13 @@ test('a write that arrives during a reset waits, and lands after it', async () =
   await c.insertOne({ _id: 1 });
   const to = `${main}:${await tilde.head(main)}`;
   await c.insertOne({ _id: 2 });
-  let held;
+  const writes = [];
   tilde.on('moving', async () => {
-    held = c.insertOne({ _id: 3 });
+    writes.push(c.insertOne({ _id: 3 }));
     await tilde.client.db('admin').command({ ping: 1 });
   });
   await tilde.run('reset', { alias: main, to });
-  await held;
+  await Promise.all(writes);
   expect(await all(c)).toEqual([{ _id: 1 }, { _id: 3 }]);
   await tilde.converges(main);
 });

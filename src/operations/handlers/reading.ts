@@ -138,7 +138,7 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
     const { journal, history } = tilde;
     const only = alias === undefined ? undefined : branchOf(tilde, alias);
     const problems = new Set<string>();
-    const report = (problem: string) => void (problems.size < MAX_PROBLEMS && problems.add(problem));
+    const report = (problem: string) => problems.size < MAX_PROBLEMS && problems.add(problem);
     const result = { blocks: 0, chunks: 0, copies: [] as { alias: string; documents: number }[] };
     const projects = only ? [only.project] : readyProjects(journal).map(({ id }) => id);
     for (const project of projects) {

@@ -1,0 +1,141 @@
+// Checkouts, and the operations whose cost must follow the change and not the data.
+import { INDEXES, replacements, scattered } from './documents.ts';
+import { interleave, startServer, timed } from './rig.ts';
+
+const SMALL = 10_000;
+const CHANGES = 100;
+const number = (count) => count.toLocaleString('en');
+
+export async function coldCheckoutMs(server, { main }) {
+  const alias = await server.fork(main);
+  const ms = await timed(() => server.run('checkout', { alias }));
+  // A copy with a profile is dropped rather than kept as a spare, so the next checkout is cold too.
+  await (await server.physical(alias)).command({ profile: 1, slowms: 1e6 });
+  await server.run('branch.delete', { alias });
+  await server.run('project.delete', { name: (await server.project()).name, yes: true });
+  return ms;
+}
+
+export async function copyByOutMs(mongod, { orders }) {
+  const copy = mongod.client.db('plain').collection('copy');
+  const ms = await timed(async () => {
+    await orders.aggregate([{ $out: { db: 'plain', coll: 'copy' } }]).toArray();
+    await copy.createIndexes(INDEXES);
+  });
+  await copy.drop();
+  return ms;
+}
+
+/** Each takes a project, does what it needs to unmeasured, and returns the time of the step that counts. */
+export function smallSteps(server) {
+  let seed = 0;
+  const change = async (alias, count, changes = CHANGES) => {
+    await server.orders(alias).bulkWrite(replacements(scattered(changes, count, ++seed), seed));
+    await server.barrier(alias);
+  };
+  const onChangedFork = (work) => async (project) => {
+    const { alias } = await server.run('sandbox.create', { project: project.name });
+    await change(alias, project.count);
+    const ms = await timed(() => work(alias, project));
+    await server.run('branch.delete', { alias });
+    return ms;
+  };
+  return {
+    async 'Sandbox from a spare, until its first answer'({ name }) {
+      let alias;
+      const ms = await timed(async () => {
+        ({ alias } = await server.run('sandbox.create', { project: name }));
+        await server.orders(alias).findOne({ _id: 1 });
+      });
+      await server.run('branch.delete', { alias });
+      return ms;
+    },
+    Fork: ({ main }) => timed(() => server.fork(main)),
+    '`show --id`': ({ main, count }) =>
+      timed(() => server.run('show', { ref: main, collection: 'orders', id: scattered(1, count, ++seed)[0] })),
+    'Reset by 100 changes': onChangedFork((alias, { main }) => server.run('reset', { alias, to: main })),
+    'Diff of 100 changes': onChangedFork((ref) => server.run('diff', { ref })),
+    'Merge preview of 100 changes': onChangedFork((alias) => server.run('merge.preview', { alias })),
+  };
+}
+
+export async function* historyRows(mongod, { rounds, documents }) {
+  await using server = await startServer(mongod);
+  const [large, small] = [await server.project(documents), await server.project(SMALL)];
+  const { writtenBytes: firstBytes, bytes } = await server.run('snapshot.create', { ref: large.main });
+  await server.run('snapshot.create', { ref: small.main });
+  const cold = await interleave(
+    Math.min(rounds, 3),
+    () => coldCheckoutMs(server, large),
+    () => copyByOutMs(mongod, large),
+  );
+  yield {
+    work: `Cold checkout of ${number(documents)}`,
+    against: '`$out` plus index builds',
+    unit: 'ms',
+    most: 1.25,
+    ...cold,
+  };
+
+  // Each sandbox hands its copy back when it is deleted, which leaves one spare and nothing to build meanwhile.
+  for (const [work, step] of Object.entries(smallSteps(server))) {
+    const samples = await interleave(
+      rounds * 3,
+      () => step(large),
+      () => step(small),
+    );
+    const most = /Diff|preview/.test(work) ? 1.5 : 2;
+    yield {
+      work: `${work}, in ${number(documents)}`,
+      against: `the same in ${number(SMALL)}`,
+      unit: 'ms',
+      most,
+      ...samples,
+    };
+  }
+
+  const written = [];
+  for (let round = 1; round <= rounds; round++) {
+    await large.orders.bulkWrite(replacements(scattered(CHANGES, documents, 1000 + round), 1000 + round));
+    written.push((await server.run('snapshot.create', { ref: large.main })).writtenBytes / 1024);
+  }
+  const snapshots = { subject: written, baseline: written.map(() => (firstBytes || bytes) / 1024) };
+  yield {
+    work: `Snapshot after 100 changes in ${number(documents)}`,
+    against: 'the first snapshot',
+    unit: 'KiB',
+    most: 3e4 / documents,
+    ...snapshots,
+  };
+
+  const merge = async (alias) =>
+    server.run('merge.apply', { plan: (await server.run('merge.preview', { alias })).plan });
+  const changes = (round) => replacements(scattered(10_000, documents, 2000 + round), 2000 + round);
+  const plain = mongod.client.db('plain').collection('orders');
+  await large.orders.aggregate([{ $out: { db: 'plain', coll: 'orders' } }]).toArray();
+  await plain.createIndexes(INDEXES);
+  const { alias } = await server.run('sandbox.create', { project: large.name });
+  const merged = async (round) => {
+    await server.orders(alias).bulkWrite(changes(round));
+    await server.barrier(alias);
+    return await timed(() => merge(alias));
+  };
+  const direct = (round, writes = changes(round)) => timed(() => plain.bulkWrite(writes));
+  yield {
+    work: 'Preview and apply of 10,000 changes',
+    against: 'a plain `bulkWrite`',
+    unit: 'ms',
+    most: 3,
+    ...(await interleave(rounds, merged, direct)),
+  };
+  await plain.drop();
+  yield { work: `Memory in all of these, with ${number(documents)}`, peakMiB: server.peakMiB() };
+
+  await server.orders(alias).updateMany({}, { $set: { migrated: true } });
+  await server.barrier(alias);
+  const seconds = (await timed(() => merge(alias))) / 1000;
+  yield {
+    work: `Memory in a merge of ${number(documents)} changes, which took ${Math.round(seconds)} s`,
+    peakMiB: server.peakMiB(),
+  };
+}

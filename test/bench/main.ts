@@ -1,0 +1,44 @@
+// `npm run bench -- [--full] [--growth] [--only PATTERN] [--chart FILE]`
+import fs from 'node:fs';
+import os from 'node:os';
+import { parseArgs } from 'node:util';
+import { captureRows, writeRows } from './capture.ts';
+import { growthTables } from './growth.ts';
+import { historyRows } from './history.ts';
+import { chart, HEADER, isMet, line } from './report.ts';
+import { startBenchMongod } from './rig.ts';
+import { wireRows } from './wire.ts';
+
+const SIZES = {
+  quick: { rounds: 3, sampleMs: 500, events: 50_000, documents: 100_000 },
+  full: { rounds: 5, sampleMs: 1000, events: 200_000, documents: 1_000_000 },
+};
+const SUITES = { proxy: wireRows, capture: captureRows, writes: writeRows, history: historyRows };
+
+const flag = { type: 'boolean' } as const;
+const { values } = parseArgs({
+  options: { full: flag, growth: flag, only: { type: 'string', default: '.' }, chart: { type: 'string' } },
+});
+const size = values.full ? SIZES.full : SIZES.quick;
+const only = new RegExp(values.only, 'i');
+console.log(
+  `${os.availableParallelism()} cores (${os.cpus()[0].model}), ${Math.round(os.totalmem() / 2 ** 30)} GiB, Node ${process.versions.node}\n`,
+);
+
+if (values.growth) {
+  await using mongod = await startBenchMongod();
+  for await (const table of growthTables(mongod, size, only)) console.log(table);
+} else {
+  const rows = [];
+  console.log(HEADER);
+  for (const [, suite] of Object.entries(SUITES).filter(([name]) => only.test(name))) {
+    // A fresh server, so that no suite pays for another's checkpoints.
+    await using mongod = await startBenchMongod();
+    for await (const row of suite(mongod, size)) {
+      rows.push(row);
+      console.log(line(row));
+    }
+  }
+  if (values.chart) fs.writeFileSync(values.chart, chart(rows));
+  process.exitCode = rows.every(isMet) ? 0 : 1;
+}
