@@ -1,4 +1,4 @@
-import { type KeyboardEvent, useEffect, useRef, useState } from 'react';
+import { useEffect, useRef, useState } from 'react';
 import { type Address, addressOf, projectOf, useAddress, type View } from './address.ts';
 import { useFeed } from './api/feed.ts';
 import { setToken, useSession } from './api/session.ts';
@@ -43,12 +43,12 @@ function Content({ view, subject, parameters }: Address) {
 }
 
 /** From anywhere: `/` goes to the filter, and a step down goes into the first list. */
-function onKeyDown(event: KeyboardEvent<HTMLElement>) {
-  const { key, target, currentTarget, defaultPrevented, ctrlKey, metaKey, altKey } = event;
+function onKeyDown(event: KeyboardEvent) {
+  const { key, target, defaultPrevented, ctrlKey, metaKey, altKey } = event;
   if (defaultPrevented || ctrlKey || metaKey || altKey) return;
-  if ((target as HTMLElement).closest('input, textarea, select, dialog, pre')) return;
+  if ((target as HTMLElement).closest('input, textarea, select, dialog')) return;
   const selector = { '/': 'search input', j: '.row[tabindex="0"]', ArrowDown: '.row[tabindex="0"]' }[key];
-  const next = selector && currentTarget.querySelector<HTMLElement>(selector);
+  const next = selector && document.querySelector<HTMLElement>(selector);
   if (!next) return;
   event.preventDefault();
   next.focus();
@@ -65,6 +65,11 @@ function Shell() {
   const place = `${view}/${subject}/${parameters.plan}`;
   useEffect(() => main.current?.focus(), [place]);
 
+  useEffect(() => {
+    addEventListener('keydown', onKeyDown);
+    return () => removeEventListener('keydown', onKeyDown);
+  }, []);
+
   const section = REF_VIEWS.has(view) ? 'branches' : view;
   const link = (target: View, label: string, of?: string) => (
     <a href={addressOf(target, of)} aria-current={section === target ? 'page' : undefined}>
@@ -72,7 +77,7 @@ function Shell() {
     </a>
   );
   return (
-    <div className="shell" onKeyDown={onKeyDown}>
+    <div className="shell">
       <nav className="sidebar" aria-label="Console">
         <div className="brand">
           <img src={icon} alt="" /> Tilde

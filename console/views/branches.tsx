@@ -53,9 +53,13 @@ const columnsFor = (plans: Plan[]): Column<Lane>[] => [
       </>
     ),
   },
-  { title: 'Forked at', style: 'small number', cell: ({ branch }) => branch.parent && branch.base },
+  { title: 'Forked at', style: 'small number optional', cell: ({ branch }) => branch.parent && branch.base },
   { title: 'Head', style: 'small number', cell: ({ branch }) => branch.head },
-  { title: 'Expires', style: 'time', cell: ({ branch }) => branch.expiresAt && <Time at={branch.expiresAt} /> },
+  {
+    title: 'Expires',
+    style: 'time optional',
+    cell: ({ branch }) => branch.expiresAt && <Time at={branch.expiresAt} />,
+  },
   { title: '', style: 'small controls', cell: ({ branch }) => <CopyUri uri={branch.uri} /> },
 ];
 

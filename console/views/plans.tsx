@@ -45,7 +45,7 @@ const columns: Column<Plan>[] = [
       </a>
     ),
   },
-  { title: 'At preview', style: 'grow', cell: ({ summary }) => <Counts of={summary} /> },
+  { title: 'Changes', style: 'grow', cell: ({ summary }) => <Counts of={summary} /> },
   {
     title: 'Conflicts',
     style: 'medium',
@@ -54,7 +54,7 @@ const columns: Column<Plan>[] = [
         ? `${count(unresolved)} of ${count(conflicts)} open`
         : conflicts > 0 && `${count(conflicts)} settled`,
   },
-  { title: 'Created', style: 'time', cell: ({ createdAt }) => <Time at={createdAt} /> },
+  { title: 'Created', style: 'time optional', cell: ({ createdAt }) => <Time at={createdAt} /> },
 ];
 
 const keyOf = ({ plan }: Plan) => plan;

@@ -8,7 +8,7 @@ import { Badge, CopyUri, Filter, RefLink, Time } from '../ui/page.tsx';
 import { Empty, Loaded, Moved } from '../ui/states.tsx';
 import { type RefProps, uriAt } from './ref-page.tsx';
 
-/** An entry, or something that lies between entries: a pin, a fork, or the end of what is kept. */
+/** An entry, or something that lies between entries: a pin, a gap, a fork, or the end of what is kept. */
 interface Step extends Partial<Pick<Entry, 'collection' | 'actor' | 'time'>> {
   key: string;
   lsn: number;
@@ -38,29 +38,42 @@ function detailOf(entry: Entry, reference: string, status: BranchStatus): ReactN
       </>
     );
   }
-  const gap = op === 'gap' && status.gaps.find(({ from, to }) => from <= lsn && lsn < (to ?? Infinity));
-  const text = gap ? `Unreadable until ${gap.to === null ? 'the rescan ends' : `LSN ${gap.to}`}: ${detail}` : detail;
-  return <span title={text}>{text}</span>;
+  return <span title={detail}>{detail}</span>;
 }
 
-function stepsOf(entries: Entry[], pins: Pin[], reference: string, status: BranchStatus, whole: boolean): Step[] {
-  const steps: Step[] = [];
-  // The branch's own pins, and those of its ancestors that are on the way here.
+/** The branch's own pins and gaps, and its ancestors' pins that are on the way here. Newest first. */
+function landmarksOf(entries: Entry[], pins: Pin[], reference: string, status: BranchStatus): Step[] {
   const top = reference.includes(':') ? (entries[0]?.lsn ?? 0) : Infinity;
   const positions = new Set(entries.map(({ branch, lsn }) => `${branch}:${lsn}`));
-  const waiting = pins
-    .filter(({ ref, lsn }) => (aliasOf(ref) === status.alias ? lsn <= top : positions.has(`${aliasOf(ref)}:${lsn}`)))
-    .sort((a, b) => b.lsn - a.lsn);
-  function addPinsFrom(least: number) {
-    while (waiting[0] && waiting[0].lsn >= least) {
-      const { ref, lsn, createdAt: time } = waiting.shift() as Pin;
-      steps.push({ key: ref, lsn, op: 'pin', time, readable: true, detail: () => <RefLink to={ref} /> });
-    }
+  const pinned = pins
+    .filter(({ ref, lsn }) => aliasOf(ref) === status.alias || positions.has(`${aliasOf(ref)}:${lsn}`))
+    .map(({ ref, lsn, createdAt: time }) => ({
+      key: ref,
+      lsn,
+      op: 'pin',
+      time,
+      readable: true,
+      detail: () => <RefLink to={ref} />,
+    }));
+  // Not every gap has an entry of its own.
+  const gaps = status.gaps.map(({ collection, from, to, reason }, index) => {
+    const text = `Unreadable until ${to === null ? 'the rescan ends' : `LSN ${to}`}: ${name(reason)}`;
+    const detail = () => <span title={text}>{text}</span>;
+    return { key: `gap ${index}`, lsn: from, op: 'gap', collection, readable: false, detail };
+  });
+  return [...pinned, ...gaps].filter(({ lsn }) => lsn <= top).sort((a, b) => b.lsn - a.lsn);
+}
+
+function stepsOf(entries: Entry[], landmarks: Step[], reference: string, status: BranchStatus, whole: boolean): Step[] {
+  const steps: Step[] = [];
+  let placed = 0;
+  function addLandmarksFrom(least: number) {
+    while ((landmarks[placed]?.lsn ?? -1) >= least) steps.push(landmarks[placed++] as Step);
   }
   for (const [index, entry] of entries.entries()) {
     const { lsn, branch, transaction } = entry;
     const newer = entries[index - 1];
-    addPinsFrom(lsn);
+    addLandmarksFrom(lsn);
     const child = newer?.branch ?? status.alias;
     if (branch !== child) {
       const detail = () => (
@@ -70,10 +83,11 @@ function stepsOf(entries: Entry[], pins: Pin[], reference: string, status: Branc
       );
       steps.push({ key: `fork ${lsn}`, lsn, op: 'fork', readable: false, detail });
     }
+    if (entry.op === 'gap' && steps.at(-1)?.op === 'gap' && steps.at(-1)?.lsn === lsn) continue;
     const readable = transaction === null || transaction !== newer?.transaction;
     steps.push({ ...entry, key: String(lsn), readable, detail: () => detailOf(entry, reference, status) });
   }
-  if (whole) addPinsFrom(0);
+  if (whole) addLandmarksFrom(0);
   return steps;
 }
 
@@ -85,9 +99,13 @@ const columnsFor = (status: BranchStatus): Column<Step>[] => [
       readable ? <a href={addressOf('timeline', `${status.alias}:${lsn}`)}>{lsn}</a> : op !== 'fork' && lsn,
   },
   { title: 'Entry', style: 'small', cell: ({ op }) => <Badge word={op} /> },
-  { title: 'Collection', style: 'medium', cell: ({ collection }) => collection && name(collection) },
+  {
+    title: 'Collection',
+    style: 'medium',
+    cell: ({ collection }) => collection && <span title={name(collection)}>{name(collection)}</span>,
+  },
   { title: 'Document or detail', style: 'grow', cell: (step) => step.detail() },
-  { title: 'Actor', style: 'medium dim', cell: ({ actor }) => actor && name(actor) },
+  { title: 'Actor', style: 'medium dim optional', cell: ({ actor }) => actor && name(actor) },
   { title: 'Time', style: 'time', cell: ({ time }) => time && <Time at={time} /> },
   {
     title: '',
@@ -102,7 +120,8 @@ export function Timeline({ reference, status, version, parameters: { collection,
   const { query, items, last, more, catchUp } = usePages('log', { ref: reference, collection, until }, version);
   const pins = useAll('pin.list', { project: projectOf(reference) }).data;
   const steps = useMemo(() => {
-    const found = stepsOf(items, (!collection && !until && pins) || [], reference, status, !last?.next);
+    const landmarks = collection || until ? [] : landmarksOf(items, pins ?? [], reference, status);
+    const found = stepsOf(items, landmarks, reference, status, !last?.next);
     const detail = () => 'Entries up to here have been reclaimed.';
     if (last?.reclaimed) found.push({ key: 'floor', lsn: last.reclaimed, op: 'gc', readable: false, detail });
     return found;

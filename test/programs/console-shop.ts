@@ -18,12 +18,14 @@ export async function shopWithConflicts(tilde, name) {
   const branch = await tilde.fork(main, 'spring-prices');
   const theirs = tilde.db(branch);
   const update = (db, _id, change) => db.collection('products').updateOne({ _id }, change);
-  await update(theirs, 'kettle-1l', { $set: { price: price('49.00'), 'sale.ends': new Date('2027-04-01') } });
+  await update(theirs, 'kettle-1l', {
+    $set: { title: 'Spring kettle', price: price('49.00'), 'sale.ends': new Date('2027-04-01') },
+  });
   await update(theirs, 'grinder-m2', { $set: { price: price('72.00') }, $inc: { stock: 24 } });
   await theirs.collection('products').createIndex({ 'sale.ends': 1 }, { sparse: true });
   await theirs.collection('customers').updateOne({ _id: ada }, { $set: { tier: 'gold' } });
 
-  await update(ours, 'kettle-1l', { $set: { price: price('62.00') } });
+  await update(ours, 'kettle-1l', { $set: { title: 'Pour-over kettle' } });
   await update(ours, 'grinder-m2', { $inc: { stock: -3 } });
   return { main, branch };
 }

@@ -169,6 +169,18 @@ test('a plan whose target has moved is refused with the reason, and can be previ
   await eventually(() => state(page)).toBe('applied');
 });
 
+test('a conflict on a collection takes a side and nothing else', async () => {
+  const { main, branch } = await shopWithConflicts(tilde, uniqueName());
+  await tilde.db(branch).dropCollection('products');
+  const page = await review(branch);
+  expect(await rows(page, 'Conflicts').getByRole('button').allInnerTexts()).toEqual(['Ours', 'Theirs']);
+  await press(page, 'Theirs');
+  await page.getByText('The merge also takes theirs').waitFor();
+  await confirm(page, 'Apply merge');
+  await eventually(() => linesOf(page, 'Changes')).toContainEqual(expect.stringMatching(/^dropped products/));
+  expect(await tilde.db(main).listCollections({ name: 'products' }).toArray()).toEqual([]);
+});
+
 test('the timeline shows pins, forks, merges and resets, and leads to a document', async () => {
   const main = await tilde.project();
   const put = (alias, n) => tilde.run('write', { alias, collection: 'notes', put: [{ _id: 'a', at: { n } }] });
@@ -201,8 +213,6 @@ test('the timeline shows a gap, and reclaimed history', async () => {
   const main = await tilde.project();
   const db = tilde.db(main);
   await db.collection('log').insertOne({ _id: 1 });
-  await db.createCollection('readings', { timeseries: { timeField: 'at' } });
-  await db.collection('readings').insertOne({ at: new Date() });
   await db.command({ convertToCapped: 'log', size: 4096 });
   const page = await open(`#/timeline/${main}`);
   await page
@@ -270,9 +280,9 @@ test('it says when the server is away, and goes on when it is back', async () =>
 test('it follows the light and the dark scheme', async () => {
   const name = process.env.TILDE_TEST_SCREENSHOT ? 'shop' : uniqueName();
   const { branch } = await shopWithConflicts(tilde, name);
-  const page = await review(branch, { deviceScaleFactor: 1.5, viewport: { width: 1200, height: 740 } });
+  const page = await review(branch, { deviceScaleFactor: 1.5, viewport: { width: 1120, height: 740 } });
   await press(rows(page, 'Conflicts').last(), 'Theirs');
-  await eventually(async () => (await linesOf(page, 'Changes')).join()).toContain('49.00');
+  await eventually(async () => (await linesOf(page, 'Changes')).join()).toContain('Spring kettle');
   if (name === 'shop') await page.screenshot({ path: path.join(root, 'docs/console.png') });
   const background = () => page.evaluate('getComputedStyle(document.documentElement).backgroundColor');
   expect(await background()).toBe('rgb(255, 255, 255)');
