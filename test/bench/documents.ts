@@ -24,12 +24,12 @@ export function order(_id, version = 0) {
     status: ['new', 'paid', 'sent', 'returned'][random(4)],
     customer: { id: random(1e6), name: `${word()} ${word()}`, email: `${word()}${random(1000)}@example.com` },
     address: { street: `${random(200)} ${word()} road`, city: word(), country: ['DE', 'FR', 'US'][random(3)] },
-    lines: Array.from({ length: 2 + random(2) }, () => ({
+    lines: Array.from({ length: 2 + random(3) }, () => ({
       sku: `sku-${random(50_000)}`,
       quantity: 1 + random(5),
       price: random(10_000) / 100,
     })),
-    note: Array.from({ length: 7 }, word).join(' '),
+    note: Array.from({ length: 15 }, word).join(' '),
     placedAt: new Date(1.79e12 + _id * 1000 + random(1000)),
   };
 }

@@ -59,7 +59,7 @@ export async function startServer(mongod, flags = []) {
       child.kill();
       await once(child, 'exit');
     },
-    run: (name, input = {}) => server.api.call(name, input),
+    run: (name, input = {}) => name.split('.').reduce((within, word) => within[word], server.api)(input),
     /** The most memory that the process has held. Linux only. */
     peakMiB: () =>
       Math.max(

@@ -1,0 +1,61 @@
+// The manual's own commands run, and its links lead somewhere.
+import fs from 'node:fs';
+import path from 'node:path';
+import { expect, test } from 'vitest';
+import { launcher, startProgram } from '../support/cli.ts';
+import { contents, numbered } from '../support/contents.ts';
+import { startMongod } from '../support/mongod.ts';
+import { startTilde } from '../support/tilde.ts';
+
+const root = path.join(import.meta.dirname, '../..');
+const read = (file) => fs.readFileSync(path.join(root, file), 'utf8');
+const commandsAfter = (file, mark) => /```sh\n(.*?)```/s.exec(read(file).split(mark)[1])[1];
+
+async function runScript({ stateDir }, script) {
+  const prelude = 'tilde() { "$NODE" "$LAUNCHER" "$@"; }; npx() { "$@"; }';
+  const env = { NODE: process.execPath, LAUNCHER: launcher, TILDE_STATE_DIR: stateDir };
+  const { code, stdout, stderr } = await startProgram('sh', ['-ec', `${prelude}\n${script}`], { env }).ended;
+  expect(code, stderr).toBe(0);
+  return stdout;
+}
+
+test('the quick start, and the recipe for a dropped collection', async () => {
+  await using mongod = await startMongod();
+  await using tilde = await startTilde({ upstream: mongod.uri, projects: ['demo'] });
+  expect(await runScript(tilde, commandsAfter('README.md', '<!-- quick start -->'))).toMatch(
+    /"paid": ?false.*#token=/s,
+  );
+  expect(await tilde.db('demo~main').collection('orders').findOne()).toEqual({ _id: 1, item: 'tea', paid: true });
+
+  const db = tilde.db(await tilde.project({ name: 'shop' }));
+  await db.collection('orders').insertMany(numbered(10));
+  await db.collection('orders').createIndex({ n: 1 }, { unique: true });
+  const before = await contents(db);
+  await db.collection('orders').drop();
+  const drop = await tilde.head('shop');
+  expect(
+    await runScript(tilde, commandsAfter('docs/recipes.md', '### A dropped collection').replaceAll('1500', drop)),
+  ).toContain('drop');
+  expect(await contents(db)).toEqual(before);
+});
+
+const pages = ['README.md', 'CONTRIBUTING.md', ...fs.globSync('{docs,deploy,examples/*}/*.md', { cwd: root })];
+const anchorsOf = (file) =>
+  [...read(file).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  );
+
+test('every link between pages leads to a file and a heading', () => {
+  const broken = pages.flatMap((page) =>
+    [...read(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)].flatMap(([link, target, anchor]) => {
+      const file = target ? path.join(path.dirname(page), target) : page;
+      return fs.existsSync(path.join(root, file)) && (!anchor || anchorsOf(file).includes(anchor))
+        ? []
+        : `${page}: ${link}`;
+    }),
+  );
+  expect(broken).toEqual([]);
+});
