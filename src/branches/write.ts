@@ -47,14 +47,10 @@ export function onlyReading<Found>(readings: Buffer[], found: (Found | undefined
 }
 
 async function changesFor(state: State, collection: Collection | undefined, puts: Buffer[], deletes: Buffer[][]) {
-  const current = async (ids: Buffer[]) =>
-    collection
-      ? await lookUp(
-          state,
-          collection,
-          ids.map((id) => documentKey(id)),
-        )
-      : [];
+  const current = async (ids: Buffer[]) => {
+    const keys = ids.map((id) => documentKey(id));
+    return collection ? await lookUp(state, collection, keys) : [];
+  };
   const before = await current(puts);
   const changes = puts.map((after, at): DocumentChange => ({ collection: 0, before: before[at], after }));
   const found = await current(deletes.flat());
@@ -72,14 +68,14 @@ async function changesFor(state: State, collection: Collection | undefined, puts
 
 export async function writeDocuments(tilde: Tilde, given: Branch, input: InputOf<'write'>, run: Run) {
   const { journal, history } = tilde;
-  const name = input.collection;
+  const { collection: name, writersStopped } = input;
   checkCollectionName(name);
   const puts = input.put.flatMap(parseDocuments);
   const deletes = input.delete.map(parseId);
   const keys = new Set<string>();
   const repeated = puts.find((put) => keys.size === keys.add(documentKey(put)).size);
   if (repeated) throw invalid(`Document ${describeId(repeated)} is put twice.`, 'Keep one of the two.');
-  const how = { operation: run.operation, actor: input.actor ?? given.actor, validate: true };
+  const how = { operation: run.operation, actor: input.actor ?? given.actor, validate: true, writersStopped };
 
   using _lock = await tilde.locks.acquire(given.id);
   for (let attempt = 1; ; attempt++) {
@@ -104,15 +100,7 @@ export async function writeDocuments(tilde: Tilde, given: Branch, input: InputOf
     const plain = !before || (before.indexes.length === 0 && sameBytes(before.options, documentOf([])));
     try {
       if (plain && !capturedCopy(journal, branch.id)) await applyOffline(tilde, branch, set, how);
-      else
-        await applyChange(
-          tilde,
-          branch,
-          await bringLive(tilde, branch, run),
-          set,
-          { ...how, writersStopped: input.writersStopped },
-          run,
-        );
+      else await applyChange(tilde, branch, await bringLive(tilde, branch, run), set, how, run);
       return { ...counts, head: reload(journal, branch).head };
     } catch (error) {
       if (!hasCode(error, 'STALE') || attempt >= TRIES) throw error;

@@ -1,7 +1,7 @@
 // Changes a live branch, all or nothing. Capture logs the writes like any others, as one transaction.
 import type { ClientSession } from 'mongodb';
+import { mapBatches, rebatch } from '../async/batches.ts';
 import { idDocument } from '../bson/raw.ts';
-import { sameBytes } from '../catalog/collection.ts';
 import { stateAtTip } from '../copies/compare.ts';
 import type { LiveCopy } from '../copies/copy.ts';
 import { shutGate } from '../copies/gate.ts';
@@ -16,12 +16,20 @@ import { appendTo } from '../history/writer.ts';
 import type { Tilde } from '../tilde.ts';
 import { Code, isCode, isTransient } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
-import { altersCatalog, type ChangeSet, type StoredChangeSet } from './change-set.ts';
-import { compareAndWrite, TRANSACTION, takesTransactions } from './compare-and-write.ts';
+import { altersCatalog, type ChangeSet, changeBytes, differs, type StoredChangeSet } from './change-set.ts';
+import { compare, compareAndWrite, needsFreshStart, type Target, TRANSACTION } from './compare-and-write.ts';
 import { concludeChange, finishGated, settleTransaction } from './conclude.ts';
-import { perform } from './perform.ts';
-import { type ChangeRecord, type ClosingMark, changeOn, completeChange, GATED } from './record.ts';
-import { checkDocuments, rebase, staleCollection } from './stale.ts';
+import { perform, STEP } from './perform.ts';
+import {
+  type ChangeRecord,
+  type ClosingMark,
+  changeOn,
+  completeChange,
+  GATED,
+  sessionId,
+  takesTransactions,
+} from './record.ts';
+import { checkDocuments, checkKnown, rebase, staleCollection } from './stale.ts';
 
 export interface Application {
   operation: number;
@@ -39,7 +47,7 @@ export interface Application {
 /** A transaction that a failover cuts off is tried again, once capture has shown that it did not commit. */
 const TRANSACTION_TRIES = 3;
 
-export function recordChange(
+function recordChange(
   { journal }: Pick<Tilde, 'journal'>,
   branch: number,
   how: Application,
@@ -49,7 +57,7 @@ export function recordChange(
   return journal.one<ChangeRecord>(
     `INSERT INTO changes (branch, operation, session, actor, marks, plan, undoes, stage, startLsn)
      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *`,
-    ...[branch, how.operation, session?.id?.id.toString('hex') ?? '', how.actor, JSON.stringify(how.marks ?? [])],
+    ...[branch, how.operation, sessionId(session), how.actor, JSON.stringify(how.marks ?? [])],
     ...[how.plan ?? null, how.undoes ?? null, stage, branchById(journal, branch).head],
   );
 }
@@ -71,12 +79,12 @@ async function inOneTransaction(tilde: Tilde, copy: LiveCopy, set: ChangeSet, ho
   try {
     await tilde.hook?.('change recorded');
     await compareAndWrite(target, changes, 'in place').catch((error: unknown) => {
-      if (!isCode(error, Code.duplicateKey)) throw error;
+      if (!needsFreshStart(error)) throw error;
       return compareAndWrite(target, changes, 'afresh');
     });
     await tilde.hook?.('change committed');
     // With no write there is no event to hang the closing entries on.
-    if (changes.every(({ before, after }) => sameBytes(before, after))) {
+    if (!changes.some(differs)) {
       await capture.at(() =>
         appendTo(history, copy.branch, (writer) => completeChange(journal, writer.atomically(how.actor), change)),
       );
@@ -86,6 +94,16 @@ async function inOneTransaction(tilde: Tilde, copy: LiveCopy, set: ChangeSet, ho
   }
   // Whatever the driver said, the stream tells whether it committed.
   if (!(await settleTransaction(tilde, change, failure !== undefined)) && failure) throw failure.error;
+}
+
+/** Each batch compares again. This spares a change that is stale already all its steps, and their rollback. */
+async function compareAll(target: Omit<Target, 'collections'>, set: ChangeSet, { signal }: Watch): Promise<void> {
+  const collections = set.collections.map(({ before, after }) => after && before);
+  const staying = mapBatches(set.documents(), (change) => (collections[change.collection] ? change : []));
+  for await (const batch of rebatch(staying, STEP, changeBytes)) {
+    signal.throwIfAborted();
+    await compare({ ...target, collections }, batch);
+  }
 }
 
 async function behindGate(
@@ -99,15 +117,16 @@ async function behindGate(
   using _gate = how.gateShut ? undefined : await shutGate(tilde, copy);
   await capture.barrier([copy.branch]);
   using head = new State(history, headOf(branchById(journal, copy.branch)));
-  head.checkKnown();
+  checkKnown(head, stored.collections);
   const set = { ...stored, collections: rebase(stored.collections, head.catalog) };
   await checkDocuments(head, set, ({ after }) => !after);
   await using session = upstream.client.startSession();
+  const target = { upstream, database: copy.database, session, validate: how.validate ?? false };
+  await compareAll(target, set, watch);
   await capture.at(() => {
     appendTo(history, copy.branch, (writer) => writer.atomically(how.actor).withhold(GATED));
     recordChange(tilde, copy.branch, how, 'gated', session);
   });
-  const target = { upstream, database: copy.database, session, validate: how.validate ?? false };
   try {
     await tilde.hook?.('change recorded');
     await perform(tilde, how.operation, target, set, watch);
@@ -182,9 +201,9 @@ export async function applyOffline(
       const collections = set.collections.map(({ before, after }) =>
         before ? state.catalog.get(before.name) : after && writer.create(after),
       );
-      for (const { collection: index, before, after } of changes) {
+      for (const { collection: index, before, after } of changes.filter(differs)) {
         const collection = collections[index];
-        if (!collection || sameBytes(before, after)) continue;
+        if (!collection) continue;
         if (after) writer.put(collection, after);
         else if (before) writer.delete(collection, idDocument(before));
       }

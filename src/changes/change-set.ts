@@ -1,7 +1,7 @@
 // A change to a branch, as what it expects to find and what it leaves. Read backwards, it is its own inverse.
 import { type Batches, batchesOf, mapBatches } from '../async/batches.ts';
 import { decodeRecord, encodeRecord } from '../bson/record.ts';
-import { type Definition, decodeSpec, encodeSpec, isUnaltered } from '../catalog/collection.ts';
+import { type Definition, decodeSpec, encodeSpec, isUnaltered, sameBytes } from '../catalog/collection.ts';
 import { TildeError } from '../errors.ts';
 import type { History } from '../history/history.ts';
 import { MAX_OUTPUT_BYTES, outputNamed, readOutput, readWhole, writeOutput } from '../operations/outputs.ts';
@@ -28,11 +28,14 @@ export interface ChangeSet {
 }
 
 export interface StoredChangeSet extends ChangeSet {
+  documents(skip?: number): Batches<DocumentChange>;
   count: number;
   bytes: number;
 }
 
 export const changeBytes = ({ before, after }: DocumentChange): number => (before?.length ?? 0) + (after?.length ?? 0);
+
+export const differs = ({ before, after }: DocumentChange): boolean => !sameBytes(before, after);
 
 export const altersCatalog = ({ before, after }: CollectionChange): boolean => !isUnaltered(before, after);
 
@@ -61,7 +64,8 @@ export async function loadChangeSet(history: History, operation: number): Promis
     collections: records
       .map((record) => decodeRecord<{ before?: Buffer; after?: Buffer }>(record))
       .map(({ before, after }) => ({ before: decodeDefinition(before), after: decodeDefinition(after) })),
-    documents: () => mapBatches(readOutput(history, changes), (record) => decodeRecord<DocumentChange>(record)),
+    documents: (skip) =>
+      mapBatches(readOutput(history, changes, skip), (record) => decodeRecord<DocumentChange>(record)),
     count: changes.records,
     bytes: changes.bytes,
   };
@@ -74,7 +78,9 @@ export async function storeChangeSet(
   set: ChangeSet,
   maxBytes = MAX_OUTPUT_BYTES,
 ) {
-  const changes = mapBatches(set.documents(), (change) => encodeRecord({ ...change }));
+  const changes = mapBatches(set.documents(), ({ collection, before, after }) =>
+    encodeRecord({ collection, before, after }),
+  );
   await writeOutput(history, { ...owner, name: 'changes' }, changes, maxBytes);
   const collections = set.collections.map(({ before, after }) =>
     encodeRecord({ before: encodeDefinition(before), after: encodeDefinition(after) }),

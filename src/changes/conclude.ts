@@ -1,7 +1,8 @@
 // How a change ends: in the course of things, after a failure, or at the start after a crash.
 import { Binary } from 'mongodb';
 import { type LiveCopy, liveCopy } from '../copies/copy.ts';
-import { TildeError } from '../errors.ts';
+import { hasCode, TildeError } from '../errors.ts';
+import { branchById } from '../history/branches.ts';
 import { appendTo } from '../history/writer.ts';
 import type { Journal } from '../journal/journal.ts';
 import { endLease } from '../operations/outputs.ts';
@@ -11,7 +12,7 @@ import { dropCollection } from '../upstream/ddl.ts';
 import { retrying } from '../upstream/retry.ts';
 import { type ChangeSet, loadChangeSet } from './change-set.ts';
 import { canBeRenamed, droppedName } from './perform.ts';
-import { type ChangeRecord, changeOn, completeChange } from './record.ts';
+import { type ChangeRecord, changeOn, completeChange, sessionId } from './record.ts';
 import { rollBack } from './roll-back.ts';
 
 /** Removes a branch's record of a change, and notes what that did if it was done. Returns whether it was. */
@@ -19,12 +20,15 @@ export function concludeChange(journal: Journal, branch: number): boolean {
   return journal.transaction(() => {
     const change = changeOn(journal, branch);
     journal.run('DELETE FROM changes WHERE branch = ?', branch);
+    journal.run('DELETE FROM bypasses WHERE branch = ?', branch);
     if (!change || change.endLsn === null) return false;
     const { operation, startLsn, endLsn, plan, undoes } = change;
     journal.run('INSERT OR IGNORE INTO actors SELECT project, ? FROM branches WHERE id = ?', change.actor, branch);
     addInverse(journal, operation, { kind: 'change', branch, startLsn, endLsn });
-    if (plan !== null) journal.run("UPDATE plans SET state = 'applied', appliedBy = ? WHERE id = ?", operation, plan);
-    if (plan !== null) endLease(journal, plan);
+    if (plan !== null) {
+      journal.run("UPDATE plans SET state = 'applied', appliedBy = ? WHERE id = ?", operation, plan);
+      endLease(journal, plan);
+    }
     if (undoes !== null) markUndone(journal, undoes, operation);
     return true;
   });
@@ -42,34 +46,52 @@ export async function settleTransaction(tilde: Tilde, change: ChangeRecord, inDo
   return await tilde.capture.at(() => concludeChange(tilde.journal, change.branch));
 }
 
+/** A writer past the proxy can overtake a rollback, which then looks again. */
+const ROLLBACK_TRIES = 50;
+
+async function takeBack(tilde: Tilde, { branch, database }: LiveCopy, set: ChangeSet): Promise<void> {
+  const { journal, upstream, capture } = tilde;
+  for (let tries = 1; ; tries++) {
+    const change = journal.one<ChangeRecord>('SELECT * FROM changes WHERE branch = ?', branch);
+    await endSession(tilde, change);
+    await using session = upstream.client.startSession();
+    await capture.at(() => journal.run('UPDATE changes SET session = ? WHERE branch = ?', sessionId(session), branch));
+    try {
+      return await rollBack(tilde, change, { upstream, database, session, validate: false }, set);
+    } catch (error) {
+      if (!hasCode(error, 'STALE') || tries >= ROLLBACK_TRIES) throw error;
+    }
+  }
+}
+
+async function dropSetAside({ upstream }: Tilde, { database }: LiveCopy, operation: number, set: ChangeSet) {
+  for (const [index, { before, after }] of set.collections.entries()) {
+    if (!before || after || !canBeRenamed(before)) continue;
+    await dropCollection({ upstream, database, name: droppedName(operation, index, before) });
+  }
+}
+
 /** Finishes a gated change that got as far as committing, and rolls back any other. The gate is still shut. */
-export async function finishGated(tilde: Tilde, { branch, database }: LiveCopy, set: ChangeSet): Promise<void> {
-  const { journal, history, upstream, capture, jobs } = tilde;
+export async function finishGated(tilde: Tilde, copy: LiveCopy, set: ChangeSet): Promise<void> {
+  const { journal, history, capture, jobs } = tilde;
+  const { branch } = copy;
   const change = changeOn(journal, branch);
   if (!change) return;
   const forward = change.stage === 'committing';
-  const finish = async () => {
-    for (const [index, { before, after }] of forward ? set.collections.entries() : []) {
-      if (!before || after || !canBeRenamed(before)) continue;
-      await dropCollection({ upstream, database, name: droppedName(change.operation, index, before) });
-    }
-    if (forward) return;
-    await endSession(tilde, change);
-    await using session = upstream.client.startSession();
-    await rollBack(tilde, change, { upstream, database, session, validate: false }, set);
-  };
   let failure: TildeError | undefined;
-  await retrying(jobs.signal, finish).catch((cause: unknown) => {
+  try {
+    await retrying(jobs.signal, () =>
+      forward ? dropSetAside(tilde, copy, change.operation, set) : takeBack(tilde, copy, set),
+    );
+  } catch (cause) {
     // The next start goes on from here.
     if (jobs.signal.aborted) throw cause;
-    const message = `Operation ${change.operation} could not be ${forward ? 'tidied up' : 'rolled back whole'}: ${String(cause)}`;
-    failure = new TildeError(
-      'CONFLICT',
-      message,
-      `\`tilde undo --from ${change.startLsn + 1}\` takes back what is left.`,
-      { cause },
-    );
-  });
+    const { alias } = branchById(journal, branch);
+    const why = (cause as Error).message.replaceAll(copy.database, alias);
+    const message = `Operation ${change.operation} could not be ${forward ? 'tidied up' : 'rolled back whole'}: ${why}`;
+    const hint = `See what is left with: tilde diff ${alias}:${change.startLsn} ${alias}`;
+    failure = new TildeError('CONFLICT', message, hint, { cause });
+  }
   await capture.barrier([branch]).catch(() => {});
   await capture.at(() => {
     appendTo(history, branch, (writer) => (forward ? completeChange(journal, writer, change) : writer.publish()));

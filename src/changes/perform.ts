@@ -15,7 +15,8 @@ import { compareAndWrite, needsFreshStart, type Target } from './compare-and-wri
 /** Smaller than a change that is one transaction may be, so that a million changes need little memory. */
 export const STEP = { items: 5000, bytes: 8 * 2 ** 20 };
 
-export const canBeRenamed = (definition: Definition): boolean => !isView(definition) && !isTimeSeries(definition);
+export const canBeRenamed = (definition: Definition): boolean =>
+  !isView(definition) && !isTimeSeries(definition) && definition.name !== 'system.js';
 
 /** A collection that a change drops waits under this name until the change is certain. */
 export const droppedName = (operation: number, index: number, { name }: Definition): string =>
@@ -24,7 +25,7 @@ export const droppedName = (operation: number, index: number, { name }: Definiti
 export interface Performance extends ChangeSet {
   count?: number;
   /** If it is set, a document that a unique index refuses is left as it was and told of, and the others go on. */
-  refused?(change: DocumentChange): void;
+  refused?: (change: DocumentChange) => void;
 }
 
 /** Inserts documents that were taken out. */
@@ -52,13 +53,18 @@ async function writeDocuments(tilde: Tilde, target: Target, set: Performance, wa
   let done = 0;
   for await (const batch of rebatch(staying, STEP, changeBytes)) {
     watch.signal.throwIfAborted();
-    // One collection at a time, so that a batch which is refused has written nothing.
     for (const own of Map.groupBy(batch, ({ collection }) => collection).values()) {
       await compareAndWrite(target, own, 'in place').catch(async (error: unknown) => {
         if (!needsFreshStart(error)) throw error;
         const leaving = own.map((change) => (differs(change) ? { ...change, after: undefined } : change));
-        await compareAndWrite(target, leaving.filter(({ before }) => before), 'in place');
-        await waiting.add(own.flatMap((change) => (change.after && differs(change) ? encodeRecord({ ...change }) : [])));
+        await compareAndWrite(
+          target,
+          leaving.filter(({ before }) => before),
+          'in place',
+        );
+        await waiting.add(
+          own.flatMap((change) => (change.after && differs(change) ? encodeRecord({ ...change }) : [])),
+        );
       });
     }
     await tilde.hook?.('change batch');

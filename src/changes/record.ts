@@ -1,4 +1,6 @@
 // The journal's record of a change that Tilde is making to a live branch. Capture reads it, and recovery does.
+import type { ClientSession } from 'mongodb';
+import { type Definition, isCapped, isTimeSeries } from '../catalog/collection.ts';
 import type { Mark } from '../history/marks.ts';
 import type { BranchWriter, MarkFields } from '../history/writer.ts';
 import type { Journal } from '../journal/journal.ts';
@@ -28,6 +30,16 @@ export const GATED = 'gated';
 
 export const changeOn = (journal: Journal, branch: number): ChangeRecord | undefined =>
   journal.get<ChangeRecord>('SELECT * FROM changes WHERE branch = ?', branch);
+
+export const sessionId = (session: ClientSession | undefined): string => session?.id?.id.toString('hex') ?? '';
+
+export const takesTransactions = (definition: Definition): boolean =>
+  !isCapped(definition) && !isTimeSeries(definition) && definition.name !== 'system.js';
+
+/** Notes that the writer's next entry is not its gated change's own, so that a rollback leaves it alone. */
+export function noteBypass(journal: Journal, writer: BranchWriter): void {
+  journal.run('INSERT OR IGNORE INTO bypasses VALUES (?, ?)', writer.branch.id, writer.nextLsn);
+}
 
 /** Ends the change's transaction. Its closing entries and its outcome commit with it. */
 export function completeChange(journal: Journal, writer: BranchWriter, change: ChangeRecord): void {

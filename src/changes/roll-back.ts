@@ -1,18 +1,24 @@
 // Takes back the part of a gated change that was done. Capture has logged that part, so history says where it stopped.
+import { type Batches, mapBatches, rebatch } from '../async/batches.ts';
+import { describeId } from '../bson/display.ts';
 import { documentKey } from '../bson/key.ts';
-import { canClash } from '../catalog/alteration.ts';
-import { byIdentity, type Collection, sameBytes } from '../catalog/collection.ts';
-import { stateAtTip } from '../copies/compare.ts';
+import { planAlteration } from '../catalog/alteration.ts';
+import { byIdentity, type Collection, indexName, isCapped, isView, sameBytes } from '../catalog/collection.ts';
+import { entriesSince, stateAtTip } from '../copies/compare.ts';
 import { unwatched } from '../copies/pool.ts';
+import { weigh } from '../history/blocks.ts';
+import { branchById } from '../history/branches.ts';
 import { lookUp } from '../history/lookup.ts';
+import { documents, documentsInOrder } from '../history/materialize.ts';
+import type { Change } from '../history/sorter.ts';
 import { State } from '../history/state.ts';
 import type { Tilde } from '../tilde.ts';
-import { dropCollection } from '../upstream/ddl.ts';
-import { countExactly } from '../upstream/documents.ts';
-import { isView } from '../catalog/collection.ts';
+import { dropCollection, dropIndexes } from '../upstream/ddl.ts';
+import { countExactly, insert, type Place, remove } from '../upstream/documents.ts';
+import { Code, ignoring } from '../upstream/errors.ts';
 import { type ChangeSet, type CollectionChange, type DocumentChange, eitherSide } from './change-set.ts';
 import type { Target } from './compare-and-write.ts';
-import { perform } from './perform.ts';
+import { perform, STEP } from './perform.ts';
 import type { ChangeRecord } from './record.ts';
 
 /** Where a collection is now, and what it must become. */
@@ -22,26 +28,61 @@ interface Way extends CollectionChange {
 
 const NOTHING: Way = { before: undefined, after: undefined };
 
-/** A document that is neither as the change found it nor as it left it has been written by someone else, and stays. */
-async function* compensations(now: State, set: ChangeSet, ways: Way[]): AsyncGenerator<DocumentChange[]> {
+/** A document that someone else wrote last stays as it is. */
+async function* compensations(now: State, change: ChangeRecord, set: ChangeSet, ways: Way[]) {
+  const { history } = now;
+  const branch = branchById(history.journal, change.branch);
+  const anyBypass = history.journal.get('SELECT 1 FROM bypasses WHERE branch = ?', branch.id);
+  const isBypassed = (collection: Collection, key: string) => {
+    const [last] = entriesSince(history, branch, change.startLsn, collection, key);
+    return last && history.journal.get('SELECT 1 FROM bypasses WHERE branch = ? AND lsn = ?', branch.id, last.lsn);
+  };
   for await (const batch of set.documents()) {
-    for (const [index, changes] of Map.groupBy(batch, ({ collection }) => collection)) {
-      const { before: current, after: wanted } = ways[index] ?? NOTHING;
+    for (const [collection, changes] of Map.groupBy(batch, (each) => each.collection)) {
+      const { before: current, after: wanted } = ways[collection] ?? NOTHING;
       if (!wanted) continue;
-      const found = current
-        ? await lookUp(
-            now,
-            current,
-            changes.map((change) => documentKey(eitherSide(change))),
-          )
-        : [];
-      // It may have been taken out to make way for a swapped value, or have gone with its collection.
-      const mayBeOut = !current || canClash(current) || !set.collections[index]?.after;
-      yield changes.flatMap(({ before, after }, at) => {
-        const ours = sameBytes(found[at], after) || (!found[at] && mayBeOut);
-        return ours && !sameBytes(found[at], before) ? { collection: index, before: found[at], after: before } : [];
+      const keys = changes.map((each) => documentKey(eitherSide(each)));
+      const images = current ? await lookUp(now, current, keys) : [];
+      yield changes.flatMap(({ before, after }, at): DocumentChange | [] => {
+        const found = images[at];
+        // One that is missing was taken out to make way for a swapped value, or went with its collection.
+        if (sameBytes(found, before) || (found && !sameBytes(found, after))) return [];
+        if (anyBypass && current && isBypassed(current, keys[at] ?? '')) return [];
+        return { collection, before: found, after: before };
       });
     }
+  }
+}
+
+const imagesOf = (source: Batches<Change>) =>
+  rebatch(
+    mapBatches(source, ({ image }) => image),
+    STEP,
+    ({ length }) => length,
+  );
+
+/** Inserts evict from a capped collection, and what is put back goes to its end. So it is filled again, in order. */
+async function refill(place: Place, start: State, now: State, collection: Collection): Promise<void> {
+  const imagesIn = (state: State, batch: Buffer[]) =>
+    lookUp(
+      state,
+      collection,
+      batch.map((image) => documentKey(image)),
+    );
+  for await (const batch of imagesOf(documents(now, collection))) await remove(place, batch);
+  for await (const batch of imagesOf(documentsInOrder(start, collection))) {
+    const current = await imagesIn(now, batch);
+    await insert(
+      place,
+      batch.map((image, at) => current[at] ?? image),
+    );
+  }
+  for await (const batch of imagesOf(documentsInOrder(now, collection))) {
+    const original = await imagesIn(start, batch);
+    await insert(
+      place,
+      batch.filter((_image, at) => !original[at]),
+    );
   }
 }
 
@@ -52,42 +93,72 @@ export async function rollBack(
   target: Omit<Target, 'collections'>,
   set: ChangeSet,
 ) {
-  const { history, capture } = tilde;
-  const undo = async (waysAt: (now: State) => Way[]) => {
+  const { journal, history, capture } = tilde;
+  const placeOf = ({ name }: Collection): Place => ({ ...target, name });
+  const stateNow = async () => {
+    // Unlike a barrier, this waits out an outage.
     await capture.at(() => {});
     await capture.barrier([change.branch]);
-    using now = stateAtTip(history, change.branch);
-    const ways = waysAt(now);
-    const documents = () => compensations(now, set, ways);
-    await perform(tilde, change.operation, target, { collections: ways, documents }, unwatched(tilde));
-    return ways;
+    return stateAtTip(history, change.branch);
+  };
+  const refusals = { count: 0, example: '' };
+  const refused = (document: DocumentChange) => {
+    refusals.count++;
+    refusals.example = describeId(eitherSide(document));
+  };
+  const follow = (now: State, ways: Way[]) => {
+    const steps = { collections: ways, documents: () => compensations(now, change, set, ways), refused };
+    return perform(tilde, change.operation, target, steps, unwatched(tilde));
   };
   const newUnder = (now: State, name: string) => {
     const found = now.catalog.get(name);
     return found && found.id > change.startLsn ? found : undefined;
   };
+  using start = new State(history, { branch: change.branch, lsn: change.startLsn });
+  const originals = set.collections.map(({ before }) => before && start.catalog.get(before.name));
 
-  // First the collections that it created, since others may need their names back.
-  const created = await undo((now) =>
-    set.collections.map(({ before, after }) => {
-      const current = !before && after ? newUnder(now, after.name) : undefined;
-      return { before: current, after: current };
-    }),
-  );
-  for (const { before: current } of created) {
-    const place = current && { ...target, name: current.name };
-    if (place && (isView(current) || (await countExactly(place)) === 0)) await dropCollection(place);
+  {
+    using now = await stateNow();
+    const living = byIdentity(now.catalog);
+    // MongoDB goes on building an index after the client that asked for it has gone.
+    for (const [index, original] of originals.entries()) {
+      const [current, wanted] = [original && living.get(original.id), set.collections[index]?.after];
+      if (!current || !wanted) continue;
+      const unbuilt = planAlteration(current, wanted).createIndexes.map(indexName);
+      const building = unbuilt.filter((name) => !current.indexes.some((built) => indexName(built) === name));
+      await dropIndexes(placeOf(current), building).catch(ignoring(Code.indexNotFound));
+    }
+    // The collections that it created go first, since others may need their names back.
+    const created = set.collections.map(({ before, after }) =>
+      !before && after ? newUnder(now, after.name) : undefined,
+    );
+    await follow(
+      now,
+      created.map((collection) => ({ before: collection, after: collection })),
+    );
+    for (const collection of created) {
+      if (!collection) continue;
+      const place = placeOf(collection);
+      if (isView(collection) || (await countExactly(place)) === 0) await dropCollection(place);
+    }
   }
   await tilde.hook?.('rolling back');
-
-  using start = new State(history, { branch: change.branch, lsn: change.startLsn });
-  await undo((now) => {
-    const collections = byIdentity(now.catalog);
-    return set.collections.map(({ before }) => {
-      const original = before && start.catalog.get(before.name);
-      return original
-        ? { before: collections.get(original.id) ?? newUnder(now, original.name), after: original }
-        : NOTHING;
-    });
-  });
+  {
+    using now = await stateNow();
+    const living = byIdentity(now.catalog);
+    const wayBack = (original: Collection | undefined): Way =>
+      original ? { before: living.get(original.id) ?? newUnder(now, original.name), after: original } : NOTHING;
+    await follow(now, originals.map(wayBack));
+  }
+  for (const original of originals) {
+    if (!original || !isCapped(original)) continue;
+    using now = await stateNow();
+    const since = { branch: change.branch, after: change.startLsn, upTo: now.position.lsn };
+    if (weigh(journal, [since], original.id).entries > 0) await refill(placeOf(original), start, now, original);
+  }
+  if (refusals.count > 0) {
+    throw new Error(
+      `other writers have taken the unique values of ${refusals.count} documents, such as ${refusals.example}`,
+    );
+  }
 }

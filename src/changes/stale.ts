@@ -21,6 +21,12 @@ export const staleDocument = (collection: string, document: Buffer): TildeError 
 
 export const staleCollection = (name: string): TildeError => stale(`Collection ${shownName(name)}`);
 
+/** Refuses if a gap hides one of the collections that change. */
+export function checkKnown(state: State, changes: CollectionChange[]): void {
+  state.checkKnown(null);
+  for (const { before } of changes) state.checkKnown((before && state.catalog.get(before.name)) ?? null);
+}
+
 /** The same changes, starting from this catalog. Where only documents change, the rest of a collection may have. */
 export function rebase(changes: CollectionChange[], catalog: Catalog): CollectionChange[] {
   const vacated = new Set(changes.flatMap(({ before }) => (before ? shownName(before.name) : [])));
@@ -51,11 +57,8 @@ export async function checkDocuments(
     for (const [index, changes] of Map.groupBy(batch, ({ collection }) => collection)) {
       const collection = checked[index];
       if (!collection) continue;
-      const found = await lookUp(
-        state,
-        collection,
-        changes.map((change) => documentKey(eitherSide(change))),
-      );
+      const keys = changes.map((change) => documentKey(eitherSide(change)));
+      const found = await lookUp(state, collection, keys);
       const differing = changes.find(({ before }, at) => !sameBytes(before, found[at]));
       if (differing) throw staleDocument(collection.name, eitherSide(differing));
       counts[index] = (counts[index] ?? 0) + changes.length;

@@ -1,12 +1,13 @@
 // Merges add edges to the tree of positions. This finds what a position has taken in, and where two last agreed.
 import type { Journal } from '../journal/journal.ts';
-import { type Leg, lineage, type Position } from './lineage.ts';
+import { descendsFrom, type Leg, lineage, type Position } from './lineage.ts';
 import type { Mark } from './marks.ts';
 
 /** All that a position descends from: for each unbroken run of a branch's entries, the last one that it includes. */
 export type Ancestry = Map<string, Position>;
 
-export type MergeMark = Pick<Mark, 'lsn' | 'op' | 'actor' | 'detail'> & { source: number; target: number };
+/** A merge whose source has been forgotten has a null `source`. */
+export type MergeMark = Pick<Mark, 'lsn' | 'op' | 'actor' | 'detail' | 'source'> & { target: number };
 
 const runOf = ({ branch, after }: Leg): string => `${branch}:${after}`;
 
@@ -17,27 +18,41 @@ const mergeMarks = (journal: Journal, branch: number, after: number, upTo: numbe
     ...[branch, after, upTo],
   );
 
-export function ancestryOf(journal: Journal, position: Position): Ancestry {
+/** The run that holds an entry. */
+export function runAt(journal: Journal, position: Position): string {
+  const [leg] = lineage(journal, position);
+  return leg ? runOf(leg) : '';
+}
+
+/** Is told of each edge: a run's entries up to `leg.upTo` are taken in by another run, or by the starting position. */
+type OnEdge = (leg: Leg, taker: string | undefined) => void;
+
+export function ancestryOf(journal: Journal, position: Position, onEdge?: OnEdge): Ancestry {
   const ancestry: Ancestry = new Map();
   const cancelled = new Set<number>();
   // Newest first, so that a merge's cancellation is always met before the merge.
-  const pending: MergeMark[] = [];
-  const take = (from: Position) => {
+  const pending: { mark: MergeMark; run: string }[] = [];
+  const take = (from: Position, firstTaker?: string) => {
     const found = pending.length;
+    let taker = firstTaker;
     for (const leg of lineage(journal, from)) {
-      const known = ancestry.get(runOf(leg))?.lsn;
+      const run = runOf(leg);
+      const known = ancestry.get(run)?.lsn;
+      onEdge?.(leg, taker);
       if (known === undefined || known < leg.upTo) {
-        ancestry.set(runOf(leg), { branch: leg.branch, lsn: leg.upTo });
-        for (const mark of mergeMarks(journal, leg.branch, known ?? leg.after, leg.upTo)) pending.push(mark);
+        ancestry.set(run, { branch: leg.branch, lsn: leg.upTo });
+        for (const mark of mergeMarks(journal, leg.branch, known ?? leg.after, leg.upTo)) pending.push({ mark, run });
       }
       if (known !== undefined) break;
+      taker = run;
     }
-    if (pending.length > found) pending.sort((a, b) => a.lsn - b.lsn);
+    if (pending.length > found) pending.sort((a, b) => a.mark.lsn - b.mark.lsn);
   };
   take(position);
-  for (let mark = pending.pop(); mark; mark = pending.pop()) {
-    if (mark.op === 'unmerge') cancelled.add(mark.target);
-    else if (!cancelled.has(mark.lsn)) take({ branch: mark.source, lsn: mark.target });
+  for (let next = pending.pop(); next; next = pending.pop()) {
+    const { op, lsn, source, target } = next.mark;
+    if (op === 'unmerge') cancelled.add(target);
+    else if (source !== null && !cancelled.has(lsn)) take({ branch: source, lsn: target }, next.run);
   }
   return ancestry;
 }
@@ -60,6 +75,7 @@ export function mergeBases(journal: Journal, a: Ancestry, b: Ancestry): Position
   shared.sort((x, y) => x.position.lsn - y.position.lsn);
   for (let newest = shared.pop(); newest; newest = shared.pop()) {
     bases.unshift(newest.position);
+    if (shared.length === 0) break;
     const below = ancestryOf(journal, newest.position);
     shared = shared.filter(({ run, position }) => position.lsn > (below.get(run)?.lsn ?? -1));
   }
@@ -73,22 +89,56 @@ export function activeMerges(journal: Journal, position: Position): MergeMark[] 
   return marks.filter(({ op, lsn }) => op === 'merge' && !cancelled.has(lsn));
 }
 
+/** A position that one side of a future merge can include, and who would have it. */
+export interface View extends Position {
+  taker: string;
+}
+
 /**
- * Every position that can be a merge base of two groups' members. A base is always the last entry that one side includes
- * of a run, where the other side includes as much or more.
+ * Every position that can be a merge base of sides that are made of these views. A base is the last entry that one side
+ * includes of a run, where the other includes as much or more. But if both have it through the same run, that run holds
+ * a later entry which they share. So it takes two views that came by it in different ways.
  */
-export function possibleBases(journal: Journal, groups: Position[][]): Position[] {
-  const runs = new Map<string, { branch: number; takers: Map<number, number | 'several'> }>();
-  for (const [group, positions] of groups.entries()) {
-    for (const [run, { branch, lsn }] of positions.flatMap((position) => [...ancestryOf(journal, position)])) {
-      const { takers } = runs.get(run) ?? { takers: new Map<number, number | 'several'>() };
-      runs.set(run, { branch, takers });
-      takers.set(lsn, (takers.get(lsn) ?? group) === group ? group : 'several');
+export function possibleBases(journal: Journal, views: View[]): Position[] {
+  // For each run and view: how far each taker reaches into the run.
+  const runs = new Map<string, { branch: number; reaches: Map<View, Map<string, number>> }>();
+  for (const view of views) {
+    ancestryOf(journal, view, (leg, taker = view.taker) => {
+      const run = runs.get(runOf(leg)) ?? { branch: leg.branch, reaches: new Map<View, Map<string, number>>() };
+      const reach = run.reaches.get(view) ?? new Map<string, number>();
+      reach.set(taker, Math.max(reach.get(taker) ?? 0, leg.upTo));
+      run.reaches.set(view, reach);
+      runs.set(runOf(leg), run);
+    });
+  }
+  return [...runs.values()].flatMap(({ branch, reaches }) => {
+    const ends = new Set(reaches.values().map((reach) => reach.values().reduce((a, b) => Math.max(a, b))));
+    return [...ends].filter((lsn) => isReachedInSeveralWays(reaches.values(), lsn)).map((lsn) => ({ branch, lsn }));
+  });
+}
+
+function isReachedInSeveralWays(reaches: Iterable<Map<string, number>>, lsn: number): boolean {
+  let first: string | undefined;
+  for (const reach of reaches) {
+    const takers = [...reach.keys()].filter((taker) => (reach.get(taker) ?? 0) >= lsn);
+    if (takers.length === 0) continue;
+    const way = takers.sort().join();
+    if (way !== (first ??= way)) return true;
+  }
+  return false;
+}
+
+/** Whether a merge of a branch that is gone leads to nothing else that the merge's own lineage lacks. */
+export function leadsNowhere(journal: Journal, merge: Position, source: Position): boolean {
+  const isKnown = (position: Position) => descendsFrom(journal, merge, position);
+  for (const { branch, after, upTo } of lineage(journal, source)) {
+    const isGone = journal.get('SELECT 1 FROM branches WHERE id = ? AND deleted = 2', branch);
+    if (!isGone) return isKnown({ branch, lsn: upTo });
+    for (const { op, source: other, target } of mergeMarks(journal, branch, after, upTo)) {
+      // It may have cancelled a merge that it inherited.
+      if (op === 'unmerge' && target <= after) return false;
+      if (op === 'merge' && other !== null && !isKnown({ branch: other, lsn: target })) return false;
     }
   }
-  return [...runs.values()].flatMap(({ branch, takers }) => {
-    const ends = [...takers].sort(([a], [b]) => b - a);
-    const first = ends.findIndex(([, taker]) => taker === 'several' || taker !== ends[0]?.[1]);
-    return first < 0 ? [] : ends.slice(first).map(([lsn]) => ({ branch, lsn }));
-  });
+  return true;
 }

@@ -1,11 +1,11 @@
 // Decides what history must stay, and cuts below it. `reclaim.ts` does the deleting.
 import type { Journal } from '../journal/journal.ts';
-import { possibleBases } from './ancestry.ts';
+import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { type Branch, branchById, branchesOf } from './branches.ts';
 import type { History } from './history.ts';
 import { holderOf, type Position } from './lineage.ts';
 import { lastEntryAt } from './positions.ts';
-import { OPEN_PLANS, reclaim } from './reclaim.ts';
+import { reclaim } from './reclaim.ts';
 import { findSnapshot, takeSnapshot, type Watch } from './snapshots.ts';
 import { isReadable } from './state.ts';
 
@@ -21,20 +21,6 @@ export function floorsAt(history: History, project: number, boundaryMs: number):
     if (entry) floors.set(branch.id, entry);
   }
   return floors;
-}
-
-/** The merge bases of the heads, and of whatever a reset or an undo inside the window can bring back. */
-function basesToKeep(journal: Journal, branches: Branch[], floorOf: (id: number) => number): Position[] {
-  const sql = `SELECT coalesce(source, branch) AS branch, target AS lsn FROM marks INDEXED BY marks_op
-    WHERE branch = ? AND op IN ('merge', 'reset') AND lsn > ?`;
-  const views = branches.map(({ id, head }) => [
-    { branch: id, lsn: head },
-    ...(floorOf(id) > 0 ? [{ branch: id, lsn: floorOf(id) }] : []),
-    ...journal.all<Position>(sql, id, floorOf(id)),
-  ]);
-  // Those on deleted branches are `reclaim`'s concern.
-  const live = new Set(branches.map(({ id }) => id));
-  return possibleBases(journal, views).filter(({ branch }) => live.has(branch));
 }
 
 /** The positions at or below a floor that must stay readable, oldest first. Each needs a snapshot of its own. */
@@ -53,10 +39,11 @@ function positionsToKeep(journal: Journal, project: number, floors: Floors): Pos
       ...[id, floorOf(id)],
     ),
   ]);
-  const kept = [...roots, ...basesToKeep(journal, [...branches.values()], floorOf)]
+  // A base on a deleted branch may still replay from a fork point that this cut gives up.
+  const kept = [...roots, ...basesToKeep(journal, project, ({ id }) => floorOf(id))]
     .filter(({ lsn }) => lsn > 0)
     .map((root) => holderOf(journal, root))
-    .filter(({ branch, lsn }) => lsn <= floorOf(branch));
+    .filter(({ branch, lsn }) => lsn <= floorOf(branch) || !branches.has(branch));
   return [...new Map(kept.map((position) => [position.lsn, position])).values()].sort((a, b) => a.lsn - b.lsn);
 }
 

@@ -1,6 +1,6 @@
 // The one materializer: a streaming merge of a state's snapshot with the entries above it.
 import { pMapIterable } from 'p-map';
-import { BatchReader, type Batches, batchesOf, joinByKey } from '../async/batches.ts';
+import { BatchReader, type Batches, batchesOf, joinByKey, mapBatches } from '../async/batches.ts';
 import { breathe } from '../async/breathe.ts';
 import { documentKey, type Key } from '../bson/key.ts';
 import { type Collection, isCapped } from '../catalog/collection.ts';
@@ -102,16 +102,11 @@ export function documents(state: State, collection: Collection, after: Key = '')
   });
 }
 
+/** Sorts a capped collection's documents by their places, which are integers of either sign within 2^52 of zero. */
+export const placeKey = ({ order, key }: Change): Key => (order + 2 ** 52).toString(16).padStart(14, '0') + key;
+
 /** A capped collection's documents, in the order they were inserted. */
 export function documentsInOrder(state: State, collection: Collection): Batches<Change> {
-  async function* keyedByOrder() {
-    for await (const batch of documents(state, collection)) {
-      yield batch.map((document) => {
-        // Places are integers of either sign, within 2^52 of zero.
-        const place = (document.order + 2 ** 52).toString(16).padStart(14, '0');
-        return { ...document, key: place + document.key };
-      });
-    }
-  }
-  return sortChanges(state.history, keyedByOrder());
+  const placed = mapBatches(documents(state, collection), (document) => ({ ...document, key: placeKey(document) }));
+  return sortChanges(state.history, placed);
 }

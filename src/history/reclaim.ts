@@ -2,15 +2,13 @@
 import pMap from 'p-map';
 import { breathe } from '../async/breathe.ts';
 import type { Journal } from '../journal/journal.ts';
+import { leadsNowhere } from './ancestry.ts';
+import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { epochOf } from './block.ts';
 import type { History } from './history.ts';
-import type { Position } from './lineage.ts';
 import { takeSnapshot } from './snapshots.ts';
 import { isReadable } from './state.ts';
 import { STRAY_CHUNKS } from './store-turns.ts';
-
-export const OPEN_PLANS = `SELECT * FROM plans WHERE state = 'open'
-  AND EXISTS (SELECT 1 FROM outputs WHERE operation = plans.id AND agedOut = 0)`;
 
 const EVERYTHING = Number.MAX_SAFE_INTEGER;
 
@@ -44,7 +42,8 @@ async function deleteEntries(journal: Journal, branch: number, upTo: number): Pr
   await deleteAll(
     journal,
     `DELETE FROM marks WHERE rowid IN (
-       SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND +op NOT IN ('reset', 'merge', 'unmerge') LIMIT 4096)`,
+       SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND +op NOT IN ('reset', 'unmerge') AND +source IS NULL
+       LIMIT 4096)`,
     ...[branch, upTo],
   );
 }
@@ -54,27 +53,24 @@ function deleteSnapshot(journal: Journal, id: number): void {
   journal.run('DELETE FROM snapshots WHERE id = ?', id);
 }
 
-/**
- * Where two branches have both merged a deleted one, what they took from it is their merge base. This snapshots those
- * positions, hides the rest of the branch, and returns the snapshots.
- */
-async function keepSharedBases(history: History, id: number): Promise<number[]> {
+/** Where two branches have both merged a deleted one, what they took is their merge base. Returns its snapshots. */
+async function keepSharedBases(history: History, project: number): Promise<{ id: number; branch: number }[]> {
   const { journal } = history;
-  const merges = journal.all<Position & { taker: number }>(
-    `SELECT m.source AS branch, m.target AS lsn, m.branch AS taker FROM marks m JOIN branches b ON b.id = m.branch
-     WHERE m.source = ? AND m.op = 'merge' AND b.deleted = 0`,
-    id,
-  );
-  const kept: number[] = [];
-  for (const { branch, lsn } of new Set(merges.map(({ taker }) => taker)).size > 1 ? merges : []) {
-    if (isReadable(journal, { branch, lsn })) kept.push((await takeSnapshot(history, { branch, lsn })).id);
+  const deleted = new Set(journal.column<number>('SELECT id FROM branches WHERE project = ? AND deleted = 1', project));
+  const anyMerged = `SELECT 1 FROM branches b WHERE project = ? AND deleted > 0
+    AND (EXISTS (SELECT 1 FROM marks WHERE source = b.id) OR EXISTS (SELECT 1 FROM (${OPEN_PLANS}) WHERE source = b.id))`;
+  if (deleted.size === 0 || !journal.get(anyMerged, project)) return [];
+  const kept = [];
+  for (const base of basesToKeep(journal, project)) {
+    if (deleted.has(base.branch) && isReadable(journal, base)) kept.push(await takeSnapshot(history, base));
   }
-  journal.transaction(() => {
-    journal.run('UPDATE branches SET floor = tip WHERE id = ? AND tip > base AND floor < tip', id);
-    const others = 'branch = ? AND lsn IS NOT NULL AND id NOT IN (SELECT value FROM json_each(?))';
-    journal.run(`UPDATE snapshots SET lsn = NULL WHERE ${others}`, id, JSON.stringify(kept));
-  });
   return kept;
+}
+
+function hideBranch(journal: Journal, id: number, keptSnapshots: number[]): void {
+  journal.run('UPDATE branches SET floor = tip WHERE id = ? AND tip > base AND floor < tip', id);
+  const others = 'branch = ? AND lsn IS NOT NULL AND id NOT IN (SELECT value FROM json_each(?))';
+  journal.run(`UPDATE snapshots SET lsn = NULL WHERE ${others}`, id, JSON.stringify(keptSnapshots));
 }
 
 function retireBranch(journal: Journal, id: number, keptSnapshots: number[]): void {
@@ -85,6 +81,20 @@ function retireBranch(journal: Journal, id: number, keptSnapshots: number[]): vo
   if (keptSnapshots.length === 0) journal.run('UPDATE branches SET deleted = 2 WHERE id = ?', id);
 }
 
+/** Otherwise each search for a merge base would visit every branch that was ever merged and deleted. */
+function forgetSources(journal: Journal, project: number): void {
+  const merges = journal.all<{ branch: number; lsn: number; source: number; target: number }>(
+    `SELECT m.branch, m.lsn, m.source, m.target FROM branches b JOIN marks m ON m.source = b.id
+     WHERE b.project = ? AND b.deleted = 2 ORDER BY m.lsn`,
+    project,
+  );
+  for (const { branch, lsn, source, target } of merges) {
+    if (leadsNowhere(journal, { branch, lsn }, { branch: source, lsn: target })) {
+      journal.run('UPDATE marks SET source = NULL WHERE branch = ? AND lsn = ?', branch, lsn);
+    }
+  }
+}
+
 /** The row of a deleted branch stays while a merge or a child's row leads through it. */
 function removeUnneededRows(journal: Journal, project: number): void {
   const unneeded = journal.column<number>(
@@ -92,7 +102,7 @@ function removeUnneededRows(journal: Journal, project: number): void {
        SELECT id FROM branches WHERE project = @project AND deleted < 2
        UNION SELECT source FROM (${OPEN_PLANS}) WHERE project = @project
        UNION SELECT parent FROM branches JOIN needed USING (id) WHERE parent IS NOT NULL
-       UNION SELECT source FROM needed JOIN marks ON marks.branch = needed.id AND op = 'merge'
+       UNION SELECT source FROM needed JOIN marks ON marks.branch = needed.id AND op = 'merge' AND source IS NOT NULL
      ) SELECT id FROM branches WHERE project = @project AND deleted = 2 AND id NOT IN needed`,
     { project },
   );
@@ -168,8 +178,9 @@ export async function reclaim(history: History, project: number): Promise<void> 
     'SELECT id FROM outputs WHERE project = ? AND agedOut = 1 AND manifest IS NOT NULL',
     project,
   );
-  const bases = new Map<number, number[]>();
-  for (const { id, deleted } of branches) if (deleted) bases.set(id, await keepSharedBases(history, id));
+  const bases = await keepSharedBases(history, project);
+  const basesOn = (branch: number) => bases.filter((base) => base.branch === branch).map(({ id }) => id);
+  for (const { id, deleted } of branches) if (deleted) journal.transaction(() => hideBranch(journal, id, basesOn(id)));
   const retired = journal.column<number>(
     'SELECT s.id FROM snapshots s JOIN branches b ON b.id = s.branch WHERE b.project = ? AND s.lsn IS NULL',
     project,
@@ -178,9 +189,10 @@ export async function reclaim(history: History, project: number): Promise<void> 
 
   for (const { id, deleted, floor } of branches) {
     await deleteEntries(journal, id, deleted ? EVERYTHING : floor);
-    if (deleted) journal.transaction(() => retireBranch(journal, id, bases.get(id) ?? []));
+    if (deleted) journal.transaction(() => retireBranch(journal, id, basesOn(id)));
   }
   journal.transaction(() => {
+    forgetSources(journal, project);
     removeUnneededRows(journal, project);
     for (const id of agedOut) journal.run('UPDATE outputs SET manifest = NULL WHERE id = ?', id);
     for (const id of retired) deleteSnapshot(journal, id);

@@ -197,6 +197,9 @@ export const migrations = [
     endLsn INTEGER
   ) STRICT;
 
+  -- The entries among a gated change's own that came from a writer past the proxy.
+  CREATE TABLE bypasses (branch INTEGER NOT NULL, lsn INTEGER NOT NULL, PRIMARY KEY (branch, lsn)) STRICT, WITHOUT ROWID;
+
   CREATE TABLE operations (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL,
@@ -211,6 +214,7 @@ export const migrations = [
     undoneBy INTEGER,
     pinned INTEGER NOT NULL DEFAULT 0
   ) STRICT;
+  CREATE INDEX operations_pinned ON operations (id) WHERE pinned = 1;
   CREATE INDEX operations_running ON operations (id) WHERE outcome = 'running';
 
   -- A list of records that an operation made. A small one is in its row, a large one in the chunks of a manifest.

@@ -1,10 +1,9 @@
-import { mapBatches } from '../async/batches.ts';
 import { describeId } from '../bson/display.ts';
 import { shownName } from '../catalog/collection.ts';
 import { applyChange } from '../changes/apply.ts';
 import { storeChangeSet } from '../changes/change-set.ts';
 import type { ClosingMark } from '../changes/record.ts';
-import { checkDocuments, rebase, stale } from '../changes/stale.ts';
+import { checkDocuments, checkKnown, rebase, stale } from '../changes/stale.ts';
 import { bringLive } from '../copies/checkout.ts';
 import { hasCode, TildeError } from '../errors.ts';
 import { type Branch, reload } from '../history/branches.ts';
@@ -13,10 +12,10 @@ import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import { endLease, renewLease } from '../operations/outputs.ts';
 import type { Tilde } from '../tilde.ts';
-import { basesOf } from './base.ts';
+import { basesOf, openBase } from './base.ts';
 import { type Outcome, outcomeOf, type Strategy } from './outcome.ts';
-import { type Plan, planById, readSlots, resolvedCount, type Slot } from './plan.ts';
 import { overviewOf } from './overview.ts';
+import { type Plan, planById, readSlots, resolvedCount } from './plan.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
 
 export interface MergeOptions {
@@ -28,14 +27,18 @@ export interface MergeOptions {
 /** Keeping one of our documents can put it in the way of another of theirs, and so on. */
 const SETTLING_ROUNDS = 20;
 
-function checkNames(plan: Plan, slots: Slot[], { collections }: Outcome): void {
-  for (const [index, { clash, ours }] of slots.entries()) {
-    const name = collections[index]?.after?.name;
-    if (!clash || !name || name === ours?.name) continue;
-    if (collections.some(({ before, after }) => before?.name === name && after?.name !== name)) continue;
+/** Choosing theirs for a name needs whatever holds it here to give it up. */
+function checkNames({ plan, slots, outcome, head }: Omit<Trial, 'collections'>): void {
+  const names = new Set(head.catalog.keys().map(shownName));
+  for (const { before, after } of outcome.collections) {
+    if (before && before.name !== after?.name) names.delete(shownName(before.name));
+  }
+  for (const [index, { before, after }] of outcome.collections.entries()) {
+    const clash = slots[index]?.clash;
+    if (!clash || !after || after.name === before?.name || !names.has(shownName(after.name))) continue;
     throw new TildeError(
       'CONFLICT',
-      `Theirs cannot settle conflict ${clash}: ${plan.targetAlias} has another collection called ${shownName(name)}.`,
+      `Theirs cannot settle conflict ${clash}: ${plan.targetAlias} has another collection called ${shownName(after.name)}.`,
       `Rename one of them and preview again, or run: tilde merge resolve ${plan.id} --ours ${clash}`,
     );
   }
@@ -44,31 +47,31 @@ function checkNames(plan: Plan, slots: Slot[], { collections }: Outcome): void {
 /** The plan's outcome, once MongoDB has found nothing in it to refuse. What it does find becomes the plan's conflicts. */
 async function judged(
   tilde: Tilde,
-  plan: Plan,
-  head: State,
-  database: string,
-  strategy: Strategy | undefined,
+  setting: Omit<Trial, 'outcome' | 'collections'>,
+  strategy?: Strategy,
 ): Promise<Outcome> {
   const { journal, history } = tilde;
-  const slots = await readSlots(history, plan);
+  const { plan, slots, head } = setting;
   for (let round = 1; ; round++) {
     const outcome = await outcomeOf(history, plan, slots, strategy);
-    checkNames(plan, slots, outcome);
+    checkNames({ ...setting, outcome });
+    checkKnown(head, outcome.collections);
     const collections = rebase(outcome.collections, head.catalog);
-    const trial: Trial = { plan, slots, outcome, collections, head, database: async () => database };
+    const trial = { ...setting, outcome, collections };
     const found = await findViolations(tilde, trial);
     const [first] = found;
     if (!first) return outcome;
     // A document that has changed since explains a violation better than the violation does.
     await checkDocuments(head, { ...outcome, collections }, () => true);
-    const fresh = found.filter(({ collection, document }) => !outcome.ruling(collection, document));
+    const fresh = found.filter(({ collection, document }) => !outcome.hasViolation(collection, document));
     await addViolations(tilde, trial, fresh);
     journal.run('UPDATE plans SET conflicts = conflicts + ? WHERE id = ?', fresh.length, plan.id);
+    // Theirs could overwrite a write that nobody has seen in the plan, so only ours settles these at once.
     if (strategy === 'ours' && fresh.length > 0 && round < SETTLING_ROUNDS) continue;
     const name = shownName(collections[first.collection]?.after?.name ?? '');
     throw new TildeError(
       'CONFLICT',
-      `As it is settled, the plan would have MongoDB refuse ${found.length} documents, such as ${describeId(first.document)} of ${name}. ${first.message}`,
+      `As it is settled, the plan would have MongoDB refuse ${found.length} of its documents, such as ${describeId(first.document)} of ${name}. ${first.message}`,
       `See \`tilde merge show ${plan.id}\`, and settle those with --ours, --set or --remove.`,
     );
   }
@@ -84,6 +87,7 @@ export async function applyPlan(
 ): Promise<Plan> {
   const { journal, history, capture } = tilde;
   const { operation, strategy, writersStopped } = options;
+  const slots = await readSlots(history, plan);
   const open = plan.conflicts - resolvedCount(journal, plan.id);
   if (open > 0 && !strategy) {
     const hint = `Settle them with \`tilde merge resolve ${plan.id}\`, or give --strategy ours or theirs.`;
@@ -98,28 +102,18 @@ export async function applyPlan(
   await capture.barrier([branch.id]);
   try {
     using head = new State(history, headOf(reload(journal, branch)));
-    head.checkKnown();
     const source = { branch: plan.source, lsn: plan.sourceLsn };
     const bases = basesOf(history, head.position, source);
     // After a reset, an undo or another merge, the plan no longer holds all that the target lacks.
     if (JSON.stringify(bases) !== plan.bases) throw stale(`The merge base of ${plan.sourceAlias} and ${branch.alias}`);
-    const outcome = await judged(tilde, plan, head, copy.database, strategy);
-    const documents = () =>
-      mapBatches(outcome.documents(), ({ collection, before, after }) =>
-        before || after ? { collection, before, after } : [],
-      );
-    const set = await storeChangeSet(history, { operation, project: plan.project }, { ...outcome, documents });
+    using base = openBase(history, bases, branch.id);
+    const outcome = await judged(tilde, { plan, slots, head, base, database: async () => copy.database }, strategy);
+    const set = await storeChangeSet(history, { operation, project: plan.project }, outcome);
     const detail = `${plan.sourceAlias}:${plan.sourceLsn}, by plan ${plan.id}`;
     const taken = source.lsn === 0 || bases.some(({ lsn }) => lsn === source.lsn);
     const marks: ClosingMark[] = taken ? [] : [{ op: 'merge', source: source.branch, target: source.lsn, detail }];
-    await applyChange(
-      tilde,
-      branch,
-      copy,
-      set,
-      { operation, actor: plan.actor, marks, plan: plan.id, writersStopped },
-      watch,
-    );
+    const how = { operation, actor: plan.actor, marks, plan: plan.id, writersStopped };
+    await applyChange(tilde, branch, copy, set, how, watch);
     if (planById(journal, plan.id).conflicts > 0) {
       journal.run('UPDATE plans SET overview = ? WHERE id = ?', JSON.stringify(await overviewOf(set)), plan.id);
     }

@@ -77,15 +77,10 @@ function virtual(a: Base, b: Base, under: Base | undefined): Base {
   async function* deltas(collection: Collection | undefined, side: Side, after?: Key) {
     const source = sources.get(collection);
     const [left, right] = [a.deltas(source?.ours, side, after), b.deltas(source?.theirs, side, after)];
-    for await (const batch of rebatch(
-      joinByKey(left, right, (_key, x, y) => x ?? y),
-      { items: 512, bytes: 2 ** 22 },
-      deltaBytes,
-    )) {
-      const before = await images(
-        collection,
-        batch.map(({ key }) => key),
-      );
+    const candidates = joinByKey(left, right, (_key, x, y) => x ?? y);
+    for await (const batch of rebatch(candidates, { items: 512, bytes: 2 ** 22 }, deltaBytes)) {
+      const keys = batch.map(({ key }) => key);
+      const before = await images(collection, keys);
       yield batch.flatMap((delta, at) => (sameBytes(before[at], delta.after) ? [] : { ...delta, before: before[at] }));
     }
   }
@@ -115,11 +110,8 @@ export function openBase(history: History, positions: Position[], fallback: numb
   let base = stack.use(stateBase(new State(history, last)));
   if (earlier.length > 0) {
     const others = stack.use(openBase(history, earlier, fallback, depth));
-    const below = mergeBases(
-      journal,
-      union(earlier.map((each) => ancestryOf(journal, each))),
-      ancestryOf(journal, last),
-    );
+    const inOthers = union(earlier.map((each) => ancestryOf(journal, each)));
+    const below = mergeBases(journal, inOthers, ancestryOf(journal, last));
     const known = depth < MAX_DEPTH && below.every((each) => isReadable(journal, each));
     base = virtual(others, base, known ? openBase(history, below, fallback, depth + 1) : undefined);
   }

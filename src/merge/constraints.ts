@@ -6,7 +6,7 @@ import { idDocument } from '../bson/raw.ts';
 import { canClash, collationOf, uniqueIndexes } from '../catalog/alteration.ts';
 import { type Definition, indexName, meaningfulOptions, sameBytes } from '../catalog/collection.ts';
 import { type Fields, fieldsOf, plainField, sortedDocument } from '../catalog/fields.ts';
-import { changeBytes, type DocumentChange, eitherSide } from '../changes/change-set.ts';
+import { changeBytes, type DocumentChange, differs, eitherSide } from '../changes/change-set.ts';
 import type { Copy } from '../copies/copy.ts';
 import { discard, insertCopy } from '../copies/pool.ts';
 import { documents } from '../history/materialize.ts';
@@ -67,8 +67,12 @@ export class Judge implements Disposable {
     return (writeErrors as Document[]).map((error) => [batch[error.index as number] as Buffer, error]);
   }
 
-  /** The documents that would fail a collection's validator. */
-  async *invalid(definition: Definition, changes: Batches<DocumentChange>): AsyncGenerator<Violation[]> {
+  /** The documents that would fail a collection's validator. `inForce` says that they lived under it before. */
+  async *invalid(
+    definition: Definition,
+    changes: Batches<DocumentChange>,
+    inForce: boolean,
+  ): AsyncGenerator<Violation[]> {
     const options = fieldsOf(definition.options);
     let place: Place | undefined;
     for await (const batch of rebatch(changes, BATCH, changeBytes)) {
@@ -76,7 +80,7 @@ export class Judge implements Disposable {
       const refused = async (images: Buffer[]) =>
         (await this.#try(place as Place, images)).filter(([, { code }]) => code === Code.validationFailed);
       let failures = await refused(batch.map(eitherSide));
-      if (failures.length > 0 && plainField(options, 'validationLevel') === 'moderate') {
+      if (failures.length > 0 && inForce && plainField(options, 'validationLevel') === 'moderate') {
         // At this level a document that was invalid already may stay so.
         const before = new Map(batch.map((change) => [change.after, change.before]));
         const earlier = failures.flatMap(([document]) => before.get(document) ?? []);
@@ -111,7 +115,7 @@ export class Judge implements Disposable {
     const all = collection && !indexes.every(isOld) ? documents(state, collection) : undefined;
     const source = { ...live, name: before.name };
     const item = (image: Buffer, deleted: boolean): Change => ({ key: documentKey(image), image, deleted, order: 0 });
-    const differing = () => mapBatches(changes(), (change) => (sameBytes(change.before, change.after) ? [] : change));
+    const differing = () => mapBatches(changes(), (change) => (differs(change) ? change : []));
 
     // A document's change outranks its copy among the rivals, in whichever order they come.
     await using standing = new Sorter(this.#tilde.history, (earlier, later) => (earlier?.deleted ? earlier : later));

@@ -6,15 +6,22 @@ import {
   type Collection,
   type Definition,
   indexName,
+  isSameKind,
   isTemporary,
   meaningfulOptions,
   sameBytes,
   shownName,
   sortIndexes,
 } from '../catalog/collection.ts';
-import { type Fields, fieldsOf, sortedDocument } from '../catalog/fields.ts';
+import { type Fields, fieldsOf, nestedField, sortedDocument } from '../catalog/fields.ts';
 
 export type Pair = [Collection | undefined, Collection | undefined];
+
+/** Whether one can be altered into the other and back. The buckets of a time series can only be made coarser. */
+export function canBecome(a: Definition, b: Definition): boolean {
+  const timeSeriesOf = ({ options }: Definition) => fieldsOf(options).get('timeseries');
+  return isSameKind(a, b) && sameBytes(timeSeriesOf(a), timeSeriesOf(b));
+}
 
 /** By identity, and then by name: both sides may create `orders`, and `$out` replaces a collection's identity. */
 export function pairUp(left: Iterable<Collection>, right: Iterable<Collection>): Pair[] {
@@ -87,10 +94,11 @@ export interface PartConflict extends Triple<Buffer> {
   path: string[];
 }
 
-/** What an index covers. MongoDB refuses a second index that covers the same. */
+/** What an index covers. MongoDB refuses a second index that covers the same, and a second text index. */
 function coverage(index: Buffer): string {
   const fields = fieldsOf(index);
-  const parts = ['key', 'collation', 'partialFilterExpression', 'sparse', 'unique', 'weights'];
+  if (fieldsOf(nestedField(fields, 'key') ?? documentOf([])).has('_fts')) return 'text';
+  const parts = ['key', 'collation', 'partialFilterExpression', 'sparse', 'unique', 'wildcardProjection'];
   return documentOf(parts.flatMap((name) => fields.get(name) ?? [])).toString('latin1');
 }
 
@@ -127,12 +135,9 @@ export function mergeDefinitions(
   const indexes = new Map<string, Buffer>();
   for (const index of mergeAll('indexes', indexesOf).values()) {
     const twin = indexes.get(coverage(index));
-    const same = twin && withoutName(twin).equals(withoutName(index));
-    const path = ['indexes', indexName(twin ?? index)];
-    indexes.set(
-      coverage(index),
-      !twin ? index : same ? twin : (decide({ path, base: undefined, ours: twin, theirs: index }) ?? twin),
-    );
+    if (twin && withoutName(twin).equals(withoutName(index))) continue;
+    const chosen = twin && decide({ path: ['indexes', indexName(twin)], base: undefined, ours: twin, theirs: index });
+    indexes.set(coverage(index), chosen ?? twin ?? index);
   }
   return {
     name: name?.toString() ?? ours.name,

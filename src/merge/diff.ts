@@ -2,7 +2,7 @@
 import { LRUCache } from 'lru-cache';
 import { BatchReader, mapBatches, PAGE_BYTES } from '../async/batches.ts';
 import type { Key } from '../bson/key.ts';
-import { type Collection, isCapped, isSameKind, shownName } from '../catalog/collection.ts';
+import { type Collection, isCapped, shownName } from '../catalog/collection.ts';
 import type { ChangeSet, DocumentChange } from '../changes/change-set.ts';
 import { TildeError } from '../errors.ts';
 import { type Delta, deltaBytes, type Side } from '../history/difference.ts';
@@ -10,7 +10,7 @@ import { documentsInOrder } from '../history/materialize.ts';
 import type { State } from '../history/state.ts';
 import { quote } from '../quote.ts';
 import type { Base } from './base.ts';
-import { type Pair, pairUp } from './definitions.ts';
+import { canBecome, type Pair, pairUp } from './definitions.ts';
 
 export type DocumentDifference = DocumentChange & { key: Key };
 
@@ -23,15 +23,15 @@ export interface Bookmark {
 /** A collection of another kind is another collection, whatever its name. */
 export function pairsBetween(base: Base, to: State, only?: string): Pair[] {
   const nameOf = ([before, after]: Pair) => (after ?? before)?.name ?? '';
+  const split = ([before, after]: Pair): Pair[] => {
+    if (!before || !after || canBecome(before, after)) return [[before, after]];
+    return [
+      [before, undefined],
+      [undefined, after],
+    ];
+  };
   const pairs = pairUp(base.catalog.values(), to.catalog.values())
-    .flatMap(([a, b]): Pair[] =>
-      a && b && !isSameKind(a, b)
-        ? [
-            [a, undefined],
-            [undefined, b],
-          ]
-        : [[a, b]],
-    )
+    .flatMap(split)
     .filter((pair) => only === undefined || pair.some((side) => side && shownName(side.name) === only))
     .sort((a, b) => (nameOf(a) < nameOf(b) ? -1 : nameOf(a) > nameOf(b) ? 1 : 0));
   if (only !== undefined && pairs.length === 0) {

@@ -1,13 +1,12 @@
 // What a plan comes to, given how its conflicts have been settled. An open conflict counts as ours.
 import { type Batches, mapBatches } from '../async/batches.ts';
 import { documentKey } from '../bson/key.ts';
-import { type Definition, isTimeSeries } from '../catalog/collection.ts';
-import { type ChangeSet, type DocumentChange, eitherSide } from '../changes/change-set.ts';
+import type { Definition } from '../catalog/collection.ts';
+import type { ChangeSet, DocumentChange } from '../changes/change-set.ts';
 import type { History } from '../history/history.ts';
 import { mergeDefinitions } from './definitions.ts';
-import { type Resolution as FieldResolution, mergeDocument } from './fields.ts';
+import { type Resolution as FieldResolution, isAmbiguous, mergeDocument } from './fields.ts';
 import {
-  type Conflict,
   type PlannedDocument,
   type PlanRef,
   type Resolution,
@@ -47,80 +46,96 @@ export interface PlannedChange extends DocumentChange {
   base: Buffer | undefined;
   /** Whether theirs has changed the document at all. */
   brought: boolean;
+  /** Whether it has a conflict that is open, or one that MongoDB found. */
+  waits: boolean;
+  /** Give this as `skip` to go on after it. */
+  place: number;
 }
 
 export interface Outcome extends ChangeSet {
-  documents(): Batches<PlannedChange>;
-  /** Whether someone has decided on a conflict that MongoDB found in this document, and how. */
-  ruling(collection: number, document: Buffer): Resolution['choice'] | 'open' | undefined;
+  documents(skip?: number): Batches<PlannedChange>;
+  documentsOf(collection: number): Batches<PlannedChange>;
+  /** Whether one of the plan's conflicts is what MongoDB found in this document. */
+  hasViolation(collection: number, document: Buffer): boolean;
 }
+
+export const keyIn = (collection: number, document: Buffer): string => `${collection} ${documentKey(document)}`;
 
 export async function outcomeOf(history: History, plan: PlanRef, slots: Slot[], strategy?: Strategy): Promise<Outcome> {
   const settled = (conflict: number): Resolution | undefined =>
     resolutionOf(history.journal, plan.id, conflict) ?? (strategy && { choice: strategy, value: null });
-  const resolution = (conflict: number): Resolution => settled(conflict) ?? { choice: 'ours', value: null };
-  const choose = (conflict: number) => resolution(conflict).choice;
+  const choose = (conflict: number) => settled(conflict)?.choice ?? 'ours';
   const declined = slots.map((slot) => isDeclined(slot, choose));
+  const plannedCount = slots.reduce((sum, { documents }) => sum + documents, 0);
 
-  // Only their numbers are held. A document that fails twice follows its last conflict.
+  // Only their numbers are held.
   const violations = new Map<string, number>();
-  const keyOf = (collection: number, document: Buffer) => `${collection} ${documentKey(document)}`;
+  const withBystanders = new Set<number>();
   for await (const batch of readConflicts(history, plan, 0, 'constraints')) {
-    for (const { collection, id, number } of batch) if (id) violations.set(keyOf(collection, id), number);
+    for (const { collection, id, number, brought } of batch) {
+      if (id) violations.set(keyIn(collection, id), number);
+      if (!brought) withBystanders.add(collection);
+    }
   }
-  /** The whole document, as a ruling has it. */
+  /** What settles a violation decides the whole document, whatever was said about its fields. */
   const ruled = (number: number, ours: Buffer | undefined, theirs: Buffer | undefined): Buffer | undefined => {
-    const { choice, value } = resolution(number);
+    const { choice = 'ours', value } = settled(number) ?? {};
     return choice === 'ours' ? ours : choice === 'theirs' ? theirs : unwrap(value)?.value;
   };
 
-  function change({ collection, conflict, ours, theirs, ...rest }: PlannedDocument): PlannedChange {
-    const base = conflict === undefined ? ours : rest.base;
-    const common = { collection, before: ours, base, theirs, brought: true };
-    const violation =
-      violations.size > 0 ? violations.get(keyOf(collection, eitherSide({ before: ours, after: theirs }))) : undefined;
-    if (violation) return { ...common, after: ruled(violation, ours, theirs) };
-    if (conflict === undefined) return { ...common, after: theirs };
+  function resultOf({ collection, conflict, whole, base, ours, theirs }: PlannedDocument) {
+    const violation = violations.size > 0 && violations.get(keyIn(collection, (ours ?? theirs ?? base) as Buffer));
+    if (violation) return { after: ruled(violation, ours, theirs), waits: true };
+    if (conflict === undefined) return { after: theirs, waits: false };
     let number = conflict;
-    const definition = slots[collection]?.ours;
-    const { merged } = mergeDocument(
-      base,
-      ours,
-      theirs,
-      () => forFields(resolution(number++)),
-      !!definition && isTimeSeries(definition),
-    );
-    return { ...common, after: merged };
+    const settle = () => {
+      const resolution = settled(number++);
+      return resolution && forFields(resolution);
+    };
+    const { merged, conflicts } = mergeDocument(base, ours, theirs, settle, whole === 1);
+    return { after: merged, waits: conflicts.length > 0 };
+  }
+
+  async function* planned(skip: number, end: number): AsyncGenerator<PlannedChange[]> {
+    if (skip >= end) return;
+    let place = skip;
+    for await (const batch of readDocuments(history, plan, skip)) {
+      yield batch.slice(0, end - place).flatMap((each) => {
+        const { collection, conflict, base, ours, theirs } = each;
+        place++;
+        if (declined[collection]) return [];
+        const { after, waits } = resultOf(each);
+        const sides = { before: ours, after, theirs, base: conflict === undefined ? ours : base };
+        return ours || after ? { collection, ...sides, brought: true, waits, place } : [];
+      });
+      if (place >= end) return;
+    }
   }
 
   /** A document that theirs never changed can still be in the way of an index or a validator that theirs brings. */
-  function bystander({
-    collection,
-    number,
-    brought,
-    ours: wrapped,
-  }: Conflict & { number: number }): PlannedChange | [] {
-    const ours = unwrap(wrapped)?.value;
-    if (brought || !ours || violations.get(keyOf(collection, ours)) !== number) return [];
-    return {
-      collection,
-      before: ours,
-      after: ruled(number, ours, ours),
-      base: undefined,
-      theirs: undefined,
-      brought: false,
-    };
+  function bystanders(wanted: (collection: number, place: number) => boolean): Batches<PlannedChange> {
+    return mapBatches(readConflicts(history, plan, 0, 'constraints'), (conflict) => {
+      const { collection, number, brought } = conflict;
+      const [before, theirs, place] = [unwrap(conflict.ours)?.value, unwrap(conflict.theirs), plannedCount + number];
+      if (brought || !before || !wanted(collection, place)) return [];
+      // Theirs never saw a document that only ours has, so choosing theirs does not delete it.
+      const other = theirs && !isAmbiguous(theirs) ? theirs.value : before;
+      const sides = { before, after: ruled(number, before, other), theirs: other, base: other };
+      return { collection, ...sides, brought: false, waits: true, place };
+    });
   }
 
   return {
     collections: slots.map((slot) => ({ before: slot.ours, after: definitionAfter(slot, choose) })),
-    async *documents() {
-      yield* mapBatches(readDocuments(history, plan), (each) => (declined[each.collection] ? [] : change(each)));
-      yield* mapBatches(readConflicts(history, plan, 0, 'constraints'), bystander);
+    async *documents(skip = 0) {
+      yield* planned(skip, plannedCount);
+      if (withBystanders.size > 0) yield* bystanders((_collection, place) => place > skip);
     },
-    ruling(collection, document) {
-      const number = violations.get(keyOf(collection, document));
-      return number === undefined ? undefined : (settled(number)?.choice ?? 'open');
+    async *documentsOf(index) {
+      const { skip = 0, documents = 0 } = slots[index] ?? {};
+      yield* planned(skip, skip + documents);
+      if (withBystanders.has(index)) yield* bystanders((collection) => collection === index);
     },
+    hasViolation: (collection, document) => violations.has(keyIn(collection, document)),
   };
 }

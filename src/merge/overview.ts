@@ -1,11 +1,12 @@
 // Changes as users see them: a summary, the collections that differ, and documents by field.
 import { displayId, displayValue } from '../bson/display.ts';
-import { isView, sameBytes, shownName } from '../catalog/collection.ts';
+import { isView, shownName } from '../catalog/collection.ts';
 import {
   altersCatalog,
   type ChangeSet,
   type CollectionChange,
   type DocumentChange,
+  differs,
   eitherSide,
 } from '../changes/change-set.ts';
 import type { OutputOf } from '../operations/table/index.ts';
@@ -41,7 +42,7 @@ export async function overviewOf(set: ChangeSet): Promise<Overview> {
   const total = none();
   const counts = new Map<number, Counts>();
   for await (const batch of set.documents()) {
-    for (const change of batch.filter(({ before, after }) => !sameBytes(before, after))) {
+    for (const change of batch.filter(differs)) {
       const own = counts.get(change.collection) ?? none();
       counts.set(change.collection, own);
       own[kindOf(change)]++;

@@ -42,6 +42,9 @@ export interface Slot extends Triple<Definition> {
   conflict: number;
   /** The number of the conflict over the name that it would take, or 0. */
   clash: number;
+  /** Its part of the output `documents`: so many records, after so many others. */
+  documents: number;
+  skip: number;
 }
 
 /** A document that theirs has changed. Where only theirs has, there is no `base`, and no `conflict`. */
@@ -49,6 +52,8 @@ export interface PlannedDocument extends Triple<Buffer> {
   collection: number;
   /** The number that its first conflict has, if it has any. */
   conflict?: number | undefined;
+  /** 1 if it cannot be merged by field. */
+  whole?: 1 | undefined;
 }
 
 export interface Conflict extends Triple<Buffer> {
@@ -81,8 +86,6 @@ export function unwrap(wrapped: Buffer | null | undefined): Value | undefined {
   const element = elementAt(wrapped, 4, wrapped.length - 1);
   return { type: element.type, value: valueOf(wrapped, element) };
 }
-
-export const isConstraint = ({ kind }: Conflict): boolean => kind === 'unique' || kind === 'validator';
 
 export function planById(journal: Journal, id: number): Plan {
   const plan = journal.get<Plan>('SELECT * FROM plans WHERE id = ?', id);
@@ -117,8 +120,8 @@ export async function readSlots(history: History, plan: PlanRef): Promise<Slot[]
   });
 }
 
-export const readDocuments = (history: History, plan: PlanRef): Batches<PlannedDocument> =>
-  mapBatches(readOutput(history, outputOf(plan, 'documents')), (record) => decodeRecord<PlannedDocument>(record));
+export const readDocuments = (history: History, plan: PlanRef, skip: number): Batches<PlannedDocument> =>
+  mapBatches(readOutput(history, outputOf(plan, 'documents'), skip), (record) => decodeRecord<PlannedDocument>(record));
 
 /** Those that come from comparing the sides are numbered first. Those that MongoDB found follow, in an output of their own. */
 export async function* readConflicts(history: History, plan: PlanRef, after = 0, only?: 'constraints') {

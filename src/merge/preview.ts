@@ -1,4 +1,3 @@
-import { joinByKey } from '../async/batches.ts';
 import { checkout } from '../copies/checkout.ts';
 import { TildeError } from '../errors.ts';
 import type { Branch } from '../history/branches.ts';
@@ -33,8 +32,8 @@ export async function previewMerge(
   for (const state of [ours, theirs]) state.checkKnown(null);
   base.checkKnown();
 
-  const plan = { id, project: target.project };
-  const { slots, triples, conflicts } = await compareSides(history, plan, { base, ours, theirs }, watch);
+  const plan = { id, project: target.project, targetAlias: target.alias };
+  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, watch);
   const outcome = await outcomeOf(history, plan, slots);
   const trial: Trial = {
     plan,
@@ -42,32 +41,28 @@ export async function previewMerge(
     outcome,
     collections: outcome.collections,
     head: ours,
+    base,
     database: async () => (await checkout(tilde, target, watch)).database,
-    ourDocuments(collection) {
-      const { base: old, ours: our, theirs: their } = triples[collection] ?? {};
-      const [a, b] = [
-        base.deltas(old, { state: ours, collection: our }),
-        base.deltas(old, { state: theirs, collection: their }),
-      ];
-      return joinByKey(a, b, (_key, own, other) => (other ? undefined : own?.after));
-    },
   };
   const violations = await findViolations(tilde, trial);
   await addViolations(tilde, trial, violations);
   const overview = await overviewOf(violations.length > 0 ? await outcomeOf(history, plan, slots) : outcome);
   return journal.one<Plan>(
-    `INSERT INTO plans (id, project, source, sourceLsn, sourceAlias, actor, target, targetAlias, bases, state, conflicts, overview, createdAt)
-     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'open', ?, ?, ?) RETURNING *`,
-    ...[
-      id,
-      target.project,
-      theirs.position.branch,
-      theirs.position.lsn,
-      source.alias,
-      source.actor,
-      target.id,
-      target.alias,
-    ],
-    ...[JSON.stringify(bases), conflicts + violations.length, JSON.stringify(overview), history.now()],
+    `INSERT INTO plans
+       (id, project, source, sourceLsn, sourceAlias, actor, target, targetAlias, bases, state, conflicts, overview, createdAt)
+     VALUES (@id, @project, @source, @sourceLsn, @sourceAlias, @actor, @target, @targetAlias, @bases, 'open', @conflicts,
+       @overview, @createdAt) RETURNING *`,
+    {
+      ...plan,
+      source: theirs.position.branch,
+      sourceLsn: theirs.position.lsn,
+      sourceAlias: source.alias,
+      actor: source.actor,
+      target: target.id,
+      bases: JSON.stringify(bases),
+      conflicts: conflicts + violations.length,
+      overview: JSON.stringify(overview),
+      createdAt: history.now(),
+    },
   );
 }

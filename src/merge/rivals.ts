@@ -43,6 +43,10 @@ function anyOf(path: string, values: Value[]): unknown {
   return { $or: tests.map((test) => new Map([[path, test]])) };
 }
 
+/** A null may stand for a missing field, which a sparse index leaves out. */
+const isKept = (earlier: Value[], now: Value[]): boolean =>
+  earlier.length === 1 && now.length === 1 && now[0]?.type !== Type.null && same(earlier[0], now[0]);
+
 export async function rivalsOf(
   { upstream, database, name }: Place,
   indexes: Buffer[],
@@ -54,26 +58,16 @@ export async function rivalsOf(
     const partial = nestedField(fields, 'partialFilterExpression');
     const paths = [...fieldsOf(nestedField(fields, 'key') ?? index).keys()];
     const keysOf = (document: Buffer) => paths.map((path) => valuesAt(documentValue(document), path.split('.')));
-    // A document that keeps its keys has no new rival. One with a null may have entered a sparse index, though.
+    // A document that keeps its keys has no new rival. It may have entered a partial index, though.
     const keys = changes.flatMap(({ before, after }) => {
       if (!after) return [];
-      const [now, earlier] = [keysOf(after), before && !partial ? keysOf(before) : undefined];
-      const kept = now.every(
-        (values, at) =>
-          values.length === 1 &&
-          earlier?.[at]?.length === 1 &&
-          values[0]?.type !== Type.null &&
-          same(values[0], earlier[at][0]),
-      );
-      return kept ? [] : [now];
+      const now = keysOf(after);
+      const earlier = before && !partial ? keysOf(before) : [];
+      return now.every((values, at) => isKept(earlier[at] ?? [], values)) ? [] : [now];
     });
     if (keys.length === 0) continue;
-    const tests = paths.map((path, at) =>
-      anyOf(
-        path,
-        keys.flatMap((each) => each[at] ?? []),
-      ),
-    );
+    const valuesOf = (at: number) => keys.flatMap((each) => each[at] ?? []);
+    const tests = paths.map((path, at) => anyOf(path, valuesOf(at)));
     const collation = collationOf(index);
     const command = {
       find: name,

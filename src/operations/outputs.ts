@@ -56,6 +56,11 @@ export function renewLease({ journal, now }: History, operation: number): void {
   journal.run('UPDATE outputs SET usedAt = ?, leaseUntil = ? WHERE operation = ?', now(), now() + LEASE_MS, operation);
 }
 
+/** Outputs age out by when they were last used. */
+export function noteUse({ journal, now }: History, operation: number): void {
+  journal.run('UPDATE outputs SET usedAt = ? WHERE operation = ? AND agedOut = 0', now(), operation);
+}
+
 export function endLease(journal: Journal, operation: number): void {
   const sql =
     "UPDATE outputs SET leaseUntil = 0 WHERE operation = @operation AND NOT EXISTS (SELECT 1 FROM plans WHERE id = @operation AND state = 'open')";
@@ -94,6 +99,7 @@ export async function writeOutput(
         row.bytes += record.length;
         if ((heldBytes += record.length) >= CHUNK_BYTES) yield take();
       }
+      if (row.truncated) break;
     }
     if (row.bytes > INLINE_BYTES && held.length > 0) yield take();
   }

@@ -93,13 +93,17 @@ export function addInverse(journal: Journal, operation: number, step: InverseSte
   );
 }
 
-/** Whatever `undone` had itself reversed stands again. */
+/** Whatever `undone` had itself reversed stands again, and whatever that had reversed falls again. */
 export function markUndone(journal: Journal, undone: number, by: number): void {
-  const { name, input } = operationById(journal, undone);
-  journal.run('UPDATE operations SET undoneBy = ? WHERE id = ?', by, undone);
-  if (name !== 'op.undo') return;
-  const { id } = JSON.parse(input) as { id: number };
-  journal.run('UPDATE operations SET undoneBy = NULL WHERE id = ? AND undoneBy = ?', id, undone);
+  let [reverser, stands] = [by, false];
+  for (let id: number | undefined = undone; id !== undefined; stands = !stands) {
+    const record: OperationRecord | undefined = journal.get(
+      'UPDATE operations SET undoneBy = ? WHERE id = ? RETURNING *',
+      ...[stands ? null : reverser, id],
+    );
+    reverser = id;
+    id = record?.name === 'op.undo' ? (JSON.parse(record.input) as { id: number }).id : undefined;
+  }
 }
 
 /** At start, once unfinished changes have been rolled forward or back. One that has its inverse had taken effect. */

@@ -4,14 +4,13 @@ import {
   type Catalog,
   type Collection,
   type Definition,
-  isSameKind,
   isTemporary,
   shownName,
 } from '../catalog/collection.ts';
 import type { Position } from '../history/lineage.ts';
 import { foldCatalog, IS_CATALOG_OP, type Mark } from '../history/marks.ts';
 import type { State } from '../history/state.ts';
-import { mergeDefinitions } from '../merge/definitions.ts';
+import { canBecome, mergeDefinitions } from '../merge/definitions.ts';
 import type { Range } from './range.ts';
 
 export interface Selection {
@@ -77,6 +76,10 @@ function withoutSteps(life: Life, skip: Skip): Definition {
   let wanted: Definition = life.last;
   for (const { selected, before, after } of wasCreatedBySelection(life) ? [] : life.steps.toReversed()) {
     if (!selected || !before) continue;
+    if (!canBecome(before, after)) {
+      skip(life.last.name, 'MongoDB cannot make the buckets of a time series finer again.');
+      continue;
+    }
     wanted = mergeDefinitions(after, wanted, before, ({ path, ours }) => {
       skip(life.last.name, `Its ${path.join(' ')} was changed again later.`);
       return ours;
@@ -90,9 +93,8 @@ export function planRestorations(lives: Life[], head: State, skip: Skip): Restor
   const plans = lives
     .filter(({ id }) => living.has(id))
     .map((life): Restoration => ({ living: life, dropped: undefined, wanted: withoutSteps(life, skip) }));
-  const untouched = [...living.values()]
-    .filter(({ id }) => !lives.some((life) => life.id === id))
-    .map(({ name }) => shownName(name));
+  const concerned = new Set(lives.map(({ id }) => id));
+  const untouched = new Set(living.values().flatMap(({ id, name }) => (concerned.has(id) ? [] : [shownName(name)])));
   const holderOf = (name: string, except?: Restoration) =>
     plans.find((plan) => plan !== except && shownName(plan.wanted.name) === shownName(name));
   // Giving up one rename can block another, so look until none is left.
@@ -100,7 +102,7 @@ export function planRestorations(lives: Life[], head: State, skip: Skip): Restor
     const blocked = plans.find(
       (plan) =>
         plan.wanted.name !== plan.living?.last.name &&
-        (holderOf(plan.wanted.name, plan) ?? untouched.includes(plan.wanted.name)),
+        (holderOf(plan.wanted.name, plan) ?? untouched.has(plan.wanted.name)),
     );
     if (!blocked?.living) break;
     skip(blocked.living.last.name, `Its old name ${blocked.wanted.name} has been taken since.`);
@@ -111,9 +113,9 @@ export function planRestorations(lives: Life[], head: State, skip: Skip): Restor
   for (const life of dropped.sort((a, b) => Number(wasCreatedBySelection(a)) - Number(wasCreatedBySelection(b)))) {
     const wanted = withoutSteps(life, skip);
     const holder = holderOf(wanted.name);
-    if (!holder && !untouched.includes(shownName(wanted.name))) {
+    if (!holder && !untouched.has(shownName(wanted.name))) {
       plans.push({ living: undefined, dropped: life, wanted });
-    } else if (holder?.living && !holder.dropped && isSameKind(holder.wanted, wanted)) {
+    } else if (holder?.living && !holder.dropped && canBecome(holder.wanted, wanted)) {
       // An application that goes on writing creates the collection again, and the old documents join the new ones.
       const own = wasCreatedBySelection(holder.living)
         ? holder.living.steps.findLast(({ selected }) => selected)?.after

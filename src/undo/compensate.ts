@@ -2,8 +2,8 @@
 import { type Batches, batchesOf, countItems, joinByKey, mapBatches, rebatch } from '../async/batches.ts';
 import type { Key } from '../bson/key.ts';
 import { idDocument } from '../bson/raw.ts';
-import { isCapped, sameBytes, shownName } from '../catalog/collection.ts';
-import type { ChangeSet, CollectionChange, DocumentChange } from '../changes/change-set.ts';
+import { isCapped, isUnaltered, sameBytes, shownName } from '../catalog/collection.ts';
+import { altersCatalog, type ChangeSet, type CollectionChange, type DocumentChange } from '../changes/change-set.ts';
 import { weigh } from '../history/blocks.ts';
 import { lookUp } from '../history/lookup.ts';
 import { documents, documentsInOrder } from '../history/materialize.ts';
@@ -30,13 +30,18 @@ export interface Undo {
   head: State;
   selection: Selection;
   skip(skipped: Skipped[]): Promise<void>;
+  /** The branch's live copy, which is made only if it is needed. */
+  database(): Promise<string>;
 }
 
-const overwritten = (collection: string, { sample, overwrittenAt }: Reversal): Skipped => ({
+export const skippedDocument = (collection: string, document: Buffer, reason: string): Skipped => ({
   collection: shownName(collection),
-  id: idDocument(sample),
-  reason: `It was written again at LSN ${overwrittenAt}.`,
+  id: idDocument(document),
+  reason,
 });
+
+const hasEntries = ({ head, selection }: Undo, { id }: Life): boolean =>
+  weigh(head.history.journal, selection.range.inside, id).entries > 0;
 
 const reversalsOf = ({ before, selection }: Undo, life: Life | undefined): Batches<Reversal> =>
   life ? reversals(before, selection.range, life.id, selection.actor) : batchesOf();
@@ -48,10 +53,9 @@ async function* restored(
   ordered: boolean,
 ): AsyncGenerator<{ key: Key; image: Buffer }[]> {
   if (!life?.dropped) return;
-  const { history } = undo.head;
-  using last = new State(history, life.dropped.at);
+  using last = new State(undo.head.history, life.dropped.at);
   last.checkKnown(life.last);
-  if (ordered && isCapped(life.last) && weigh(history.journal, undo.selection.range.inside, life.id).entries === 0) {
+  if (ordered && isCapped(life.last) && !hasEntries(undo, life)) {
     return yield* documentsInOrder(last, life.last);
   }
   yield* joinByKey(documents(last, life.last), reversalsOf(undo, life), (key, held, reversal) => {
@@ -65,12 +69,10 @@ async function* changesFor(
   { living, dropped, wanted }: Restoration,
   collection: number,
 ): AsyncGenerator<DocumentChange[]> {
-  if (!living)
-    return yield* mapBatches(restored(undo, dropped, true), ({ image }) => ({
-      collection,
-      before: undefined,
-      after: image,
-    }));
+  if (!living) {
+    const insertion = ({ image }: { image: Buffer }) => ({ collection, before: undefined, after: image });
+    return yield* mapBatches(restored(undo, dropped, true), insertion);
+  }
   const joined = joinByKey(reversalsOf(undo, living), restored(undo, dropped, false), (key, reversal, old) => ({
     key,
     reversal,
@@ -79,31 +81,33 @@ async function* changesFor(
   const bytesOf = ({ reversal, old }: { reversal: Reversal | undefined; old: Buffer | undefined }) =>
     (reversal?.sample.length ?? 0) + (old?.length ?? 0);
   for await (const batch of rebatch(joined, { items: 512, bytes: 2 ** 22 }, bytesOf)) {
-    const present = (
-      await lookUp(
-        undo.head,
-        living.last,
-        batch.flatMap(({ key, reversal }) => (reversal ? [] : key)),
-      )
-    ).values();
+    const untouchedKeys = batch.flatMap(({ key, reversal }) => (reversal ? [] : key));
+    const present = (await lookUp(undo.head, living.last, untouchedKeys)).values();
     const skipped: Skipped[] = [];
-    yield batch.flatMap(({ reversal, old }) => {
-      const before = reversal ? reversal.left : present.next().value;
-      const after = reversal ? (reversal.found ?? old) : old;
-      if (reversal?.overwrittenAt !== undefined) skipped.push(overwritten(wanted.name, reversal));
-      else if (sameBytes(before, after)) return [];
-      else if (reversal || !before) return { collection, before, after };
-      else
-        skipped.push({
-          collection: shownName(wanted.name),
-          id: idDocument(before),
-          reason: 'It has been inserted anew since.',
-        });
+    const skip = (document: Buffer, reason: string) => {
+      skipped.push(skippedDocument(wanted.name, document, reason));
       return [];
+    };
+    yield batch.flatMap(({ reversal, old }) => {
+      if (reversal?.overwrittenAt)
+        return skip(reversal.sample, `It was written again at LSN ${reversal.overwrittenAt}.`);
+      const before = reversal ? reversal.left : present.next().value;
+      const after = reversal?.found ?? old;
+      if (sameBytes(before, after)) return [];
+      return before && !reversal ? skip(before, 'It has been inserted anew since.') : { collection, before, after };
     });
     await undo.skip(skipped);
   }
 }
+
+/** Whether the selection made a collection, and nobody else has altered it. */
+function isItsOwn({ living, dropped }: Restoration): boolean {
+  const life = living && dropped ? undefined : (living ?? dropped);
+  return life !== undefined && wasCreatedBySelection(life) && life.steps.every(({ selected }) => selected);
+}
+
+const isUntouched = (undo: Undo, plan: Restoration, living: Life): boolean =>
+  !plan.dropped && !isItsOwn(plan) && !hasEntries(undo, living) && isUnaltered(living.last, plan.wanted);
 
 /** Its `collections` are complete once `documents` has been read to the end, which may be done once. */
 export function compensate(undo: Undo): ChangeSet {
@@ -112,37 +116,37 @@ export function compensate(undo: Undo): ChangeSet {
     const notes: Skipped[] = [];
     const note = (collection: string, reason: string) => void notes.push({ collection: shownName(collection), reason });
     const lives = livesOf(undo.before, undo.selection);
+    const names = new Set<string>();
     for (const plan of planRestorations(lives, undo.head, note)) {
       const { living, dropped, wanted } = plan;
+      if (living && isUntouched(undo, plan, living)) {
+        names.add(shownName(wanted.name));
+        continue;
+      }
       for (const life of [living, dropped]) if (life) undo.before.checkKnown(life.last);
       if (living) undo.head.checkKnown(living.last);
-      if (!living && collections.some(({ after }) => after && shownName(after.name) === shownName(wanted.name))) {
+      if (!living && names.has(shownName(wanted.name))) {
         note(wanted.name, 'Another collection has its name now.');
         continue;
       }
       let [removed, others] = [0, 0];
       for await (const batch of changesFor(undo, plan, collections.length)) {
-        for (const { after } of batch) after ? others++ : removed++;
+        const gone = batch.filter(({ after }) => !after).length;
+        removed += gone;
+        others += batch.length - gone;
         yield batch;
       }
       // A collection that the selection created goes, unless someone else has made use of it.
-      const own = living ?? dropped;
-      const unused =
-        own &&
-        !(living && dropped) &&
-        wasCreatedBySelection(own) &&
-        own.steps.every(({ selected }) => selected) &&
-        others === 0;
-      const goes = unused && (!living || (await countItems(documents(undo.head, living.last))) === removed);
+      const isEmptied = async () => !living || (await countItems(documents(undo.head, living.last))) === removed;
+      const goes = isItsOwn(plan) && others === 0 && (await isEmptied());
       const change = { before: living?.last, after: goes ? undefined : wanted };
-      if (removed + others > 0 || (change.before ?? change.after)) collections.push(change);
+      if (!goes) names.add(shownName(wanted.name));
+      if (removed + others > 0 || altersCatalog(change)) collections.push(change);
     }
     for (const life of lives.filter(({ dropped }) => dropped && !dropped.selected)) {
       const reason = 'Its collection was dropped later.';
       for await (const batch of reversalsOf(undo, life)) {
-        await undo.skip(
-          batch.map(({ sample }) => ({ collection: shownName(life.last.name), id: idDocument(sample), reason })),
-        );
+        await undo.skip(batch.map(({ sample }) => skippedDocument(life.last.name, sample, reason)));
       }
     }
     await undo.skip(notes);

@@ -1,10 +1,12 @@
 // For each document that a selection of entries touched: what it is now, and what it was before them.
 import { joinByKey, rebatch } from '../async/batches.ts';
 import { documentKey, type Key } from '../bson/key.ts';
-import type { Collection } from '../catalog/collection.ts';
+import { byIdentity, sameBytes } from '../catalog/collection.ts';
+import type { DocumentEntry } from '../history/block.ts';
 import { blockIds, entriesOfKey, inSpan, readBlock, weigh } from '../history/blocks.ts';
+import type { Span } from '../history/lineage.ts';
 import { lookUp } from '../history/lookup.ts';
-import { type Change, Sorter } from '../history/sorter.ts';
+import { Sorter } from '../history/sorter.ts';
 import type { State } from '../history/state.ts';
 import type { Range } from './range.ts';
 
@@ -19,7 +21,28 @@ export interface Reversal {
   overwrittenAt: number | undefined;
 }
 
-const imageOf = ({ image, deleted }: Change) => (deleted ? undefined : image);
+const imageOf = ({ image, deleted }: Pick<DocumentEntry, 'image' | 'deleted'>) => (deleted ? undefined : image);
+
+/**
+ * Walks a document's entries, newest first, down to the first that is selected. Another's transaction that left the
+ * document as it found it, as a change that was rolled back does, has not written it.
+ */
+function retrace(
+  entries: Iterable<DocumentEntry>,
+  isSelected: (entry: DocumentEntry) => boolean,
+  firstLsn: number,
+  old: Buffer | undefined,
+): Pick<Reversal, 'found' | 'overwrittenAt'> {
+  let foreign: DocumentEntry | undefined;
+  for (const entry of entries) {
+    if (entry.lsn < firstLsn) return { found: imageOf(entry), overwrittenAt: undefined };
+    if (foreign?.txn === entry.txn && !isSelected(entry)) continue;
+    if (foreign && !sameBytes(imageOf(foreign), imageOf(entry))) return { found: old, overwrittenAt: foreign.lsn };
+    foreign = isSelected(entry) ? undefined : entry;
+    if (foreign?.txn === 0) return { found: old, overwrittenAt: foreign.lsn };
+  }
+  return { found: old, overwrittenAt: undefined };
+}
 
 /** In key order. `before` is the state below the range. */
 export async function* reversals(
@@ -30,6 +53,8 @@ export async function* reversals(
 ): AsyncGenerator<Reversal[]> {
   const { history } = before;
   const { journal } = history;
+  const isSelected = (entry: DocumentEntry) =>
+    (actor === undefined || entry.actor === actor) && entry.lsn <= range.end.lsn;
   // Here a change's `order` is its LSN: for selected entries that of the first, with the image of the last.
   await using selected = new Sorter(history, (earlier, later) =>
     earlier ? { ...later, order: earlier.order } : later,
@@ -38,9 +63,7 @@ export async function* reversals(
   for (const span of range.inside.toReversed()) {
     for (const block of blockIds(journal, span, id)) {
       const entries = readBlock(history, block).entries.filter(({ lsn }) => inSpan(span, lsn));
-      const groups = Map.groupBy(entries, (entry) =>
-        actor === undefined || entry.actor === actor ? selected : others,
-      );
+      const groups = Map.groupBy(entries, (entry) => (isSelected(entry) ? selected : others));
       for (const [sorter, own] of groups) {
         const kept = (image: Buffer) => (groups.size > 1 ? Buffer.from(image) : image);
         await sorter.add(
@@ -51,26 +74,20 @@ export async function* reversals(
   }
 
   const later = range.later.filter((span) => weigh(journal, [span], id).entries > 0);
-  const existing: Collection | undefined = before.catalog.values().find((collection) => collection.id === id);
+  const existing = byIdentity(before.catalog).get(id);
+  const entriesOf = (spans: Span[], key: Key) =>
+    spans.values().flatMap((span) => entriesOfKey(history, span, id, key).map(({ entry }) => entry));
   const joined = joinByKey(selected.sorted(), others.sorted(), (_key, own, other) => own && { own, other });
   for await (const batch of rebatch(joined, { items: 512, bytes: 2 ** 22 }, ({ own }) => own.image.length)) {
-    const old = existing
-      ? await lookUp(
-          before,
-          existing,
-          batch.map(({ own }) => own.key),
-        )
-      : [];
+    const keys = batch.map(({ own }) => own.key);
+    const old = existing ? await lookUp(before, existing, keys) : [];
     yield batch.map(({ own, other }, at) => {
-      const [newest] = later.values().flatMap((span) => entriesOfKey(history, span, id, own.key));
-      const overwrittenAt = newest?.entry.lsn ?? (other && other.order > own.order ? other.order : undefined);
-      return {
-        key: own.key,
-        sample: own.image,
-        left: imageOf(own),
-        found: other ? imageOf(other) : old[at],
-        overwrittenAt,
-      };
+      const { key, image: sample, order: firstLsn } = own;
+      const hasLater = (other && other.order > firstLsn) || entriesOf(later, key).some(() => true);
+      const past = hasLater
+        ? retrace(entriesOf([...later, ...range.inside], key), isSelected, firstLsn, old[at])
+        : { found: other ? imageOf(other) : old[at], overwrittenAt: undefined };
+      return { key, sample, left: imageOf(own), ...past };
     });
   }
 }

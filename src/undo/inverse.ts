@@ -37,22 +37,17 @@ async function undoChange(
   using _lock = await tilde.locks.acquire(given.id);
   const copy = await bringLive(tilde, given, run);
   const [branch] = await caughtUp(tilde, given);
-  const [start, end] = [
-    { branch: branch.id, lsn: startLsn },
-    { branch: branch.id, lsn: endLsn },
-  ];
-  if (!descendsFrom(journal, headOf(branch), end)) throw stale(`${branch.alias}, by a reset,`);
+  const start = { branch: branch.id, lsn: startLsn };
+  const end = { branch: branch.id, lsn: endLsn };
+  if (!descendsFrom(journal, headOf(branch), end)) {
+    const hint = 'There is nothing left of it to take back.';
+    throw new TildeError('STALE', `A reset has taken operation ${undone} off ${branch.alias}.`, hint);
+  }
   const set = await storeChangeSet(history, { operation: run.operation, project: branch.project }, reversed(original));
   const marks = reverseMerges(journal, headOf(branch), start, end);
+  const how = { operation: run.operation, actor: branch.actor, marks, undoes: undone, writersStopped };
   try {
-    await applyChange(
-      tilde,
-      branch,
-      copy,
-      set,
-      { operation: run.operation, actor: branch.actor, marks, undoes: undone, writersStopped },
-      run,
-    );
+    await applyChange(tilde, branch, copy, set, how, run);
   } catch (error) {
     const hint = `To take back all but what has changed since, run: tilde undo ${branch.alias} --from ${startLsn + 1} --to ${endLsn}`;
     throw hasCode(error, 'STALE') ? new TildeError('STALE', error.message, hint) : error;

@@ -47,15 +47,14 @@ export function reverseMerges(
   end: Position,
   actor?: string,
 ): ClosingMark[] {
-  const [earlier, then, now] = [before, end, head].map((position) => activeMerges(journal, position)) as [
-    MergeMark[],
-    MergeMark[],
-    MergeMark[],
-  ];
-  const has = (marks: MergeMark[], { target }: MergeMark) => marks.some((mark) => mark.target === target);
+  const now = activeMerges(journal, head);
+  const earlier = activeMerges(journal, before);
+  // A merge that is brought back gets a new entry, so merges are told apart by what they merged.
+  const merged = (marks: MergeMark[]) => new Set(marks.map(({ target }) => target));
+  const [atStart, atEnd, atHead] = [merged(earlier), merged(activeMerges(journal, end)), merged(now)];
   const chosen = (mark: MergeMark) => actor === undefined || mark.actor === actor;
-  const cancelled = now.filter((mark) => chosen(mark) && has(then, mark) && !has(earlier, mark));
-  const restored = earlier.filter((mark) => chosen(mark) && !has(then, mark) && !has(now, mark));
+  const cancelled = now.filter((mark) => chosen(mark) && atEnd.has(mark.target) && !atStart.has(mark.target));
+  const restored = earlier.filter((mark) => chosen(mark) && !atEnd.has(mark.target) && !atHead.has(mark.target));
   return [
     ...cancelled.map(({ lsn }): ClosingMark => ({ op: 'unmerge', target: lsn, detail: `the merge at LSN ${lsn}` })),
     ...restored.map(({ source, target, detail }): ClosingMark => ({ op: 'merge', source, target, detail })),

@@ -2,17 +2,19 @@ import { z } from 'zod';
 import { firstItems } from '../../async/batches.ts';
 import { TildeError } from '../../errors.ts';
 import { eventsAfter, latestSeq } from '../../journal/events.ts';
+import type { Journal } from '../../journal/journal.ts';
 import type { Tilde } from '../../tilde.ts';
 import { undoOperation } from '../../undo/inverse.ts';
-import { describeRecord, outputNamed, outputsOf, readOutput } from '../outputs.ts';
+import { describeRecord, noteUse, outputNamed, outputsOf, readOutput } from '../outputs.ts';
 import { inverseOf, type OperationRecord, operationById } from '../record.ts';
 import type { journalOperations } from '../table/journal.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 
-function describe(record: OperationRecord) {
+function describe(journal: Journal, record: OperationRecord) {
   const { id, name, caller, durationMs, outcome, undoneBy } = record;
   const input = JSON.parse(record.input) as Record<string, unknown>;
-  const inverse = inverseOf(record).at(-1)?.kind ?? null;
+  const kind = inverseOf(record).at(-1)?.kind ?? null;
+  const inverse = kind === 'change' && outputsOf(journal, id).some(({ agedOut }) => agedOut) ? null : kind;
   return {
     id,
     name,
@@ -31,7 +33,7 @@ function setPinned({ journal }: Tilde, id: number, pinned: 0 | 1) {
   const gone = outputsOf(journal, id).find(({ agedOut }) => agedOut);
   if (pinned && gone) outputNamed(journal, id, gone.name);
   journal.run('UPDATE operations SET pinned = ? WHERE id = ?', pinned, id);
-  return describe(operationById(journal, id));
+  return describe(journal, operationById(journal, id));
 }
 
 export const journalHandlers: Handlers<keyof typeof journalOperations> = {
@@ -43,7 +45,7 @@ export const journalHandlers: Handlers<keyof typeof journalOperations> = {
       limit + 1,
     );
     const { rows, next } = pageOf(found, limit, ({ id }) => id);
-    return { operations: rows.map(describe), next };
+    return { operations: rows.map((record) => describe(journal, record)), next };
   },
 
   async 'op.show'({ journal, history }, { id, output, limit, cursor }) {
@@ -53,8 +55,9 @@ export const journalHandlers: Handlers<keyof typeof journalOperations> = {
       output === undefined
         ? undefined
         : await firstItems(readOutput(history, outputNamed(journal, id, output), skip), limit, ({ length }) => length);
+    if (page) noteUse(history, id);
     return {
-      ...describe(record),
+      ...describe(journal, record),
       result: JSON.parse(record.result ?? 'null') as unknown,
       outputs: outputsOf(journal, id).map(({ name, records, bytes, preview, truncated, agedOut, leaseUntil }) => ({
         name,

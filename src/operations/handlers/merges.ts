@@ -1,10 +1,12 @@
 import { z } from 'zod';
-import { firstItems, mapBatches } from '../../async/batches.ts';
+import { batchesOf, firstItems, mapBatches } from '../../async/batches.ts';
 import { branchOf, caughtUp, parentOf } from '../../branches/locate.ts';
 import { displayId } from '../../bson/display.ts';
-import { sameBytes } from '../../catalog/collection.ts';
-import { changeBytes, loadChangeSet } from '../../changes/change-set.ts';
-import { reload } from '../../history/branches.ts';
+import { changeBytes, differs, loadChangeSet } from '../../changes/change-set.ts';
+import { activeMerges } from '../../history/ancestry.ts';
+import { type Branch, reload, SELECT_BRANCHES } from '../../history/branches.ts';
+import type { History } from '../../history/history.ts';
+import { headOf } from '../../history/positions.ts';
 import { projectNamed } from '../../history/projects.ts';
 import { applyPlan } from '../../merge/apply.ts';
 import { outcomeOf } from '../../merge/outcome.ts';
@@ -24,13 +26,27 @@ import { checkOpen, resolveConflicts } from '../../merge/resolve.ts';
 import { checkName } from '../../refs/reference.ts';
 import type { Tilde } from '../../tilde.ts';
 import { outputsOf } from '../outputs.ts';
+import { inverseOf, type OperationRecord } from '../record.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { reviewOperations } from '../table/review.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 
-function describePlan({ journal }: Tilde, plan: Plan) {
+/** By `op undo`, or by an undo or a reset that took in its record. */
+function isUndone({ journal }: Tilde, { appliedBy, target, sourceLsn }: Plan): boolean {
+  const applying = journal.get<OperationRecord>('SELECT * FROM operations WHERE id = ?', appliedBy);
+  if (!applying) return false;
+  const [step] = inverseOf(applying);
+  const branch = journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.id = ? AND b.deleted = 0`, target);
+  const recordAt = "SELECT 1 FROM marks WHERE branch = ? AND lsn = ? AND op = 'merge'";
+  if (!branch || step?.kind !== 'change' || !journal.get(recordAt, target, step.endLsn))
+    return applying.undoneBy !== null;
+  return !activeMerges(journal, headOf(branch)).some((merge) => merge.target === sourceLsn);
+}
+
+function describePlan(tilde: Tilde, plan: Plan) {
+  const { journal } = tilde;
   const [output] = outputsOf(journal, plan.id);
-  const undone = journal.get('SELECT 1 FROM operations WHERE id = ? AND undoneBy IS NOT NULL', plan.appliedBy);
+  const undone = isUndone(tilde, plan);
   const expired = plan.state === 'open' && (!output || output.agedOut);
   return {
     plan: plan.id,
@@ -66,7 +82,9 @@ function describeConflict({ journal }: Tilde, plan: Plan, conflict: Conflict & {
 }
 
 async function showPlan(tilde: Tilde, plan: Plan, after: number, limit: number, unresolved = false) {
-  const wanted = mapBatches(readConflicts(tilde.history, plan, after), (conflict) =>
+  // A plan without conflicts can be shown after its outputs have aged out.
+  const all = plan.conflicts > 0 ? readConflicts(tilde.history, plan, after) : batchesOf<never>();
+  const wanted = mapBatches(all, (conflict) =>
     unresolved && resolutionOf(tilde.journal, plan.id, conflict.number) ? [] : conflict,
   );
   const bytesOf = ({ base, ours, theirs }: Conflict) =>
@@ -78,6 +96,18 @@ async function showPlan(tilde: Tilde, plan: Plan, after: number, limit: number, 
     items: items.map((conflict) => describeConflict(tilde, plan, conflict)),
     next: more ? encodeCursor(items.at(-1)?.number) : null,
   };
+}
+
+/** What a plan would change, or did change, after the first `skip` records. */
+async function changesOf(history: History, plan: Plan, skip: number) {
+  if (plan.appliedBy === null) {
+    const outcome = await outcomeOf(history, plan, await readSlots(history, plan));
+    return { collections: outcome.collections, documents: outcome.documents(skip) };
+  }
+  const set = await loadChangeSet(history, plan.appliedBy);
+  let place = skip;
+  const documents = mapBatches(set.documents(skip), (change) => ({ ...change, place: ++place }));
+  return { collections: set.collections, documents };
 }
 
 export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'undo' | 'diff'>> = {
@@ -97,19 +127,15 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
 
   async 'merge.changes'({ journal, history }, { plan: id, limit, cursor }) {
     const plan = planById(journal, id);
-    const skip = decodeCursor(cursor, z.int()) ?? 0;
-    const set =
-      plan.appliedBy === null
-        ? await outcomeOf(history, plan, await readSlots(history, plan))
-        : await loadChangeSet(history, plan.appliedBy);
-    let seen = 0;
-    const changes = mapBatches(set.documents(), (change) =>
-      sameBytes(change.before, change.after) || ++seen <= skip ? [] : change,
-    );
+    // A plan and the change that applied it number their documents differently.
+    const applied = plan.appliedBy !== null;
+    const skip = decodeCursor(cursor, z.tuple([z.literal(applied), z.int().min(0)]))?.[1] ?? 0;
+    const set = await changesOf(history, plan, skip);
+    const changes = mapBatches(set.documents, (change) => (differs(change) ? change : []));
     const { items, more } = await firstItems(changes, limit, changeBytes);
     return {
       changes: items.map((change) => showChange(set.collections, change)),
-      next: more ? encodeCursor(skip + items.length) : null,
+      next: more ? encodeCursor([applied, items.at(-1)?.place]) : null,
     };
   },
 
@@ -136,14 +162,10 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
 
   'merge.list'(tilde, { project, limit, cursor }) {
     const { journal } = tilde;
-    const found = journal.all<Plan>(
-      'SELECT * FROM plans WHERE project = ? AND id < ? ORDER BY id DESC LIMIT ?',
-      ...[
-        projectNamed(journal, checkName('project', project)).id,
-        decodeCursor(cursor, z.int()) ?? Number.MAX_SAFE_INTEGER,
-        limit + 1,
-      ],
-    );
+    const { id: projectId } = projectNamed(journal, checkName('project', project));
+    const before = decodeCursor(cursor, z.int()) ?? Number.MAX_SAFE_INTEGER;
+    const sql = 'SELECT * FROM plans WHERE project = ? AND id < ? ORDER BY id DESC LIMIT ?';
+    const found = journal.all<Plan>(sql, projectId, before, limit + 1);
     const { rows, next } = pageOf(found, limit, ({ id }) => id);
     return { plans: rows.map((plan) => describePlan(tilde, plan)), next };
   },

@@ -1,20 +1,21 @@
-import { mapBatches } from '../../async/batches.ts';
 import { branchOf, caughtUp } from '../../branches/locate.ts';
 import { displayId } from '../../bson/display.ts';
 import { encodeRecord } from '../../bson/record.ts';
 import { applyChange } from '../../changes/apply.ts';
 import { altersCatalog, storeChangeSet } from '../../changes/change-set.ts';
 import { bringLive } from '../../copies/checkout.ts';
+import { shutGate } from '../../copies/gate.ts';
 import { hasCode, TildeError } from '../../errors.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { identitiesNamed } from '../../history/log.ts';
 import { headOf, lsnAt } from '../../history/positions.ts';
-import { Sorter } from '../../history/sorter.ts';
+import { Spool } from '../../history/spool.ts';
 import { State } from '../../history/state.ts';
 import { overviewOf } from '../../merge/overview.ts';
 import { quote } from '../../quote.ts';
 import { parseAt, parseReference } from '../../refs/reference.ts';
 import type { Tilde } from '../../tilde.ts';
+import { withoutClashes } from '../../undo/clashes.ts';
 import { compensate, type Skipped } from '../../undo/compensate.ts';
 import { rangeOf, reverseMerges } from '../../undo/range.ts';
 import { writeOutput } from '../outputs.ts';
@@ -23,7 +24,7 @@ import type { InputOf } from '../table/index.ts';
 import type { Handlers, Run } from './handler.ts';
 
 const MAX_SKIPPED_BYTES = 256 * 2 ** 20;
-/** An application may write one of the documents meanwhile. The next try then skips it. */
+/** An application may write one of the documents meanwhile. The next try holds it at the gate, and skips that one. */
 const TRIES = 5;
 
 /** The last LSN below a range's first, or its last. Neither may cut a transaction in two. */
@@ -39,8 +40,9 @@ function lsnOf({ history }: Tilde, branch: Branch, bound: string | number, end: 
     );
     return timeMs < beginning ? 0 : lsnAt(history, branch, { kind: 'time', timeMs });
   }
-  const lsn = at.kind === 'lsn' ? at.lsn : lsnAt(history, branch, at);
-  return lsnAt(history, branch, { kind: 'lsn', lsn: Math.min(Math.max(lsn - back, 0), branch.head) });
+  // A pin names a state, so a range from it holds only what came after.
+  if (at.kind !== 'lsn') return lsnAt(history, branch, at);
+  return lsnAt(history, branch, { kind: 'lsn', lsn: Math.min(Math.max(at.lsn - back, 0), branch.head) });
 }
 
 function checkFilters({ journal }: Tilde, branch: Branch, { actor, collection }: InputOf<'undo'>): void {
@@ -62,44 +64,40 @@ function checkFilters({ journal }: Tilde, branch: Branch, { actor, collection }:
   }
 }
 
-async function attempt(tilde: Tilde, branch: Branch, from: number, to: number, input: InputOf<'undo'>, run: Run) {
+interface Attempt {
+  branch: Branch;
+  from: number;
+  to: number;
+  gateShut: boolean;
+}
+
+async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, input: InputOf<'undo'>, run: Run) {
   const { journal, history } = tilde;
-  const { actor, collection, dryRun = false, writersStopped } = input;
+  const { actor, collection, dryRun, writersStopped } = input;
   const owner = { operation: run.operation, project: branch.project };
   using head = new State(history, headOf(branch));
   const range = rangeOf(history, head.position, from, to);
   using before = new State(history, range.before);
   for (const state of [before, head]) state.checkKnown(null);
 
-  await using spool = new Sorter(history);
+  await using spool = new Spool(history);
   const reasons: Skipped[] = [];
-  let [noted, skipped] = [0, 0];
+  let skipped = 0;
   const skip = (batch: Skipped[]) => {
     reasons.push(...batch.slice(0, DEFAULT_PAGE_ITEMS - reasons.length));
     skipped += batch.filter(({ id }) => id).length;
-    return spool.add(
-      batch.map((each) => ({
-        key: String(noted++).padStart(16, '0'),
-        image: encodeRecord({ ...each }),
-        deleted: false,
-        order: 0,
-      })),
-    );
+    return spool.add(batch.map((each) => encodeRecord({ ...each })));
   };
-  const compensation = compensate({ before, head, selection: { range, actor, collection }, skip });
-  const set = dryRun ? undefined : await storeChangeSet(history, owner, compensation);
-  const { summary, collections } = await overviewOf(set ?? compensation);
-  await writeOutput(
-    history,
-    { ...owner, name: 'skipped' },
-    mapBatches(spool.sorted(), ({ image }) => image),
-    MAX_SKIPPED_BYTES,
-  );
+  const database = async () => (await bringLive(tilde, branch, run)).database;
+  const undo = { before, head, selection: { range, actor, collection }, skip, database };
+  const set = await withoutClashes(tilde, undo, owner, await storeChangeSet(history, owner, compensate(undo)));
+  const { summary, collections } = await overviewOf(set);
+  await writeOutput(history, { ...owner, name: 'skipped' }, spool.records(), MAX_SKIPPED_BYTES);
 
   // A merge is cancelled only when all of it is selected.
   const marks = collection === undefined ? reverseMerges(journal, head.position, range.before, range.end, actor) : [];
-  if (set && (set.count > 0 || marks.length > 0 || set.collections.some(altersCatalog))) {
-    const how = { operation: run.operation, actor: branch.actor, marks, writersStopped };
+  if (!dryRun && (set.count > 0 || marks.length > 0 || set.collections.some(altersCatalog))) {
+    const how = { operation: run.operation, actor: branch.actor, marks, writersStopped, gateShut };
     await applyChange(tilde, branch, await bringLive(tilde, branch, run), set, how, run);
   }
   return {
@@ -110,36 +108,31 @@ async function attempt(tilde: Tilde, branch: Branch, from: number, to: number, i
   };
 }
 
+function boundsOf(tilde: Tilde, branch: Branch, input: InputOf<'undo'>): { from: number; to: number } {
+  const from = lsnOf(tilde, branch, input.from, 'below') + 1;
+  const to = input.to === undefined ? branch.head : lsnOf(tilde, branch, input.to, 'at');
+  // LSNs above the head both come to the head, and could hide their order.
+  if (to >= from - 1 && !(Number(input.to) < Number(input.from) - 1)) return { from, to };
+  const hint = 'Give --from the earlier position, and --to the later.';
+  throw new TildeError('INVALID_ARGUMENT', 'The range ends before it begins.', hint);
+}
+
 export const undoHandlers: Handlers<'undo'> = {
   async undo(tilde, input, run) {
     const named = branchOf(tilde, input.alias);
-    using _lock = await tilde.locks.acquire(named.id);
+    using held = new DisposableStack();
+    held.use(await tilde.locks.acquire(named.id));
     let [branch] = await caughtUp(tilde, named);
     checkFilters(tilde, branch, input);
-    const from = lsnOf(tilde, branch, input.from, 'below') + 1;
-    const to = input.to === undefined ? branch.head : lsnOf(tilde, branch, input.to, 'at');
-    if (to < from - 1 || (input.to !== undefined && Number(input.to) < Number(input.from) - 1)) {
-      throw new TildeError(
-        'INVALID_ARGUMENT',
-        'The range ends before it begins.',
-        'Give --from the earlier position, and --to the later.',
-      );
-    }
+    const bounds = boundsOf(tilde, branch, input);
     for (let tries = 1; ; tries++) {
       try {
-        const result = await attempt(tilde, branch, from, to, input, run);
-        const { head } = reload(tilde.journal, branch);
-        return {
-          alias: branch.alias,
-          dryRun: input.dryRun ?? false,
-          from,
-          to,
-          head,
-          ...result,
-          operation: run.operation,
-        };
+        const result = await attempt(tilde, { branch, ...bounds, gateShut: tries > 1 }, input, run);
+        const { alias, head } = reload(tilde.journal, branch);
+        return { alias, dryRun: input.dryRun ?? false, ...bounds, head, ...result, operation: run.operation };
       } catch (error) {
         if (!hasCode(error, 'STALE') || tries >= TRIES) throw error;
+        if (tries === 1) held.use(await shutGate(tilde, await bringLive(tilde, branch, run)));
         [branch] = await caughtUp(tilde, branch);
       }
     }
