@@ -8,11 +8,20 @@ const MAX_DESCRIPTION_CHARS = 120;
 const LAST_ISO_DATE_MS = BigInt(Date.UTC(10_000, 0) - 1);
 const OLD_BINARY_SUBTYPE = 2;
 
+const sources = new WeakMap<object, Buffer>();
+
 /** Relaxed Extended JSON wherever that loses no value, and canonical elsewhere. */
 export function displayDocument(document: Buffer): Record<string, unknown> {
   // `fromEntries` keeps a field called `__proto__`, which an assignment would not.
-  return Object.fromEntries(elements(document).map((item) => [nameOf(document, item), displayValue(document, item)]));
+  const shown = Object.fromEntries(
+    elements(document).map((item) => [nameOf(document, item), displayValue(document, item)]),
+  );
+  sources.set(shown, document);
+  return shown;
 }
+
+/** The bytes behind a displayed document, for a reply that can carry them. */
+export const sourceOf = (shown: object): Buffer | undefined => sources.get(shown);
 
 export function displayValue(bytes: Buffer, element: Element): unknown {
   const { type, value, end } = element;

@@ -2,7 +2,7 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import { EJSON, serialize } from 'bson';
 import { branchOf } from '../branches/locate.ts';
-import { displayValue } from '../bson/display.ts';
+import { displayValue, sourceOf } from '../bson/display.ts';
 import { ExactValue, MAX_DOCUMENT_BYTES } from '../bson/extended-json.ts';
 import { type Element, elements, nameOf, Type, valueOf } from '../bson/raw.ts';
 import { type ErrorCode, hasCode, TildeError } from '../errors.ts';
@@ -14,7 +14,7 @@ import type { InputOf, OperationName } from '../operations/table/index.ts';
 import { parseReference } from '../refs/reference.ts';
 import type { Tilde } from '../tilde.ts';
 import { explain } from '../upstream/errors.ts';
-import { asBuffer } from '../upstream/raw-values.ts';
+import { asBuffer, exactDocument } from '../upstream/raw-values.ts';
 
 /** What drivers add to any command. */
 const GENERIC =
@@ -78,6 +78,17 @@ function argumentOf(bytes: Buffer, element: Element, operation: string, name: st
   return items.map((item) => Object.fromEntries(elements(bytes, item.value).map(entryOf)) as unknown);
 }
 
+/** A result as BSON values. Stored documents go back as they are, since JSON does not tell 2 from 2.0. */
+function replyOf(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null) return value;
+  if (Array.isArray(value)) return value.map(replyOf);
+  const source = sourceOf(value);
+  if (source) return exactDocument(source);
+  const entries = Object.entries(value).filter(([, item]) => item !== undefined);
+  if (entries[0]?.[0].startsWith('$')) return EJSON.deserialize(value, { relaxed: false });
+  return new Map(entries.map(([name, item]) => [name, replyOf(item)]));
+}
+
 export async function runCommand(
   tilde: Tilde,
   invoke: Invoke,
@@ -101,7 +112,7 @@ export async function runCommand(
     const call = { caller: user === null ? 'driver' : `driver:${user}`, signal: tilde.jobs.signal, progress: () => {} };
     const { ok = true, ...result } = (await invoke(name, input, call)) as { ok?: boolean };
     const outcome = ok ? { ok: 1 } : { ok: 0, code: OPERATION_FAILED, errmsg: `tilde: ${name} found problems.` };
-    const reply = serialize({ ...(EJSON.parse(JSON.stringify(result), { relaxed: false }) as object), ...outcome });
+    const reply = serialize(replyOf({ ...result, ...outcome }) as Map<string, unknown>);
     if (reply.length <= MAX_DOCUMENT_BYTES) return reply;
     throw new TildeError('LIMIT_EXCEEDED', 'The reply is larger than a document may be.', 'Give a smaller limit.');
   } catch (cause) {
