@@ -24,7 +24,7 @@ import { ensureToken } from '../state/token.ts';
 import { openInstalledStore } from '../store/installed.ts';
 import type { Tilde } from '../tilde.ts';
 import { Upstream } from '../upstream/connection.ts';
-import { explain, unavailable } from '../upstream/errors.ts';
+import { unavailable } from '../upstream/errors.ts';
 import { certificateReloader, RELOAD_MS, readCertificate } from './certificate.ts';
 import { runCommand } from './command.ts';
 import { checkExposure, joinUpstream } from './join.ts';
@@ -123,7 +123,7 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
   const routes = new Routes(history, proxy);
   const jobs = new Jobs((job, err) => {
     monitor.jobFailures.inc();
-    log.error({ err: explain(err).cause ?? err }, `${job} failed`);
+    log.error({ err }, `${job} failed`);
   });
   const catalogChanged = (branch: number) => routes.refresh(branch);
   const capture = startCapture({
