@@ -30,7 +30,8 @@ export async function backUp(tilde: Tilde, destination: string, { signal, progre
     );
   }
   // What is in the journal is worth saving even while the upstream is down.
-  if (capture.problem() === null) await capture.barrier(capturedCopies(journal).map(({ branch }) => branch));
+  if (tilde.upstream.isReachable && capture.problem() === null)
+    await capture.barrier(capturedCopies(journal).map(({ branch }) => branch));
   const present = new Set(await Array.fromAsync(store.list()));
   const obsolete = new Set(present);
   const written = { writtenChunks: 0, writtenBytes: 0 };

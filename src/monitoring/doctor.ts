@@ -13,7 +13,7 @@ import type { Tilde } from '../tilde.ts';
 import { copyClaims } from '../upstream/claims.ts';
 import { enableImages } from '../upstream/ddl.ts';
 import { Code, explain, ignoring } from '../upstream/errors.ts';
-import { missingPrivileges, PRIVILEGES_HINT } from '../upstream/privileges.ts';
+import { checkPrivileges, PRIVILEGES_HINT } from '../upstream/privileges.ts';
 import { ORPHANED } from '../backup/rejoin.ts';
 import { freeBytes, oplogHeadroomSeconds, oplogStart } from './resources.ts';
 
@@ -27,6 +27,13 @@ const SHORT_OPLOG_SECONDS = 6 * 3600;
 const SHORT_IMAGE_SECONDS = 3600;
 
 const hours = (seconds: number) => `${(seconds / 3600).toFixed(1)} hours`;
+
+/** It does not wait out a capture that is known to have stopped. */
+async function barrier({ capture }: Tilde): Promise<void> {
+  const problem = capture.problem();
+  if (problem) throw new Error(problem);
+  await capture.barrier();
+}
 
 async function inScratch(tilde: Tilde, work: (database: string) => Promise<Finding>): Promise<Finding> {
   const scratch = insertCopy(tilde, 0);
@@ -44,7 +51,8 @@ async function images(tilde: Tilde, database: string): Promise<Finding> {
   const collection = upstream.client.db(database).collection('c');
   const { operationTime } = await upstream.run('admin', { ping: 1 });
   await collection.updateOne({}, { $set: { n: 1 } });
-  await tilde.capture.barrier();
+  // Idle shards hold an event back for seconds, and a barrier wakes them.
+  if (upstream.kind === 'sharded') await barrier(tilde);
   const options = { fullDocument: 'required', startAtOperationTime: operationTime, maxAwaitTimeMS: 50 };
   await using stream = collection.watch([{ $match: { operationType: 'update' } }], options);
   await stream.next();
@@ -63,8 +71,10 @@ async function images(tilde: Tilde, database: string): Promise<Finding> {
 
 async function oplog(tilde: Tilde): Promise<Finding> {
   const oldest = await oplogStart(tilde).catch(ignoring(Code.unauthorized));
-  if (!oldest)
-    return ['It cannot be read from here.', "Check each replica set's window with rs.printReplicationInfo()."];
+  if (!oldest) {
+    const why = tilde.upstream.kind === 'sharded' ? 'A router does not show it.' : "Tilde's user may not read it.";
+    return [why, "Check each replica set's window with rs.printReplicationInfo()."];
+  }
   const seconds = await oplogHeadroomSeconds(tilde);
   if (seconds === undefined) return 'It has dropped nothing yet.';
   const detail = `It reaches ${hours(seconds)} behind capture. Tilde can be stopped for about that long without a gap.`;
@@ -80,6 +90,7 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
       'topology',
       'Check --upstream, and that the deployment has a primary.',
       async () => {
+        if (!upstream.isReachable) throw new Error(`No member of ${upstream.shown} that takes writes is in reach.`);
         await upstream.describe();
         return `${upstream.shown} is a ${upstream.kind === 'sharded' ? 'sharded cluster' : 'replica set'}, at ${upstream.hosts.join(', ')}.`;
       },
@@ -90,8 +101,7 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
       PRIVILEGES_HINT,
       async () => {
         if (!roles.needed) return 'The upstream demands no login.';
-        const missing = await missingPrivileges(upstream);
-        if (missing.length > 0) throw new Error(`Tilde's user lacks ${missing.join(', ')}.`);
+        await checkPrivileges(upstream);
         return roles.refusal
           ? [
               `${roles.refusal}, so sandboxes get no users.`,
@@ -105,7 +115,7 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
       'See `tilde status` and the log.',
       async () => {
         const started = performance.now();
-        await capture.barrier();
+        await barrier(tilde);
         const degraded = capturedCopies(journal).find(
           ({ branch }) => capture.problem(branch) ?? openGaps(journal, branch)[0],
         );

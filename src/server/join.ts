@@ -21,7 +21,7 @@ import {
   staleState,
 } from '../upstream/installation.ts';
 import { isReserved } from '../upstream/names.ts';
-import { demandsLogin, missingPrivileges, PRIVILEGES_HINT } from '../upstream/privileges.ts';
+import { checkPrivileges, demandsLogin } from '../upstream/privileges.ts';
 import type { Settings } from './settings.ts';
 
 const OLDEST_MAJOR = 6;
@@ -79,10 +79,8 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   await upstream.describe();
   checkDeployment(upstream);
   const authenticated = await demandsLogin(upstream);
-  if (!authenticated) checkExposure(settings);
-  const missing = authenticated ? await missingPrivileges(upstream) : [];
-  if (missing.length > 0)
-    throw refusal(`Tilde's user on ${upstream.shown} lacks ${missing.join(', ')}.`, PRIVILEGES_HINT);
+  if (authenticated) await checkPrivileges(upstream);
+  else checkExposure(settings);
   const databases = await databaseNames({ upstream });
   checkMaps(settings, history, databases);
 
@@ -90,8 +88,8 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   const home = `${hostname()}:${settings.stateDir}`;
   const marker = await readMarker(upstream, id);
   const restored = journal.meta<boolean>(RESTORED);
-  if (!restored) checkCurrent(journal, upstream, marker);
   if (marker) await checkAlone(upstream, marker, home);
+  if (!restored) checkCurrent(journal, upstream, marker);
   if (restored) {
     for (const { _id, alias } of await rejoin(history, upstream, id, marker, databases)) {
       log.warn(`${alias} is newer than the backup. Its data stays in the database ${_id}, which --import can copy.`);

@@ -6,6 +6,10 @@ import { unavailable } from './errors.ts';
 
 /** Longer than an election takes. */
 const SELECTION_TIMEOUT_MS = 20_000;
+/** One router that is gone is not worth waiting for, since there are others. */
+const ROUTER_TIMEOUT_MS = 3000;
+/** A frozen server is noticed after their sum, which is 40 seconds by the driver's defaults. */
+const MONITORING = { heartbeatFrequencyMS: 2000, connectTimeoutMS: 10_000 };
 
 export interface RunOptions {
   session?: ClientSession | undefined;
@@ -17,12 +21,13 @@ export interface RunOptions {
   partial?: boolean;
 }
 
-function createClient(uri: string): MongoClient {
+function createClient(uri: string, serverSelectionTimeoutMS = SELECTION_TIMEOUT_MS): MongoClient {
   try {
     return new MongoClient(uri, {
       appName: 'tilde',
       readPreference: 'primary',
-      serverSelectionTimeoutMS: SELECTION_TIMEOUT_MS,
+      serverSelectionTimeoutMS,
+      ...MONITORING,
     });
   } catch (cause) {
     const message = `${redact(uri)} is not a MongoDB URI that can be used: ${(cause as Error).message}.`;
@@ -101,23 +106,31 @@ export class Upstream implements AsyncDisposable {
     return url.toString();
   }
 
-  /** A client whose commands all reach one server, as a cursor's must. Among routers the driver picks at random. */
-  cursorClient(): MongoClient {
+  /** A client for each router in reach. With a single one, or none, there is only `client`. */
+  routers(): MongoClient[] {
     const servers = [...(this.#topology?.servers.values() ?? [])];
-    const address = servers.length > 1 ? servers.find(({ type }) => type === 'Mongos')?.address : undefined;
-    if (!address) return this.client;
+    if (servers.length < 2) return [];
+    return servers.filter(({ type }) => type === 'Mongos').map(({ address }) => this.#router(address));
+  }
+
+  #router(address: string): MongoClient {
     let router = this.#routers.get(address);
     if (!router) {
       const url = new ConnectionString(this.#uri);
       const { tls, credentials } = this.client.options;
       for (const name of ['srvMaxHosts', 'srvServiceName', 'ssl']) url.searchParams.delete(name);
-      url.searchParams.set('tls', String(tls));
+      url.searchParams.set('tls', tls ? 'true' : 'false');
       if (credentials) url.searchParams.set('authSource', credentials.source);
       const login = url.username ? `${url.username}:${url.password}@` : '';
-      router = createClient(`mongodb://${login}${address}/${url.search}`);
+      router = createClient(`mongodb://${login}${address}/${url.search}`, ROUTER_TIMEOUT_MS);
       this.#routers.set(address, router);
     }
     return router;
+  }
+
+  /** A client whose commands all reach one server, as a cursor's must. Among routers the driver picks at random. */
+  cursorClient(): MongoClient {
+    return this.routers()[0] ?? this.client;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

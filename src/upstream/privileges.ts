@@ -1,43 +1,69 @@
 // What Tilde's own user needs upstream.
 import { MongoClient } from 'mongodb';
+import roles from '../../deploy/roles.json' with { type: 'json' };
+import { TildeError } from '../errors.ts';
 import type { Upstream } from './connection.ts';
 import { Code, ignoring } from './errors.ts';
 
+interface Resource {
+  db?: string;
+  collection?: string;
+  cluster?: boolean;
+  anyResource?: boolean;
+  system_buckets?: string;
+}
+
 interface Privilege {
-  resource: { db?: string; collection?: string; cluster?: boolean; anyResource?: boolean; system_buckets?: string };
+  resource: Resource;
   actions: string[];
 }
 
-/** The least that a user needs. Without `userAdminAnyDatabase` all works but project roles and sandboxes' users. */
-export const ROLES = ['readWriteAnyDatabase', 'dbAdminAnyDatabase', 'userAdminAnyDatabase'];
+interface AuthInfo {
+  authenticatedUsers: unknown[];
+  authenticatedUserPrivileges?: Privilege[];
+}
 
-export const PRIVILEGES_HINT = `Give Tilde's user the roles ${ROLES.join(', ')}, and on a sharded cluster clusterManager.`;
+export const PRIVILEGES_HINT =
+  "Give Tilde's user readWriteAnyDatabase and dbAdminAnyDatabase, and on a sharded cluster clusterManager. docs/security.md has narrower roles.";
 
-const EVERYWHERE = [
-  'find',
-  'changeStream',
-  'insert',
-  'update',
-  'remove',
-  'createCollection',
-  'createIndex',
-  'collMod',
-  'dropDatabase',
-  'bypassDocumentValidation',
-];
+/** A grant on every database leaves out `config` and `local`, and one on every collection leaves out `system.*`. */
+function covers(held: Resource, wanted: Resource): boolean {
+  if (held.anyResource) return true;
+  if (wanted.cluster) return held.cluster === true;
+  if (wanted.system_buckets !== undefined) return held.system_buckets === '' && !held.db;
+  if (held.collection === wanted.collection && held.collection !== '') return !held.db || held.db === wanted.db;
+  return held.collection === '' && held.db === wanted.db && !wanted.collection?.startsWith('system.');
+}
 
-export async function missingPrivileges(upstream: Upstream): Promise<string[]> {
-  const { authInfo } = await upstream.run('admin', { connectionStatus: 1, showPrivileges: true });
-  const held = (authInfo as { authenticatedUserPrivileges?: Privilege[] }).authenticatedUserPrivileges ?? [];
-  const lacks = (covers: (resource: Privilege['resource']) => unknown) => (action: string) =>
-    !held.some(
-      ({ resource, actions }) =>
-        (resource.anyResource ?? covers(resource)) && (actions.includes(action) || actions.includes('anyAction')),
-    );
-  return [
-    ...EVERYWHERE.filter(lacks(({ db, collection }) => db === '' && collection === '')),
-    ...(upstream.kind === 'sharded' ? ['appendOplogNote'] : []).filter(lacks(({ cluster }) => cluster)),
-  ];
+function nameOf({ cluster, system_buckets: buckets, db, collection }: Resource): string {
+  if (cluster) return 'the cluster';
+  if (buckets !== undefined) return 'time series buckets';
+  return [db, collection].filter(Boolean).join('.') || 'every database';
+}
+
+/** What Tilde cannot work without, such as `collMod, dropDatabase on every database`. Undefined if it has no login. */
+async function missingPrivileges(upstream: Upstream): Promise<string[] | undefined> {
+  const info = (await upstream.run('admin', { connectionStatus: 1, showPrivileges: true })).authInfo as AuthInfo;
+  if (info.authenticatedUsers.length === 0) return undefined;
+  const needed: Privilege[] = [...roles.tildeServer, ...(upstream.kind === 'sharded' ? roles.tildeSharded : [])];
+  return needed.flatMap(({ resource, actions }) => {
+    const held = (info.authenticatedUserPrivileges ?? [])
+      .filter((privilege) => covers(privilege.resource, resource))
+      .flatMap((privilege) => privilege.actions);
+    const lacking = held.includes('anyAction') ? [] : actions.filter((action) => !held.includes(action));
+    return lacking.length > 0 ? `${lacking.join(', ')} on ${nameOf(resource)}` : [];
+  });
+}
+
+export async function checkPrivileges(upstream: Upstream): Promise<void> {
+  const missing = await missingPrivileges(upstream);
+  if (!missing) {
+    const hint = 'Put a user and its password in --upstream.';
+    throw new TildeError('STARTUP_FAILED', `${upstream.shown} demands a login, and Tilde has none.`, hint);
+  }
+  if (missing.length === 0) return;
+  const message = `Tilde's user on ${upstream.shown} lacks ${missing.join('; ')}.`;
+  throw new TildeError('STARTUP_FAILED', message, PRIVILEGES_HINT);
 }
 
 /** Credentials in the URI do not say that the deployment demands them, so ask it without. */

@@ -1,0 +1,124 @@
+import { MongoClient } from 'mongodb';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { contents, numbered } from '../support/contents.ts';
+import { loginUri, SOON } from '../support/secured.ts';
+import { startSharded } from '../support/sharded.ts';
+import { startTilde } from '../support/tilde.ts';
+import { startLoad } from './load.ts';
+import { workout } from './workout.ts';
+
+let cluster;
+let tilde;
+let client;
+
+beforeAll(async () => {
+  cluster = await startSharded();
+  tilde = await startTilde({ upstream: cluster.uri });
+  client = new MongoClient(loginUri(tilde.uri, 'root'));
+});
+
+afterAll(async () => {
+  await client?.close();
+  await tilde?.stop();
+  await cluster?.stop();
+});
+
+const admin = (command) => cluster.root.db('admin').command(command);
+
+test('through one router, with the least privileges, everything converges', async () => {
+  await workout(tilde, client);
+  const { ok, checks } = await tilde.run('doctor');
+  expect(ok, JSON.stringify(checks)).toBe(true);
+  expect(tilde.logged).toEqual([]);
+});
+
+test('a transaction over branches on two shards is whole on each', async () => {
+  const main = await tilde.project();
+  await client.db(main).createCollection('c');
+  const branch = await tilde.fork(main);
+  for (const [alias, to] of [
+    [main, 'a'],
+    [branch, 'b'],
+  ]) {
+    await admin({ movePrimary: (await tilde.run('checkout', { alias })).database, to });
+  }
+  await using session = client.startSession();
+  await session.withTransaction(async () => {
+    for (const _id of [1, 2]) {
+      for (const alias of [main, branch]) await client.db(alias).collection('c').insertOne({ _id }, { session });
+    }
+  });
+  for (const ref of [main, branch]) {
+    const [second, first] = (await tilde.run('log', { ref, collection: 'c' })).entries;
+    expect([first, second]).toMatchObject([1, 2].map((id) => ({ id, transaction: first.lsn })));
+    expect((await tilde.run('verify', { alias: ref })).problems).toEqual([]);
+  }
+});
+
+test('a collection that is sharded past the proxy degrades its branch alone, until it is dropped', async () => {
+  const [main, other] = [await tilde.project(), await tilde.project()];
+  await client.db(main).collection('c').insertMany(numbered(10));
+  const { database, head } = await tilde.run('status', { alias: main });
+  const shard = (name) => ({ shardCollection: `${name}.c`, key: { _id: 1 } });
+  await expect(client.db('admin').command(shard(main))).rejects.toMatchObject({ code: 115 });
+  await admin(shard(database));
+  await expect
+    .poll(() => tilde.run('status', { alias: main }), SOON)
+    .toMatchObject({ capture: 'degraded', problem: expect.stringContaining('sharded') });
+  await expect(tilde.run('show', { ref: main, collection: 'c' })).rejects.toMatchObject({ code: 'HISTORY_GAP' });
+  expect((await tilde.run('show', { ref: `${main}:${head}`, collection: 'c' })).documents).toHaveLength(10);
+  expect(await tilde.run('status', { alias: other })).toMatchObject({ capture: 'ok' });
+  await client.db(main).collection('c').drop();
+  await expect.poll(() => tilde.run('status', { alias: main }), SOON).toMatchObject({ capture: 'ok' });
+});
+
+test('a sharded collection cannot be adopted, and is imported unless two shards hold one _id', async () => {
+  const source = cluster.root.db('spread');
+  await admin({ enableSharding: 'spread', primaryShard: 'a' });
+  await admin({ shardCollection: 'spread.c', key: { n: 1 } });
+  await admin({ moveRange: 'spread.c', min: { n: 5 }, toShard: 'b' });
+  await source.collection('c').insertMany(numbered(10));
+  await expect(tilde.project({ adopt: 'spread' })).rejects.toThrow('its collection c is sharded');
+  const uri = `${loginUri(cluster.anonymousUri, 'root', 'spread')}?authSource=admin`;
+  expect(await contents(client.db(await tilde.project({ import: uri })))).toEqual(await contents(source));
+  await source.collection('c').insertOne({ _id: 0, n: 9 });
+  await expect(tilde.project({ import: uri })).rejects.toThrow('more than one document with the _id 0 in c');
+});
+
+test('a user without the privileges that a cluster adds is refused', async () => {
+  await cluster.addUser('plain', ['tildeServer']);
+  const start = (user) => startTilde({ upstream: loginUri(cluster.anonymousUri, user) });
+  await expect(start('plain')).rejects.toThrow(/appendOplogNote on the cluster.*config\.tilde/);
+  await cluster.addUser('built-in', ['readWriteAnyDatabase', 'dbAdminAnyDatabase', 'clusterManager']);
+  await using other = await start('built-in');
+  expect(await other.run('status', { alias: await other.project() })).toMatchObject({ capture: 'ok' });
+});
+
+test('through two routers, an application outlives the one in use', async () => {
+  const [first, second] = cluster.routers;
+  await using both = await startTilde({ upstream: cluster.uri.replace(first.host, `${first.host},${second.host}`) });
+  const main = await both.project();
+  await cluster.addUser('app', [`tildeReadWrite:${main.split('~')[0]}`]);
+  await using app = new MongoClient(loginUri(both.uri, 'app', main));
+  await using load = await startLoad(app);
+  await load.advances();
+  // Whichever router changes a role, the one that the proxy uses must know at once.
+  for (let round = 0; round < 4; round++) {
+    await app
+      .db(await both.fork(main))
+      .collection('orders')
+      .insertOne({ _id: 'fork' });
+  }
+  const { uri, alias } = await both.run('sandbox.create', { project: main.split('~')[0] });
+  await using agent = new MongoClient(uri);
+  await agent.db().collection('orders').insertOne({ _id: 'sandbox' });
+  await both.run('branch.delete', { alias });
+  await expect(agent.db().collection('orders').findOne()).rejects.toMatchObject({ code: 13 });
+
+  await tilde.stop();
+  tilde = undefined;
+  await first.stop();
+  await load.advances();
+  await load.check((name, input) => both.run(name, input));
+  expect((await both.run('verify')).problems).toEqual([]);
+});
