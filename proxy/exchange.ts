@@ -93,6 +93,7 @@ export class Exchange implements ReplyReader {
     enter(request, link, nowMs);
     // The gate has to know when a `w: 0` write is over, so the upstream is made to answer it.
     if (request.silent) request.message.clearFlag(Flag.moreToCome);
+    if (request.preceding) link.ask(request.preceding, this.#context.limits.errandMs).catch(() => {});
     link.send(request.message, this);
   }
 

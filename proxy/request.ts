@@ -37,6 +37,8 @@ export class Request {
   transaction: Transaction | undefined;
   /** The gates of the transaction that it commits or aborts. */
   endingAt: readonly Gate[] = NONE;
+  /** A command of the proxy's own that runs just before it, with any outcome. */
+  preceding: Buffer | undefined;
   /** The one that a `getMore` continues. */
   cursor: Cursor | undefined;
   batch: Rewriter | undefined;

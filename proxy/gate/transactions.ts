@@ -29,6 +29,11 @@ export interface Transaction {
   usedAtMs: number;
 }
 
+/** Whether a gate may have shut without waiting for it: the proxy was not yet running, or had lost sight of it. */
+export const isStray = ({ seenWhole, state, gates, startedAtMs }: Transaction): boolean =>
+  !seenWhole ||
+  (state !== 'open' && gates.values().some(({ opened, openedAtMs }) => opened || openedAtMs > startedAtMs));
+
 export class Transactions {
   aborted = 0;
   readonly open = new Set<Transaction>();

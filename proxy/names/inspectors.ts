@@ -3,6 +3,7 @@ import { serialize } from 'bson';
 import { Type, valueOf } from '../../src/bson/raw.ts';
 import { quote } from '../../src/quote.ts';
 import { isReserved } from '../../src/upstream/names.ts';
+import { isStray } from '../gate/transactions.ts';
 import { mayOperate } from '../access.ts';
 import { cursorGone, Refusal } from '../refusal.ts';
 import type { Request } from '../request.ts';
@@ -145,10 +146,12 @@ export const inspectEnd: Inspector = (request) => {
 };
 
 export const inspectCommit: Inspector = (request, body) => {
-  inspectEnd(request, body);
   const { transaction } = request;
   const { routes } = request.context;
   if (!transaction) return;
+  // It would write into a copy that has changed, or gone to another branch. If it has committed, the abort does nothing.
+  if (isStray(transaction)) request.preceding = transaction.abortCommand;
+  else inspectEnd(request, body);
   const writable = () =>
     routes.routedGates().flatMap(({ database }) => (routes.to(database)?.readOnly ? [] : [database]));
   request.written = transaction.seenWhole ? [...transaction.written] : writable();
