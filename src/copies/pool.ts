@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import type { Expiry } from '../catalog/expiry.ts';
 import type { Watch } from '../history/snapshots.ts';
 import { isReadable, State } from '../history/state.ts';
+import { recordSoon } from '../journal/full-disk.ts';
 import type { Tilde } from '../tilde.ts';
 import { collectionNames } from '../upstream/catalog.ts';
 import { releaseCopy } from '../upstream/claims.ts';
@@ -40,8 +41,13 @@ export async function dropDiscarded({ journal, upstream, installation, locks }: 
 
 /** For a copy that is neither captured nor routed. */
 export function discard(tilde: Tilde, copy: Copy): void {
-  tilde.journal.run("UPDATE copies SET role = 'dropping', branch = NULL, lsn = NULL WHERE id = ?", copy.id);
-  tilde.jobs.start('Dropping copies', () => dropDiscarded(tilde));
+  const write = () => {
+    tilde.journal.run("UPDATE copies SET role = 'dropping', branch = NULL, lsn = NULL WHERE id = ?", copy.id);
+    tilde.jobs.start('Dropping copies', () => dropDiscarded(tilde));
+  };
+  // A spare may be taken at any moment, so its end cannot be put off.
+  if (tilde.journal.get("SELECT 1 FROM copies WHERE id = ? AND role = 'spare'", copy.id)) write();
+  else recordSoon(tilde.jobs, `Discarding ${copy.database}`, write);
 }
 
 /** The state that a copy outside capture holds, unless its history has gone. */
@@ -61,14 +67,14 @@ export async function moveCopy(
   watch: Watch,
 ) {
   const { journal, upstream } = tilde;
-  const copy = updateCopy(journal, given, { role: 'moving', generation: randomUUID(), ...to.position });
   try {
+    const copy = updateCopy(journal, given, { role: 'moving', generation: randomUUID(), ...to.position });
     await tilde.hook?.('moving');
     await move({ upstream, database: copy.database, from, to, resuming }, watch);
     await tilde.hook?.('moved');
     return copy;
   } catch (error) {
-    discard(tilde, copy);
+    discard(tilde, given);
     throw error;
   }
 }

@@ -5,6 +5,7 @@ import { headOf } from '../history/positions.ts';
 import { type Project, projectById } from '../history/projects.ts';
 import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
+import { recordSoon } from '../journal/full-disk.ts';
 import type { Tilde } from '../tilde.ts';
 import { type Copy, copiesOf, updateCopy } from './copy.ts';
 import { copyCount } from './idle.ts';
@@ -52,8 +53,7 @@ export async function tendSpares(tilde: Tilde, projectId: number, watch: Watch, 
     }
     using from = spare && stateOf(tilde, spare);
     if (spare && !from) continue;
-    updateCopy(journal, await moveCopy(tilde, spare ?? insertCopy(tilde, projectId), from, head, [], watch), {
-      role: 'spare',
-    });
+    const moved = await moveCopy(tilde, spare ?? insertCopy(tilde, projectId), from, head, [], watch);
+    recordSoon(tilde.jobs, `Keeping ${moved.database}`, () => updateCopy(journal, moved, { role: 'spare' }));
   }
 }

@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import { backUp } from '../backup/backup.ts';
 import { TildeError } from '../errors.ts';
+import { recordSoon } from '../journal/full-disk.ts';
 import { diagnose } from '../monitoring/doctor.ts';
 import { quote } from '../quote.ts';
 import { didYouMean } from '../suggest.ts';
@@ -70,10 +71,14 @@ export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<un
     const signal = AbortSignal.any([call.signal, tilde.jobs.signal]);
     const stopTimer = monitor.operations.startTimer({ name });
     let operation = 0;
+    const finish = (outcome: 'succeeded' | 'failed', result: unknown) =>
+      recordSoon(tilde.jobs, `Finishing operation ${operation}`, () =>
+        finishOperation(journal, operation, outcome, result),
+      );
     try {
       if (operationNamed(name).effect !== 'read') operation = beginOperation(journal, name, call.caller, input);
       const result = await handler(tilde, input, { ...call, signal, operation });
-      if (operation) finishOperation(journal, operation, 'succeeded', result);
+      if (operation) finish('succeeded', result);
       stopTimer({ outcome: 'succeeded' });
       return result;
     } catch (cause) {
@@ -81,9 +86,7 @@ export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<un
       stopTimer({ outcome: 'failed' });
       if (error.code === 'INTERNAL') log.error({ err: cause, operation: name }, 'An operation failed');
       // One whose change is unfinished stays running, for the next start to roll forward or back.
-      const unfinished =
-        !operation || error.code === 'DISK_FULL' || journal.get('SELECT 1 FROM changes WHERE operation = ?', operation);
-      if (!unfinished) finishOperation(journal, operation, 'failed', error);
+      if (operation && !journal.get('SELECT 1 FROM changes WHERE operation = ?', operation)) finish('failed', error);
       throw error;
     }
   };

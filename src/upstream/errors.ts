@@ -51,7 +51,7 @@ export function unavailable(why: string, cause?: unknown): TildeError {
   return new TildeError('UPSTREAM_UNAVAILABLE', `MongoDB is unavailable: ${why}.`, hint, { cause });
 }
 
-const isDiskFull = (error: unknown): boolean =>
+export const isDiskFull = (error: unknown): boolean =>
   error instanceof Error &&
   (/^(SQLITE_FULL|ENOSPC)$/.test(String((error as NodeJS.ErrnoException).code)) || isDiskFull(error.cause));
 
