@@ -7,7 +7,7 @@ import { randomFor } from './random.ts';
 
 export const PROJECT = 'bank';
 export const MAIN = `${PROJECT}~main`;
-const OPERATIONS = { merge: 6, reset: 4, snapshot: 2, pin: 1, release: 1, retire: 1 };
+const OPERATIONS = { merge: 6, reset: 4, index: 2, snapshot: 2, pin: 1, release: 1, retire: 1 };
 /** Right answers to an operation that a write, a gap or GC has overtaken. */
 const REFUSALS = ['STALE', 'CONFLICT', 'HISTORY_GAP', 'HISTORY_RECLAIMED', 'POSITION_INVALID'] as const;
 /** GC keeps this much beyond what the audit has not yet read, since a fault may delay it. */
@@ -75,6 +75,18 @@ export async function startLoad({ api, client, seed, report, count }) {
       await sleep(random.below(300));
       await api.reset({ alias, to: `${alias}:${lsn}` });
       positions.push(lsn);
+    },
+    /** A merge that changes the catalog takes several steps, behind the gate. */
+    async index() {
+      const { alias, teller } = anyFork();
+      const receipts = client.db(alias).collection('receipts');
+      const name = `book${teller.book}`;
+      try {
+        await ((await receipts.indexExists(name)) ? receipts.dropIndex(name) : receipts.createIndex(name, { name }));
+      } catch {
+        // Drivers repeat neither after a fault.
+        return false;
+      }
     },
     snapshot: () => api.snapshot.create({ ref: anyBranch().alias }),
     async pin() {
