@@ -10,7 +10,7 @@ import { type Chunk, readChunk } from '../history/chunks.ts';
 import type { Watch } from '../history/snapshots.ts';
 import { hashOf, putChunk } from '../store/cas.ts';
 import type { Tilde } from '../tilde.ts';
-import { FORMAT, openBackup, PARALLEL_CHUNKS, readRoot, writeRoot } from './format.ts';
+import { BACKED_UP, FORMAT, openBackup, PARALLEL_CHUNKS, readRoot, writeRoot } from './format.ts';
 
 /** A multiple of SQLite's page, so that a piece whose pages have not changed is not written again. */
 const PIECE_BYTES = 256 * 1024;
@@ -69,6 +69,7 @@ export async function backUp(tilde: Tilde, destination: string, { signal, progre
   };
   await pMap(chunks, saveChunk, { concurrency: PARALLEL_CHUNKS });
   await writeRoot(store, { format: FORMAT, installation, createdAt, journal: hashes });
+  journal.setMeta(BACKED_UP, Date.parse(createdAt));
   await pMap(obsolete, (hash) => store.delete(hash), { concurrency: PARALLEL_CHUNKS });
   return { destination: redact(destination), createdAt, chunks: chunks.length, ...written };
 }

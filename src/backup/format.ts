@@ -7,6 +7,8 @@ import { openStore } from '../store/open.ts';
 
 export const FORMAT = 1;
 export const PARALLEL_CHUNKS = 8;
+/** In the journal's `meta`: the time of the last backup that succeeded, in milliseconds. */
+export const BACKED_UP = 'backedUp';
 
 const root = z.object({
   format: z.int(),

@@ -1,6 +1,7 @@
 // Metrics, and the samples behind the console's charts. A scrape reads what is at hand, and never waits for capture.
 import { statSync } from 'node:fs';
 import { Counter, collectDefaultMetrics, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
+import { BACKED_UP } from '../backup/format.ts';
 import { capturedCopies } from '../copies/copy.ts';
 import { branchById } from '../history/branches.ts';
 import { openGaps } from '../history/gaps.ts';
@@ -107,6 +108,10 @@ export class Monitor {
     this.#gauge('oplog_headroom_seconds', "From the oplog's oldest entry to capture's place in it.", () =>
       this.#headroom === undefined ? [] : this.#headroom,
     );
+    this.#gauge('backup_timestamp_seconds', 'When the last backup that succeeded was taken.', () => {
+      const timeMs = journal.meta<number>(BACKED_UP);
+      return timeMs === undefined ? [] : timeMs / 1000;
+    });
     this.#gauge('copies', 'Working copies.', copies, ['role']);
     this.#gauge('copies_limit', 'The most working copies that there may be.', () => settings.maxCopies);
     this.#gauge('branches', 'Branches of all projects.', () =>

@@ -1,0 +1,114 @@
+# promtool test rules alerts.test.yml
+# Each rule fires for the instance `bad`, and stays quiet for `good`, which comes close.
+rule_files: [alerts.yml]
+
+tests:
+  - name: TildeDown
+    interval: 1m
+    input_series:
+      - { series: 'up{job="tilde",instance="bad"}', values: 1 1 0x60 }
+      - { series: 'up{job="tilde",instance="good"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeDown",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeUpstreamDown
+    interval: 1m
+    input_series:
+      - { series: 'tilde_upstream_up{job="tilde",instance="bad"}', values: 1 1 0x60 }
+      - { series: 'tilde_upstream_up{job="tilde",instance="good"}', values: 1 1 0 1x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeUpstreamDown",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeCaptureStopped
+    interval: 1m
+    input_series:
+      - { series: 'tilde_capture_running{job="tilde",instance="bad"}', values: 0x60 }
+      - { series: 'tilde_capture_running{job="tilde",instance="good"}', values: 0x60 }
+      - { series: 'tilde_upstream_up{job="tilde",instance="bad"}', values: 1x60 }
+      - { series: 'tilde_upstream_up{job="tilde",instance="good"}', values: 0x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeCaptureStopped",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeCaptureLagging
+    interval: 1m
+    input_series:
+      - { series: 'tilde_capture_lag_seconds{job="tilde",instance="bad"}', values: 0+30x60 }
+      - { series: 'tilde_capture_lag_seconds{job="tilde",instance="good"}', values: 0 0 300 300 1x60 }
+      - { series: 'tilde_capture_running{job="tilde",instance="bad"}', values: 1x60 }
+      - { series: 'tilde_capture_running{job="tilde",instance="good"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeCaptureLagging",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeBranchDegraded
+    interval: 1m
+    input_series:
+      - { series: 'tilde_capture_degraded{job="tilde",instance="bad"}', values: 1x60 }
+      - { series: 'tilde_capture_degraded{job="tilde",instance="good"}', values: 1x5 0x60 }
+      - { series: 'tilde_capture_running{job="tilde",instance="bad"}', values: 1x60 }
+      - { series: 'tilde_capture_running{job="tilde",instance="good"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeBranchDegraded",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeHistoryGap
+    interval: 1m
+    input_series:
+      - { series: 'tilde_capture_gaps{job="tilde",instance="bad"}', values: 2x10 3x50 }
+      - { series: 'tilde_capture_gaps{job="tilde",instance="good"}', values: 3x10 2x50 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeHistoryGap",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeOplogShort
+    interval: 1m
+    input_series:
+      - { series: 'tilde_oplog_headroom_seconds{job="tilde",instance="bad"}', values: 1800x60 }
+      - { series: 'tilde_oplog_headroom_seconds{job="tilde",instance="good"}', values: 86400x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeOplogShort",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeDiskFilling
+    interval: 1m
+    input_series:
+      - { series: 'tilde_state_dir_free_bytes{job="tilde",instance="bad"}', values: 20000000000-100000000x60 }
+      - { series: 'tilde_state_dir_free_bytes{job="tilde",instance="good"}', values: 20000000000-1000000x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeDiskFilling",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeCopiesNearLimit
+    interval: 1m
+    input_series:
+      - { series: 'tilde_copies{role="live",job="tilde",instance="bad"}', values: 95x60 }
+      - { series: 'tilde_copies{role="live",job="tilde",instance="good"}', values: 50x60 }
+      - { series: 'tilde_copies{role="spare",job="tilde",instance="bad"}', values: 0x60 }
+      - { series: 'tilde_copies{role="spare",job="tilde",instance="good"}', values: 50x60 }
+      - { series: 'tilde_copies_limit{job="tilde",instance="bad"}', values: 100x60 }
+      - { series: 'tilde_copies_limit{job="tilde",instance="good"}', values: 100x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeCopiesNearLimit",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeJobsFailing
+    interval: 1m
+    input_series:
+      - { series: 'tilde_job_failures_total{job="tilde",instance="bad"}', values: 0+1x60 }
+      - { series: 'tilde_job_failures_total{job="tilde",instance="good"}', values: 0 0 1x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeJobsFailing",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - name: TildeBackupOld
+    interval: 1m
+    input_series:
+      - { series: 'tilde_backup_timestamp_seconds{job="tilde",instance="bad"}', values: -200000x60 }
+      - { series: 'tilde_backup_timestamp_seconds{job="tilde",instance="good"}', values: 0x60 }
+    promql_expr_test:
+      - expr: count by (instance) (count_over_time(ALERTS{alertname="TildeBackupOld",alertstate="firing"}[1h]))
+        eval_time: 45m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
