@@ -63,8 +63,9 @@ export class Repairs {
     this.#running.add(work);
   }
 
-  settled(branch: number): Promise<void> | undefined {
-    return this.#jobs.get(branch)?.settled?.promise;
+  async settled(branch: number): Promise<void> {
+    // The rounds under way may have been used up before the caller came, so it waits for the next set too.
+    for (let set = 0; set < 2; set++) await this.#jobs.get(branch)?.settled?.promise;
   }
 
   /** Whether a request for a whole comparison has yet to be met. */
