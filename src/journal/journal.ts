@@ -57,7 +57,9 @@ export class Journal {
   }
 
   get<Row>(sql: string, ...parameters: unknown[]): Row | undefined {
-    return this.#prepare(sql).get(...parameters) as Row | undefined;
+    const statement = this.#prepare(sql);
+    // A write commits after its last row. The library's `get` stops at the first, and hides a failure of that commit.
+    return (statement.readonly ? statement.get(...parameters) : statement.all(...parameters)[0]) as Row | undefined;
   }
 
   /** For a query that cannot come back empty: an aggregate, a `RETURNING`, or a row that another refers to. */

@@ -58,3 +58,9 @@ test('parameters keep their values, and quoted text is not taken for one', () =>
   expect(Object.values(journal.get('SELECT ? AS a, ? AS b, ? AS c, ? AS d', ...values))).toEqual(values);
   expect(journal.get(`SELECT 'who''s @home?' || @end AS "why?"`, { end: '!' })).toEqual({ 'why?': "who's @home?!" });
 });
+
+test('a write that returns a row fails if its commit does, as on a full disk', () => {
+  const journal = open();
+  journal.db.exec('CREATE TABLE late (project REFERENCES projects DEFERRABLE INITIALLY DEFERRED)');
+  expect(() => journal.one('INSERT INTO late VALUES (1) RETURNING *')).toThrow('FOREIGN KEY');
+});
