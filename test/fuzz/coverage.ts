@@ -73,6 +73,9 @@ registerHooks({
   load(url, context, next) {
     const loaded = next(url, context);
     if (!PRODUCT.some((folder) => url.startsWith(folder))) return loaded;
-    return { format: 'module', source: instrument(stripTypeScriptTypes(String(loaded.source))) };
+    return {
+      format: 'module',
+      source: instrument(stripTypeScriptTypes(Buffer.from(loaded.source as Uint8Array).toString())),
+    };
   },
 });

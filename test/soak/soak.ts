@@ -57,7 +57,13 @@ export async function soak(options) {
   const { seed, kinds = Object.keys(faults), say = () => {} } = options;
   const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'tilde-soak-'));
   const problems = [];
-  const counts = { faults: {}, writes: {}, operations: {}, refusals: {}, checked: {} };
+  const counts: Record<string, Record<string, number>> = {
+    faults: {},
+    writes: {},
+    operations: {},
+    refusals: {},
+    checked: {},
+  };
   const count = (group, name, amount = 1) => void (counts[group][name] = (counts[group][name] ?? 0) + amount);
   function report(problem) {
     problems.push(problem);

@@ -1,6 +1,7 @@
 // What is forwarded is a whole message, and is not addressed to an alias.
 import assert from 'node:assert/strict';
 import { serialize } from 'bson';
+import { databaseOf } from '../../../proxy/routes.ts';
 import { HEADER_BYTES } from '../../../proxy/wire/framer.ts';
 import { OP_QUERY, queryAsMessage } from '../../../proxy/wire/legacy.ts';
 import { frameOf, messageIn, opCodeAt } from '../../../proxy/wire/message.ts';
@@ -31,6 +32,9 @@ export function run(frame) {
   assert.equal(result.forwarded.readInt32LE(), result.forwarded.length);
   const message = messageIn(result.forwarded);
   const database = message.text(message.get(message.body, '$db'));
-  assert.ok(result.request.command.kind === 'hello' || !database.includes('~'), `${database} reached the upstream`);
+  assert.ok(
+    result.request.command.kind === 'hello' || !databaseOf(database).includes('~'),
+    `${database} reached the upstream`,
+  );
   return true;
 }
