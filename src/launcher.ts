@@ -9,10 +9,24 @@ const OLDEST_NODE = '24.20.0';
 const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
 const RELAUNCHED = 'TILDE_RELAUNCHED';
 
+// The server passes large buffers through quickly. By default V8 and glibc size themselves to the machine and free those
+// late, which costs about 100 MiB. Both take their settings only when a process starts.
+const SERVER_FLAGS = ['--max-semi-space-size=4', '--heap-growing-percent=30'];
+const SERVER_ENV = { MALLOC_ARENA_MAX: '2', MALLOC_MMAP_THRESHOLD_: String(2 ** 20) };
+
+const untuned = process.argv.includes('serve') && !SERVER_FLAGS.every((flag) => process.execArgv.includes(flag));
+const args = [
+  ...(untuned ? SERVER_FLAGS : []),
+  ...process.execArgv,
+  fileURLToPath(import.meta.url),
+  ...process.argv.slice(2),
+];
 const relaunched = RELAUNCHED in process.env;
 delete process.env[RELAUNCHED];
+const env = { ...(untuned && SERVER_ENV), ...process.env };
 
 if (process.versions.node.localeCompare(OLDEST_NODE, 'en', { numeric: true }) >= 0) {
+  if (untuned) process.execve?.(process.execPath, [process.execPath, ...args], env);
   if (relaunched) endWithParent();
   module.enableCompileCache();
   const { main } = await import('./cli/main.ts');
@@ -24,10 +38,9 @@ if (process.versions.node.localeCompare(OLDEST_NODE, 'en', { numeric: true }) >=
 }
 
 function relaunch(): void {
-  const args = [...process.execArgv, fileURLToPath(import.meta.url), ...process.argv.slice(2)];
   const child = spawn(packagedNode(), args, {
     stdio: ['inherit', 'inherit', 'inherit', 'ipc'],
-    env: { ...process.env, [RELAUNCHED]: '1' },
+    env: { ...env, [RELAUNCHED]: '1' },
   });
   for (const signal of FORWARDED) process.on(signal, () => child.kill(signal));
   child.on('error', refuse);
