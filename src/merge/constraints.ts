@@ -17,7 +17,7 @@ import { createCollection, createIndexes } from '../upstream/ddl.ts';
 import { findByIds, type Place } from '../upstream/documents.ts';
 import { Code } from '../upstream/errors.ts';
 import { sequence } from '../upstream/raw-values.ts';
-import { rivalsOf } from './rivals.ts';
+import { keepsKeys, rivalsOf } from './rivals.ts';
 
 export interface Violation {
   kind: 'unique' | 'validator';
@@ -115,7 +115,8 @@ export class Judge implements Disposable {
     const all = collection && !indexes.every(isOld) ? documents(state, collection) : undefined;
     const source = { ...live, name: before.name };
     const item = (image: Buffer, deleted: boolean): Change => ({ key: documentKey(image), image, deleted, order: 0 });
-    const differing = () => mapBatches(changes(), (change) => (differs(change) ? change : []));
+    const isKept = keepsKeys(indexes);
+    const differing = () => mapBatches(changes(), (change) => (differs(change) && !isKept(change) ? change : []));
 
     // A document's change outranks its copy among the rivals, in whichever order they come.
     await using standing = new Sorter(this.#tilde.history, (earlier, later) => (earlier?.deleted ? earlier : later));

@@ -1,13 +1,13 @@
 // Finds the documents that could share a unique key with some others. It may find too many: MongoDB judges afterwards.
-import { elements, nameOf, Type, valueOf } from '../bson/raw.ts';
+import { bytesOf, elements, nameOf, Type, valueOf } from '../bson/raw.ts';
 import { collationOf } from '../catalog/alteration.ts';
 import { indexName } from '../catalog/collection.ts';
-import { fieldsOf, nestedField, plainField } from '../catalog/fields.ts';
+import { fieldsOf, listField, nestedField, plainField } from '../catalog/fields.ts';
 import type { DocumentChange } from '../changes/change-set.ts';
 import { readAll } from '../upstream/cursor.ts';
 import type { Place } from '../upstream/documents.ts';
 import { exactDocument, exactValue } from '../upstream/raw-values.ts';
-import { documentValue, same, type Value } from './values.ts';
+import { documentValue, type Value } from './values.ts';
 
 const NULL: Value = { type: Type.null, value: Buffer.alloc(0) };
 
@@ -43,9 +43,27 @@ function anyOf(path: string, values: Value[]): unknown {
   return { $or: tests.map((test) => new Map([[path, test]])) };
 }
 
-/** A null may stand for a missing field, which a sparse index leaves out. */
-const isKept = (earlier: Value[], now: Value[]): boolean =>
-  earlier.length === 1 && now.length === 1 && now[0]?.type !== Type.null && same(earlier[0], now[0]);
+const pathsOf = (index: Buffer): string[] => [...fieldsOf(nestedField(fieldsOf(index), 'key') ?? index).keys()];
+
+/** Tells whether a change leaves alone every field that some indexes read. Such a document meets no new rival. */
+export function keepsKeys(indexes: Buffer[]): (change: DocumentChange) => boolean {
+  const filters = indexes.flatMap((index) => nestedField(fieldsOf(index), 'partialFilterExpression') ?? []);
+  const paths = [...indexes.flatMap(pathsOf), ...filters.flatMap(pathsInFilter)];
+  const read = new Set(paths.map((path) => path.split('.')[0]));
+  const indexed = (document: Buffer) =>
+    Buffer.concat(
+      elements(document).flatMap((item) => (read.has(nameOf(document, item)) ? bytesOf(document, item) : [])),
+    );
+  return ({ before, after }) => before !== undefined && after !== undefined && indexed(before).equals(indexed(after));
+}
+
+/** A partial index's filter holds only fields, `$and` and `$or`. */
+function pathsInFilter(filter: Buffer): string[] {
+  const fields = fieldsOf(filter);
+  return [...fields.keys()].flatMap((name) =>
+    name.startsWith('$') ? listField(fields, name).flatMap(pathsInFilter) : name,
+  );
+}
 
 export async function rivalsOf(
   { upstream, database, name }: Place,
@@ -56,15 +74,10 @@ export async function rivalsOf(
   for (const index of indexes) {
     const fields = fieldsOf(index);
     const partial = nestedField(fields, 'partialFilterExpression');
-    const paths = [...fieldsOf(nestedField(fields, 'key') ?? index).keys()];
+    const paths = pathsOf(index);
     const keysOf = (document: Buffer) => paths.map((path) => valuesAt(documentValue(document), path.split('.')));
-    // A document that keeps its keys has no new rival. It may have entered a partial index, though.
-    const keys = changes.flatMap(({ before, after }) => {
-      if (!after) return [];
-      const now = keysOf(after);
-      const earlier = before && !partial ? keysOf(before) : [];
-      return now.every((values, at) => isKept(earlier[at] ?? [], values)) ? [] : [now];
-    });
+    const isKept = keepsKeys([index]);
+    const keys = changes.flatMap((change) => (change.after && !isKept(change) ? [keysOf(change.after)] : []));
     if (keys.length === 0) continue;
     const valuesOf = (at: number) => keys.flatMap((each) => each[at] ?? []);
     const tests = paths.map((path, at) => anyOf(path, valuesOf(at)));

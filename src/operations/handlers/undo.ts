@@ -17,7 +17,7 @@ import { parseAt, parseReference } from '../../refs/reference.ts';
 import type { Tilde } from '../../tilde.ts';
 import { withoutClashes } from '../../undo/clashes.ts';
 import { compensate, type Skipped } from '../../undo/compensate.ts';
-import { rangeOf, reverseMerges } from '../../undo/range.ts';
+import { originOf, rangeOf, reverseMerges } from '../../undo/range.ts';
 import { writeOutput } from '../outputs.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { InputOf } from '../table/index.ts';
@@ -112,9 +112,12 @@ function boundsOf(tilde: Tilde, branch: Branch, input: InputOf<'undo'>): { from:
   const from = lsnOf(tilde, branch, input.from, 'below') + 1;
   const to = input.to === undefined ? branch.head : lsnOf(tilde, branch, input.to, 'at');
   // LSNs above the head both come to the head, and could hide their order.
-  if (to >= from - 1 && !(Number(input.to) < Number(input.from) - 1)) return { from, to };
-  const hint = 'Give --from the earlier position, and --to the later.';
-  throw new TildeError('INVALID_ARGUMENT', 'The range ends before it begins.', hint);
+  if (to < from - 1 || Number(input.to) < Number(input.from) - 1) {
+    const hint = 'Give --from the earlier position, and --to the later.';
+    throw new TildeError('INVALID_ARGUMENT', 'The range ends before it begins.', hint);
+  }
+  const origin = originOf(tilde.journal, headOf(branch));
+  return { from: Math.max(from, origin + 1), to: Math.max(to, origin) };
 }
 
 export const undoHandlers: Handlers<'undo'> = {
