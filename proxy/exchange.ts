@@ -113,6 +113,10 @@ export class Exchange implements ReplyReader {
     const request = this.#request;
     const heldAtMs = performance.now();
     this.state = 'held';
+    // Whoever has shut the gate may be waiting for the locks of a transaction that this client has given up.
+    const { transactions, limits } = this.#context;
+    const givenUp = reason === 'gate' && request?.transaction && transactions.supersededBy(request.transaction);
+    if (givenUp) this.client.link?.ask(givenUp.abortCommand, limits.errandMs).catch(() => {});
     const resume = (step: (nowMs: number) => void) => {
       if (this.#request !== request) return;
       const nowMs = performance.now();

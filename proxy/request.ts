@@ -134,7 +134,7 @@ export class Request {
     const { transaction } = this;
     if (transaction && gate.transactions.has(transaction)) return;
     if (gate.opened) throw new Wait('gate', gate.opened);
-    if (transaction && this.command.kind !== 'end' && transaction.startedAtMs < gate.openedAtMs) {
+    if (transaction && transaction.startedAtMs < gate.openedAtMs) {
       throw new Refusal(
         'NoSuchTransaction',
         'The branch was checked out or changed after this transaction began. Run it again.',

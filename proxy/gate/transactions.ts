@@ -71,6 +71,12 @@ export class Transactions {
     };
   }
 
+  /** The session's transaction before this new one. MongoDB would abort it as soon as it heard of the new one. */
+  supersededBy(transaction: Transaction): Transaction | undefined {
+    const previous = this.#bySession.get(transaction.session);
+    return (previous?.number ?? Infinity) < (transaction.number ?? 0) ? previous : undefined;
+  }
+
   /** A statement is on its way over this link. */
   enter(transaction: Transaction, link: Link): void {
     if (transaction.state === 'new') this.#remember(transaction);

@@ -141,8 +141,8 @@ export const inspectKillCursors: Inspector = (request, body) => {
 };
 
 export const inspectEnd: Inspector = (request) => {
+  // An abort waits at no gate: whoever has shut it may be waiting for the transaction's locks.
   request.endingAt = [...(request.transaction?.gates ?? [])];
-  for (const gate of request.endingAt) request.pass(gate);
 };
 
 export const inspectCommit: Inspector = (request, body) => {

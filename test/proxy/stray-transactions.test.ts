@@ -13,7 +13,7 @@ async function start() {
   const send = async (port, body) => (await rawClient(port)).run({ ...body, ...fields });
   const insert = (port, $db) => send(port, { insert: 'c', documents: [{ _id: 1 }], startTransaction: true, $db });
   const commit = (port, more = {}) => send(port, { commitTransaction: 1, ...more, $db: 'admin' });
-  return { ...fixture, copy, direct, insert, commit };
+  return { ...fixture, copy, direct, send, insert, commit, fields };
 }
 
 const RUN_AGAIN = { code: 251, errorLabels: ['TransientTransactionError'] };
@@ -41,4 +41,28 @@ test.each(['shut', 'reopened'])('one whose first commit had no effect cannot com
   expect(await commit(proxy.port)).toMatchObject(RUN_AGAIN);
   expect(await direct.distinct('_id')).toEqual([0]);
   proxy.open(copy);
+});
+
+// Whoever has shut the gate may be waiting for that transaction's locks, and its client for the gate.
+test('one that no gate counts can be aborted while the gate is shut', async () => {
+  const { proxy, copy, direct, send, insert, commit } = await start();
+  await insert(proxy.port, 'a~b');
+  await commit(proxy.port, { maxTimeMS: 'never' });
+  await proxy.shut(copy);
+  expect(await send(proxy.port, { abortTransaction: 1, $db: 'admin' })).toMatchObject({ ok: 1 });
+  await direct.insertOne({ _id: 1 });
+  proxy.open(copy);
+});
+
+test("one that no gate counts is aborted when its session's next one has to wait", async () => {
+  const { proxy, copy, direct, insert, commit, fields } = await start();
+  await insert(proxy.port, 'a~b');
+  await commit(proxy.port, { maxTimeMS: 'never' });
+  await proxy.shut(copy);
+  const client = await rawClient(proxy.port);
+  await client.run({ hello: 1, $db: 'admin' });
+  const next = client.run({ find: 'c', ...fields, txnNumber: Long.fromInt(2), startTransaction: true, $db: 'a~b' });
+  await direct.insertOne({ _id: 1 }, { maxTimeMS: 20_000 });
+  proxy.open(copy);
+  expect(await next).toMatchObject({ ok: 1 });
 });
