@@ -2,9 +2,9 @@
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { MongoClient } from 'mongodb';
 import { ConnectionString } from 'mongodb-connection-string-url';
-import { vi } from 'vitest';
 import roles from '../../deploy/roles.json' with { type: 'json' };
 import { findMongod } from '../../src/embedded/binary.ts';
 import { startMongodProcess } from '../../src/embedded/process.ts';
@@ -68,7 +68,7 @@ export async function startReplicaSet(stack, directory, replicaSet, count, given
     settings: { electionTimeoutMillis: 3000, heartbeatIntervalMillis: 300 },
   };
   await first.db('admin').command({ replSetInitiate });
-  await vi.waitUntil(async () => (await first.db('admin').command({ hello: 1 })).primary, SOON);
+  while (!(await first.db('admin').command({ hello: 1 })).primary) await sleep(SOON.interval);
   return members;
 }
 

@@ -5,7 +5,6 @@ import os from 'node:os';
 import path from 'node:path';
 import getPort from 'get-port';
 import { MongoClient } from 'mongodb';
-import { vi } from 'vitest';
 import { findMongod } from '../../src/embedded/binary.ts';
 import { createKeyFile, createUsers, QUIET, SOON, startReplicaSet } from './secured.ts';
 
@@ -25,10 +24,8 @@ export async function startPlain(binary, args) {
     await exited;
   }
   const host = `127.0.0.1:${port}`;
-  await vi.waitFor(async () => {
-    await using client = new MongoClient(`mongodb://${host}`, { serverSelectionTimeoutMS: 200 });
-    await client.db('admin').command({ ping: 1 });
-  }, SOON);
+  await using client = new MongoClient(`mongodb://${host}`, { serverSelectionTimeoutMS: SOON.timeout });
+  await client.db('admin').command({ ping: 1 });
   return { host, pid: child.pid, stop, [Symbol.asyncDispose]: stop };
 }
 
