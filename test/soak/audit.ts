@@ -74,9 +74,10 @@ export class Audit {
   }
 
   /** Checks all that is new since the last call, and returns the branch's status as of then. */
-  async advance() {
+  async advance(isLast = false) {
     const teller = this.#teller;
-    const due = teller.acknowledged.difference(this.#checked);
+    // No gate holds a write past the proxy. One that falls among a merge's steps is published with them, later.
+    const due = teller.acknowledged.difference(this.#checked).difference(isLast ? new Set() : teller.bypassed);
     const status = await patiently(`the rescan of ${teller.alias}`, async () => {
       const now = await this.#api.status({ alias: teller.alias });
       return now.gaps.every(({ to }) => to !== null) && now;
@@ -100,7 +101,7 @@ export class Audit {
       await this.#countMoney(entry, ends.get(transaction) === lsn);
       // A merge can bring back what a reset took from this branch. It does so under its source's name.
       if (op !== 'put' || collection !== 'receipts' || !teller.owns(id)) continue;
-      if (actor !== teller.name && !this.#inGap(lsn)) continue;
+      if (actor !== teller.name && this.#written.has(id) && !this.#inGap(lsn)) continue;
       const lsns = (this.#written.get(id) ?? new Set()).add(lsn);
       this.#written.set(id, lsns);
       const certain = [...lsns].filter((each) => !this.#inGap(each));
@@ -117,7 +118,7 @@ export class Audit {
 
   /** Once the teller has stopped: the head, rebuilt from whatever GC has left, holds every write that no reset took. */
   async finish() {
-    const { alias, head, discarded } = await this.advance();
+    const { alias, head, discarded } = await this.advance(true);
     const held = new Set((await documentsAt(this.#api, `${alias}:${head}`, 'receipts')).map(({ _id }) => _id));
     const stands = (lsn) => !discarded.some(({ from, to }) => from <= lsn && lsn <= to);
     for (const [id, lsns] of this.#written) {

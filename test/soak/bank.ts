@@ -21,6 +21,8 @@ export class Teller {
   readonly book: number;
   /** The receipts of writes that were acknowledged with majority. */
   readonly acknowledged = new Set<string>();
+  /** Those of them that went past the proxy. */
+  readonly bypassed = new Set<string>();
   #issued = 0;
 
   constructor(alias, book) {
@@ -36,6 +38,7 @@ export class Teller {
   async insert(db) {
     const _id = `${this.name}/${++this.#issued}`;
     await db.collection('receipts').insertOne({ _id }, MAJORITY);
+    if (db.databaseName !== this.alias) this.bypassed.add(_id);
     this.acknowledged.add(_id);
   }
 
