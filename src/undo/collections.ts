@@ -88,12 +88,14 @@ function withoutSteps(life: Life, skip: Skip): Definition {
   return wanted;
 }
 
-export function planRestorations(lives: Life[], head: State, skip: Skip): Restoration[] {
+/** `going` holds the collections that the undo removes. They need no plan, and give up their names. */
+export function planRestorations(all: Life[], going: Set<Life>, head: State, skip: Skip): Restoration[] {
+  const lives = all.filter((life) => !going.has(life));
   const living = byIdentity(head.catalog);
   const plans = lives
     .filter(({ id }) => living.has(id))
     .map((life): Restoration => ({ living: life, dropped: undefined, wanted: withoutSteps(life, skip) }));
-  const concerned = new Set(lives.map(({ id }) => id));
+  const concerned = new Set(all.map(({ id }) => id));
   const untouched = new Set(living.values().flatMap(({ id, name }) => (concerned.has(id) ? [] : [shownName(name)])));
   const holderOf = (name: string, except?: Restoration) =>
     plans.find((plan) => plan !== except && shownName(plan.wanted.name) === shownName(name));
@@ -125,9 +127,7 @@ export function planRestorations(lives: Life[], head: State, skip: Skip): Restor
         skip(wanted.name, `Its ${path.join(' ')} has been set anew since.`);
         return ours;
       });
-    } else if (holder?.living && !holder.dropped && wasCreatedBySelection(holder.living)) {
-      plans.push({ living: undefined, dropped: life, wanted });
-    } else if (!wasCreatedBySelection(life)) {
+    } else {
       skip(wanted.name, 'Another collection has its name now.');
     }
   }

@@ -1,8 +1,8 @@
 // Turns a selection of entries into the change that takes them back.
-import { type Batches, batchesOf, countItems, joinByKey, mapBatches, rebatch } from '../async/batches.ts';
+import { type Batches, batchesOf, countItems, firstItems, joinByKey, mapBatches, rebatch } from '../async/batches.ts';
 import type { Key } from '../bson/key.ts';
 import { idDocument } from '../bson/raw.ts';
-import { isCapped, isUnaltered, sameBytes, shownName } from '../catalog/collection.ts';
+import { type Definition, isCapped, isUnaltered, sameBytes, shownName } from '../catalog/collection.ts';
 import { altersCatalog, type ChangeSet, type CollectionChange, type DocumentChange } from '../changes/change-set.ts';
 import { weigh } from '../history/blocks.ts';
 import { lookUp } from '../history/lookup.ts';
@@ -100,48 +100,50 @@ async function* changesFor(
   }
 }
 
-/** Whether the selection made a collection, and nobody else has altered it. */
-function isItsOwn({ living, dropped }: Restoration): boolean {
-  const life = living && dropped ? undefined : (living ?? dropped);
-  return life !== undefined && wasCreatedBySelection(life) && life.steps.every(({ selected }) => selected);
+/** A collection that the selection created goes, unless someone else has made use of it. */
+async function isGoing(undo: Undo, life: Life): Promise<boolean> {
+  if (!wasCreatedBySelection(life) || !life.steps.every(({ selected }) => selected)) return false;
+  if (life.dropped) return life.dropped.selected && !(await firstItems(restored(undo, life, false), 0)).more;
+  undo.head.checkKnown(life.last);
+  let removed = 0;
+  for await (const batch of reversalsOf(undo, life)) {
+    const reverted = batch.filter(({ overwrittenAt }) => !overwrittenAt);
+    if (reverted.some(({ found }) => found)) return false;
+    removed += reverted.filter(({ left }) => left).length;
+  }
+  return removed === (await countItems(documents(undo.head, life.last)));
 }
 
-const isUntouched = (undo: Undo, plan: Restoration, living: Life): boolean =>
-  !plan.dropped && !isItsOwn(plan) && !hasEntries(undo, living) && isUnaltered(living.last, plan.wanted);
+const isUntouched = (undo: Undo, { living, dropped, wanted }: Restoration): boolean =>
+  living !== undefined && !dropped && !hasEntries(undo, living) && isUnaltered(living.last, wanted);
 
 /** Its `collections` are complete once `documents` has been read to the end, which may be done once. */
 export function compensate(undo: Undo): ChangeSet {
   const collections: CollectionChange[] = [];
+  async function* take(plan: Restoration, after: Definition | undefined) {
+    const change = { before: plan.living?.last, after };
+    let count = 0;
+    for await (const batch of changesFor(undo, plan, collections.length)) {
+      count += batch.length;
+      yield batch;
+    }
+    if (count > 0 || altersCatalog(change)) collections.push(change);
+  }
   async function* all(): AsyncGenerator<DocumentChange[]> {
     const notes: Skipped[] = [];
     const note = (collection: string, reason: string) => void notes.push({ collection: shownName(collection), reason });
     const lives = livesOf(undo.before, undo.selection);
-    const names = new Set<string>();
-    for (const plan of planRestorations(lives, undo.head, note)) {
-      const { living, dropped, wanted } = plan;
-      if (living && isUntouched(undo, plan, living)) {
-        names.add(shownName(wanted.name));
-        continue;
-      }
-      for (const life of [living, dropped]) if (life) undo.before.checkKnown(life.last);
-      if (living) undo.head.checkKnown(living.last);
-      if (!living && names.has(shownName(wanted.name))) {
-        note(wanted.name, 'Another collection has its name now.');
-        continue;
-      }
-      let [removed, others] = [0, 0];
-      for await (const batch of changesFor(undo, plan, collections.length)) {
-        const gone = batch.filter(({ after }) => !after).length;
-        removed += gone;
-        others += batch.length - gone;
-        yield batch;
-      }
-      // A collection that the selection created goes, unless someone else has made use of it.
-      const isEmptied = async () => !living || (await countItems(documents(undo.head, living.last))) === removed;
-      const goes = isItsOwn(plan) && others === 0 && (await isEmptied());
-      const change = { before: living?.last, after: goes ? undefined : wanted };
-      if (!goes) names.add(shownName(wanted.name));
-      if (removed + others > 0 || altersCatalog(change)) collections.push(change);
+    const going = new Set<Life>();
+    for (const life of lives) {
+      if (!(await isGoing(undo, life))) continue;
+      going.add(life);
+      if (!life.dropped) yield* take({ living: life, dropped: undefined, wanted: life.last }, undefined);
+    }
+    for (const plan of planRestorations(lives, going, undo.head, note)) {
+      if (isUntouched(undo, plan)) continue;
+      for (const life of [plan.living, plan.dropped]) if (life) undo.before.checkKnown(life.last);
+      if (plan.living) undo.head.checkKnown(plan.living.last);
+      yield* take(plan, plan.wanted);
     }
     for (const life of lives.filter(({ dropped }) => dropped && !dropped.selected)) {
       const reason = 'Its collection was dropped later.';

@@ -13,7 +13,7 @@ import { descendsFrom, isMidTransaction, tipOf } from './model.ts';
 import { anyPlace, positionOf, unlessReclaimed } from './reads.ts';
 import { bson, plain } from './samples.ts';
 
-const NAMES = ['a', 'b', 'c'];
+export const NAMES = ['a', 'b', 'c'];
 const OPTIONS = [{}, {}, {}, { capped: true, size: 4096 }, { capped: true, size: 4096 }, { viewOn: 'a' }];
 
 /** Writes to a branch and its model together. Collections are the model's. */
@@ -44,6 +44,10 @@ export function penFor({ model }, branch, writer) {
     drop(collection) {
       writer.drop(collection);
       log('drop', collection.id, collection.name);
+    },
+    mark(op, fields) {
+      writer.mark(op, fields);
+      log(op, undefined, undefined, { [op === 'merge' ? 'source' : 'cancels']: model.entries.get(fields.target) });
     },
   };
 }
@@ -124,6 +128,7 @@ function fork(game, dice) {
   const made = unlessReclaimed(game, base, () => forkBranch(rig.history, request));
   if (!made) return;
   if (!descendsFrom(parent.head, base)) seen.add('a fork of discarded history');
+  model.noteRoot(base);
   const branch = model.addBranch({ id: made.id, name, parent, base, createdAt: rig.nowMs });
   if (!empty) return;
   // The order in which the collections are made anew is free.
@@ -145,6 +150,7 @@ export function reset(game, dice, place = anyPlace(game, dice)) {
     assert.throws(check, { code: 'POSITION_INVALID' });
     seen.add('a reset to discarded history');
   } else if (unlessReclaimed(game, entry, check)) {
+    model.noteRoot(entry);
     appendReset(rig.history, branch.id, entry.lsn);
     branch.head = model.append(branch, { op: 'reset', previous: entry, time: rig.nowMs, txn: 0, actor: branch.name });
   }
@@ -154,6 +160,7 @@ function pin(game, dice) {
   const { history, journal, nowMs } = game.rig;
   const place = anyPlace(game, dice);
   if (!unlessReclaimed(game, place.entry, () => checkWhole(history, positionOf(place)) ?? true)) return;
+  game.model.noteRoot(place.entry);
   const name = `p${game.names++}`;
   insertPin(journal, branchById(journal, place.branch.id), name, place.entry.lsn, nowMs);
   place.branch.pins.set(name, place.entry);

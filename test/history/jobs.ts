@@ -1,14 +1,17 @@
 // The steps that take time: snapshots and GC, alone, overtaken by other steps, or cut short by a crash.
 import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
-import { branchById } from '../../src/history/branches.ts';
+import { branchById, markDeleted } from '../../src/history/branches.ts';
 import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
 import { Readers } from '../../src/history/readers.ts';
 import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { edits, pickWeighted, reset, write } from './edits.ts';
-import { floorAt } from './model.ts';
+import { recordMerge } from './merges.ts';
+import { floorAt, isMidTransaction } from './model.ts';
 import { anyPlace, beginDifference, checkState, open, positionOf } from './reads.ts';
 import { isCrash } from './rig.ts';
+
+const anyEdit = (game, dice) => pickWeighted(dice, [...edits, [recordMerge, 3]])(game, dice);
 
 async function snapshot(game, dice) {
   const place = anyPlace(game, dice);
@@ -56,10 +59,12 @@ async function collect(game, policy) {
 /** After a GC that nothing disturbed, all that is stored has a reason to be. */
 async function checkNothingLeft({ rig: { journal, store }, model }) {
   const none = (sql) => assert.deepEqual(journal.all(sql), [], sql);
-  assert.equal(journal.all('SELECT id FROM branches').length, model.branches.length);
+  assert.equal(journal.all('SELECT id FROM branches WHERE deleted = 0').length, model.branches.length);
+  none(`SELECT id FROM branches b WHERE deleted > 0 AND NOT EXISTS (SELECT 1 FROM marks WHERE source = b.id)
+    AND NOT EXISTS (SELECT 1 FROM branches WHERE parent = b.id)`);
   const live = 'SELECT 1 FROM branches b WHERE b.id = branch';
   none(`SELECT id FROM blocks WHERE NOT EXISTS (${live} AND lastLsn > floor)`);
-  none(`SELECT lsn FROM marks WHERE NOT EXISTS (${live} AND (lsn > floor OR op = 'reset'))`);
+  none(`SELECT lsn FROM marks WHERE NOT EXISTS (${live} AND (lsn > floor OR op IN ('reset', 'merge', 'unmerge')))`);
   none('SELECT block FROM block_keys WHERE block NOT IN (SELECT id FROM blocks)');
   none('SELECT snapshot FROM snapshot_collections WHERE snapshot NOT IN (SELECT id FROM snapshots)');
   none('SELECT id FROM manifests WHERE id NOT IN (SELECT manifest FROM snapshot_collections)');
@@ -67,11 +72,26 @@ async function checkNothingLeft({ rig: { journal, store }, model }) {
   none('SELECT id FROM chunks WHERE id NOT IN (SELECT chunk FROM manifest_chunks)');
   const roots = [...model.roots()].map(({ lsn }) => lsn);
   for (const { branch, lsn } of journal.all('SELECT branch, lsn FROM snapshots')) {
-    const { floor } = model.branches.find(({ id }) => id === branch);
+    const floor = model.branches.find(({ id }) => id === branch)?.floor ?? Infinity;
     assert.ok(lsn !== null && (lsn >= floor || roots.includes(lsn)), `the snapshot at ${lsn} outlived its use`);
   }
   const hashes = journal.column('SELECT hash FROM chunks ORDER BY hash');
   assert.deepEqual((await Array.fromAsync(store.list())).sort(), hashes);
+}
+
+/** With only main left, and no pin or window, no merge base is kept: one snapshot is all that remains. */
+export async function checkAllGone(game) {
+  const { rig, model } = game;
+  const [main, ...others] = model.branches;
+  if (isMidTransaction(main)) return;
+  rig.journal.run('DELETE FROM pins');
+  for (const branch of others.toReversed()) markDeleted(rig.journal, branchById(rig.journal, branch.id));
+  await collectGarbage(rig.history, rig.project, { retentionMs: 0, maxBytes: null });
+  assert.deepEqual(rig.journal.all('SELECT id FROM blocks UNION ALL SELECT id FROM branches WHERE deleted = 1'), []);
+  assert.deepEqual(
+    rig.journal.column('SELECT lsn FROM snapshots WHERE lsn > 0'),
+    main.head.lsn > 0 ? [main.head.lsn] : [],
+  );
 }
 
 async function gc(game, dice) {
@@ -100,7 +120,7 @@ async function gcOvertaken(game, dice) {
   rig.onStore = async (method) => {
     if (left === 0 || dice.oneIn(2)) return;
     left--;
-    if (method === 'put') return pickWeighted(dice, edits)(game, dice);
+    if (method === 'put') return anyEdit(game, dice);
     game.seen.add('a snapshot during a sweep');
     const job = snapshot(game, dice);
     snapshots.push(job);
@@ -152,14 +172,14 @@ function beginReads(game, dice) {
 async function gcDuringReads(game, dice) {
   const { readers } = game.rig.history;
   let finishReads = beginReads(game, dice);
-  pickWeighted(dice, edits)(game, dice);
+  anyEdit(game, dice);
   readers.outlast = async (project) => {
     const finished = Readers.prototype.outlast.call(readers, project);
     if (await Promise.race([finished, setImmediate(true)])) {
       game.seen.add('a GC that waits for a read');
       const finishEarlier = finishReads;
       finishReads = beginReads(game, dice);
-      for (let count = 0; count < 3; count++) pickWeighted(dice, edits)(game, dice);
+      for (let count = 0; count < 3; count++) anyEdit(game, dice);
       await finishEarlier();
     }
     await finished;

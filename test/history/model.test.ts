@@ -1,16 +1,19 @@
-// Plays seeded histories against the model. A new kind of step goes in edits.ts or jobs.ts, its meaning in model.ts.
+// Plays seeded histories against the model. A new kind of step goes in edits.ts, merges.ts or jobs.ts.
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { edits, pickWeighted } from './edits.ts';
-import { jobs } from './jobs.ts';
+import { checkAllGone, jobs } from './jobs.ts';
+import { checkAllBases, merges } from './merges.ts';
 import { Model } from './model.ts';
 import { anyPlace, checkPromises, checkReads } from './reads.ts';
 import { Rig } from './rig.ts';
 import { dice as diceFor, IDS } from './samples.ts';
 
 const SEED = Number(process.env.TILDE_TEST_SEED ?? 1);
-const steps = [...edits, ...jobs];
+/** `TILDE_TEST_SCALE=20` plays twenty times as many. */
+const SCALE = Number(process.env.TILDE_TEST_SCALE ?? 1);
+const steps = [...edits, ...merges, ...jobs];
 
 /** Each step has a seed of its own, so that a failing history shrinks by losing steps. */
 async function play(setup, seeds, seen, directory) {
@@ -33,11 +36,13 @@ async function play(setup, seeds, seen, directory) {
       const step = pickWeighted(dice, steps);
       played.push(step.name);
       await step(game, dice);
-      if (jobs.some(([job]) => job === step)) checkPromises(game);
+      if (jobs.some(([job]) => job === step)) [checkPromises, checkAllBases].forEach((check) => check(game));
       if (dice.oneIn(6)) await checkReads(game, dice);
     }
     checkPromises(game);
+    checkAllBases(game);
     for (const branch of model.branches) await checkReads(game, dice, anyPlace(game, dice, branch));
+    if (dice.oneIn(3)) await checkAllGone(game);
   } catch (cause) {
     throw new Error(`After ${played.join(', ')}`, { cause });
   }
@@ -49,7 +54,7 @@ async function playMany({ histories, length, onDisk = false }) {
   const seeds = fc.noBias(fc.array(seed, { maxLength: length, size: 'max' }));
   await fc.assert(
     fc.asyncProperty(seed, seeds, (setup, list) => play(setup, list, seen, onDisk ? temporaryDirectory() : undefined)),
-    { seed: SEED + length, numRuns: histories },
+    { seed: SEED + length, numRuns: histories * SCALE },
   );
   return Array.from(seen, String).sort();
 }
@@ -58,18 +63,25 @@ test('in short histories, every read equals the model or is refused as reclaimed
   // What the steps are meant to reach, so that a change to them cannot quietly leave it untested.
   expect(await playMany({ histories: 2000, length: 24 })).toEqual([
     'a GC that waits for a read',
+    'a base below the floor',
+    'a base on a deleted branch',
+    'a conflict',
     'a crash in a GC',
     'a crash in a snapshot',
     'a difference across a floor',
     'a fork of discarded history',
+    'a merge brought back',
+    'a merge cancelled',
     'a read below the floor',
     'a refusal',
     'a reset to discarded history',
     'a snapshot during a sweep',
     'a transaction in parts',
+    'a virtual base',
     'a window shortened by the budget',
     'an invalid lsn',
     'an invalid time',
+    'an undo that skips',
   ]);
 });
 

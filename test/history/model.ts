@@ -25,11 +25,18 @@ const effects = {
   },
   drop: (state, { name }) => state.delete(name),
   reset() {},
+  merge() {},
+  unmerge() {},
 };
 
 export class Model {
   lastLsn = 0;
   branches = [];
+  /** By LSN. A merge has the `source` that it merged, and an unmerge the merge that it `cancels`. */
+  entries = new Map();
+  hasDeleted = false;
+  /** A fork, pin or reset has reached a position that GC kept for another reason, and whose merge bases may be gone. */
+  hasUnpromisedRoots = false;
   /** While GC works to a budget, it may also cut a branch that is forked meanwhile. */
   isOverBudget = false;
 
@@ -43,6 +50,7 @@ export class Model {
 
   deleteBranch(branch) {
     this.branches.splice(this.branches.indexOf(branch), 1);
+    this.hasDeleted = true;
   }
 
   hasDependants(branch) {
@@ -57,6 +65,7 @@ export class Model {
     entry.state = new Map(entry.previous.state);
     effects[entry.op](entry.state, entry);
     branch.entries.push(entry);
+    this.entries.set(entry.lsn, entry);
     return entry;
   }
 
@@ -65,20 +74,23 @@ export class Model {
     const targets = ({ entries, floor }) =>
       entries.filter(({ op, lsn }) => op === 'reset' && lsn > floor).map((reset) => reset.previous);
     // Where a branch stands, or can be taken back to.
-    const views = (branch) => [
-      branch.head,
+    const views = this.branches.flatMap((branch) => [
+      ...[branch.head, branch.base, ...branch.pins.values(), ...targets(branch)],
       ...branch.entries.filter(({ lsn }) => lsn === branch.floor),
-      ...targets(branch),
-    ];
-    const mergeBases = (ours, theirs) => views(ours).flatMap((a) => views(theirs).flatMap((b) => partings(a, b)));
-    return new Set(
-      this.branches.flatMap((branch, index) => [
-        branch.base,
-        ...branch.pins.values(),
-        ...targets(branch),
-        ...this.branches.slice(index + 1).flatMap((other) => mergeBases(branch, other)),
-      ]),
-    );
+    ]);
+    const merges = [...this.entries.values()].filter(({ op }) => op === 'merge');
+    // Merges can make a base of any entry at which two lines part. `checkAllGone` shows that those go in the end.
+    const partsAt = (entry) => (entry.op === 'reset' || entry.previous.branch !== entry.branch ? entry.previous : []);
+    const bases =
+      merges.length > 0
+        ? [...merges.map(({ source }) => source), ...this.entries.values().flatMap((entry) => [partsAt(entry)].flat())]
+        : views.flatMap((a, index) => views.slice(index + 1).flatMap((b) => partings(a, b)));
+    return new Set([...views, ...bases]);
+  }
+
+  /** Call it before an entry becomes a fork point, a pin or a reset's target. */
+  noteRoot(entry) {
+    this.hasUnpromisedRoots ||= !this.isPromised(entry);
   }
 
   /** Whether a read of this entry may never be refused. */
@@ -104,6 +116,37 @@ function partings(a, b) {
   const theirs = new Set(ancestry(b));
   const shared = ancestry(a).filter((entry) => theirs.has(entry));
   return shared.filter((_, index) => index === 0 || shared[index - 1].op === 'reset');
+}
+
+/** All that an entry descends from, also by the merges that have not been cancelled on the way to it. */
+function takenIn(entry) {
+  const [taken, cancelled, pending] = [new Set(), new Set(), [entry]];
+  for (let next = pending.pop(); next; next = pending.sort((a, b) => a.lsn - b.lsn).pop()) {
+    if (next === ROOT || taken.has(next)) continue;
+    taken.add(next);
+    pending.push(next.previous);
+    if (next.op === 'unmerge') cancelled.add(next.cancels);
+    if (next.op === 'merge' && !cancelled.has(next)) pending.push(next.source);
+  }
+  return taken;
+}
+
+/** The shared entries from which no other shared one descends, oldest first. */
+export function mergeBases(a, b) {
+  const bases = [];
+  for (
+    let shared = takenIn(a).intersection(takenIn(b));
+    shared.size > 0;
+    shared = shared.difference(takenIn(bases[0]))
+  ) {
+    bases.unshift(shared.values().reduce((newest, entry) => (entry.lsn > newest.lsn ? entry : newest)));
+  }
+  return bases;
+}
+
+export function activeMerges(entry) {
+  const way = ancestry(entry);
+  return way.filter((each) => each.op === 'merge' && !way.some(({ cancels }) => cancels === each));
 }
 
 export const descendsFrom = (entry, ancestor) => ancestor === ROOT || ancestry(entry).includes(ancestor);

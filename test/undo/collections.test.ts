@@ -5,9 +5,7 @@ import { numbered } from '../support/contents.ts';
 const t = useTilde();
 
 async function seed(db) {
-  // MongoDB spells these defaults out once a validator has been changed.
-  const defaults = { validationLevel: 'strict', validationAction: 'error' };
-  await db.createCollection('docs', { validator: { n: { $exists: true } }, ...defaults });
+  await db.createCollection('docs', { validator: { n: { $exists: true } } });
   await db.collection('docs').createIndex({ n: 1 }, { unique: true });
   await db.collection('docs').insertMany(numbered(3));
 }
@@ -49,6 +47,10 @@ test.each([
   [
     'a drop and a view',
     async (db) => (await db.dropCollection('docs')) && db.createCollection('docs', { viewOn: 'x' }),
+  ],
+  [
+    'a rename and a new one',
+    async (db) => (await db.renameCollection('docs', 'old')) && db.collection('docs').insertOne({}),
   ],
   ['a rename', (db) => db.renameCollection('docs', 'other')],
   [
