@@ -19,7 +19,7 @@ import {
 import { type Expiry, expiriesOf, isAmong } from '../src/catalog/expiry.ts';
 import { type Fields, fieldsOf, listField, nestedField, plainField } from '../src/catalog/fields.ts';
 import { heldExpiriesOf } from '../src/history/branches.ts';
-import { endGap, findOpenGap, openGap, suspectGap } from '../src/history/gaps.ts';
+import { endGap, findOpenGap, openGap, renameOpenGap, suspectGap } from '../src/history/gaps.ts';
 import type { BranchWriter } from '../src/history/writer.ts';
 import type { Journal } from '../src/journal/journal.ts';
 import { hasImages, isImplicitIndex } from '../src/upstream/catalog.ts';
@@ -71,6 +71,7 @@ export function logAlter(scope: CatalogScope, before: Collection, definition: De
   const after = writer.alter(before, definition);
   catalog.set(after.name, after);
   endItsGap(scope, replaced);
+  renameOpenGap(scope.journal, writer.branch.id, after);
   releaseExpiries(scope, after.id, (expiry) => isAmong(expiry, expiriesOf(after)));
 }
 

@@ -80,8 +80,9 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
     throw new TildeError('UNSUPPORTED', message, 'Unshard it, or drop it.');
   }
   let gap = findOpenGap(journal, branch, id);
+  const capped = isCapped(collection);
   // What fills a capped collection without events holds its lock until it has finished.
-  if (isCapped(collection)) await awaitLock({ upstream, database, name: collection.name });
+  if (capped) await awaitLock({ upstream, database, name: collection.name });
   await using scanned = await scanSorted(history, { upstream, database, name: collection.name }, { signal });
   await markers.wait();
   const isValid = () => isStill(history, copy) && !catalogMovedSince(history, branch, start, collection);
@@ -110,14 +111,17 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
       logged = true;
       await breathe();
     }
-    return logged;
   };
   const differing = joinByKey(documents(state, collection), scanned.sorted(), (_key, logged, actual) => {
     if (logged && actual?.image.equals(logged.image)) return undefined;
     return actual ?? (logged && { ...logged, deleted: true });
   });
-  const differed = await logAll(differing, (change, since) => since.length === 0 && { ...change, order: 0 });
-  if (differed && isCapped(collection)) {
+  let differed = false;
+  await logAll(differing, (change, since) => {
+    differed ||= since.length === 0;
+    return since.length === 0 && (change.deleted || !capped) && { ...change, order: 0 };
+  });
+  if (differed && capped) {
     // Only the scan knows where the documents that were missed belong, so all get their places from it.
     await logAll(scanned.sorted(), (change, since) => {
       const placed = since.some((entry) => entry.deleted || entry.order > 0);

@@ -11,7 +11,7 @@ const RELAUNCHED = 'TILDE_RELAUNCHED';
 
 // The server passes large buffers through quickly. By default V8 and glibc size themselves to the machine and free those
 // late, which costs about 100 MiB. Both take their settings only when a process starts.
-const SERVER_FLAGS = ['--max-semi-space-size=4', '--heap-growing-percent=30'];
+const SERVER_FLAGS = ['--max-semi-space-size=16', '--heap-growing-percent=70'];
 const SERVER_ENV = { MALLOC_ARENA_MAX: '2', MALLOC_MMAP_THRESHOLD_: String(2 ** 20) };
 
 const untuned = process.argv.includes('serve') && !SERVER_FLAGS.every((flag) => process.execArgv.includes(flag));

@@ -44,7 +44,7 @@ async function fill(place: Place, state: State, collection: Collection, { signal
   let done = 0;
   try {
     for await (const batch of rebatch(pieces(state, collection), { items: Infinity, bytes: BATCH_BYTES }, weight)) {
-      const documents = [Buffer.concat(batch.map(({ bytes }) => bytes))];
+      const documents = batch.map(({ bytes }) => bytes);
       await sending;
       progress({ step: `Loading ${shownName(collection.name)}`, done, total });
       for (const piece of batch) done += piece.documents;

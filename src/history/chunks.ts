@@ -1,5 +1,6 @@
 // A chunk is a run of documents in key order, back to back. In a capped collection each is followed by its place, as
 // a double. So a checkout can send an ordinary chunk to MongoDB as it is.
+import { breathe } from '../async/breathe.ts';
 import { documentKey, type Key } from '../bson/key.ts';
 import { hasCode, TildeError } from '../errors.ts';
 import type { Journal } from '../journal/journal.ts';
@@ -105,6 +106,7 @@ export async function readChunk(
   chunk: Pick<Chunk, 'id' | 'hash'>,
   options?: { fresh: boolean },
 ): Promise<Buffer> {
+  await breathe();
   try {
     return await getChunk(store, chunk.hash, options);
   } catch (error) {

@@ -73,6 +73,10 @@ export function suspectGap(journal: Journal, writer: BranchWriter, collection: C
   insertGap(journal, writer, collection, reason, 0);
 }
 
+export function renameOpenGap(journal: Journal, branch: number, { id, name }: Collection): void {
+  journal.run('UPDATE gaps SET name = ? WHERE branch = ? AND toLsn IS NULL AND collection = ?', name, branch, id);
+}
+
 export function confirmGap(journal: Journal, gap: Gap): void {
   journal.run('UPDATE gaps SET certain = 1 WHERE id = ?', gap.id);
 }

@@ -1,8 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import { readFile } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { promisify } from 'node:util';
 import { TildeError } from '../errors.ts';
 import { printable } from '../quote.ts';
 import { type ChunkStore, chunkName, hashNamed, ROOT_NAME } from './chunk-store.ts';
@@ -10,8 +9,8 @@ import { type ChunkStore, chunkName, hashNamed, ROOT_NAME } from './chunk-store.
 const FAN_OUT = /^[0-9a-f]{2}$/;
 const PRIVATE_DIRECTORY = { recursive: true, mode: 0o700 } as const;
 
-// The callback form skips the FileHandle that `fs/promises` builds for each read.
-const read = promisify(readFile);
+// A chunk is small, and four trips to the thread pool cost several times its read. SQLite reads this way too.
+const read = async (path: string): Promise<Buffer> => readFileSync(path);
 
 /** Chunks at `aa/bb/<hash>.zst`. One process writes to a directory at a time, from any number of threads. */
 export function fileStore(directory: string): ChunkStore {

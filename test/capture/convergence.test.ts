@@ -144,7 +144,7 @@ converges(
 converges(
   'a capped collection that is still being filled when its creation is seen',
   async (db) => {
-    await db.collection('c').insertMany(numbered(20_000));
+    await db.collection('c').insertMany(numbered(8000));
     await db.command({ convertToCapped: 'c', size: 2 ** 24 });
   },
   { gaps: true, alike: false },

@@ -29,8 +29,8 @@ import type { Tilde } from '../../tilde.ts';
 import type { branchOperations } from '../table/branches.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 
-/** `status` must answer while MongoDB is down, so it waits for capture only this long. */
-const STATUS_WAIT_MS = 5000;
+const PATIENCE_MS = 3000;
+const UNREACHABLE = 'MongoDB has no primary that Tilde can reach.';
 
 function describe(tilde: Tilde, given: Branch) {
   const { journal } = tilde;
@@ -50,31 +50,38 @@ function describe(tilde: Tilde, given: Branch) {
   };
 }
 
-export function healthOf({ journal, capture }: Tilde, branch: number) {
+function healthOf({ journal, capture, upstream }: Tilde, branch: number) {
   const [gap] = openGaps(journal, branch);
-  const failing = capturedCopy(journal, branch) ? capture.problem(branch) : null;
+  const failing = capturedCopy(journal, branch)
+    ? (capture.problem(branch) ?? (upstream.isReachable ? null : UNREACHABLE))
+    : null;
   const problem = failing ?? (gap ? `A rescan is under way, since ${gap.reason}.` : null);
   return { capture: problem === null ? ('ok' as const) : ('degraded' as const), problem };
 }
 
-async function briefly(wait: Promise<unknown>): Promise<void> {
-  const done = new AbortController();
-  await Promise.race([wait, sleep(STATUS_WAIT_MS, undefined, done)]).catch(() => {});
-  done.abort();
+/** Waits for something until `giveUp` says otherwise, which is asked at intervals. */
+async function waitUnless(wait: Promise<unknown>, giveUp: () => boolean): Promise<void> {
+  const done = wait.then(
+    () => true,
+    () => true,
+  );
+  while (!(await Promise.race([done, sleep(PATIENCE_MS, false, { ref: false })])) && !giveUp());
 }
+
+/** The barrier, for what must also answer while capture has stopped. */
+const barrierIfRunning = ({ capture, upstream }: Tilde): Promise<void> =>
+  waitUnless(capture.barrier(), () => capture.problem() !== null || !upstream.isReachable);
 
 async function branchStatus(tilde: Tilde, alias: string) {
   const { journal } = tilde;
   const named = branchOf(tilde, alias);
-  let late = true;
-  await briefly(caughtUp(tilde, named).then(() => (late = false)));
+  if (capturedCopy(journal, named.id)) await barrierIfRunning(tilde);
+  // A short rescan is waited for, and a long one is shown.
+  if (openGaps(journal, named.id).length > 0) await waitUnless(caughtUp(tilde, named), () => true);
   const branch = reload(journal, named);
-  const health = healthOf(tilde, branch.id);
-  const behind = late &&
-    !health.problem && { capture: 'degraded' as const, problem: 'Capture is behind, so the head may be too.' };
   return {
     ...describe(tilde, branch),
-    ...(behind || health),
+    ...healthOf(tilde, branch.id),
     gaps: gapsOf(journal, branch.id).map(({ name, fromLsn: from, toLsn: to, reason }) => ({
       collection: name && shownName(name),
       from,
@@ -88,7 +95,7 @@ async function branchStatus(tilde: Tilde, alias: string) {
 
 async function serverStatus(tilde: Tilde) {
   const { journal, capture, upstream, settings } = tilde;
-  await briefly(capture.barrier());
+  await barrierIfRunning(tilde);
   const live = capturedCopies(journal).map(({ branch, database }) => {
     const { alias, head } = branchById(journal, branch);
     return { alias, head, database, capture: healthOf(tilde, branch).capture };
@@ -147,7 +154,7 @@ export const branchHandlers: Handlers<keyof typeof branchOperations> = {
   async 'branch.list'(tilde, { project, limit, cursor }) {
     const { journal } = tilde;
     const { id } = projectNamed(journal, checkName('project', project));
-    await briefly(tilde.capture.barrier());
+    await barrierIfRunning(tilde);
     const sql = `${SELECT_BRANCHES} WHERE b.project = ? AND b.deleted = 0 AND b.id > ? ORDER BY b.id LIMIT ?`;
     const { rows, next } = pageOf(
       journal.all<Branch>(sql, id, decodeCursor(cursor, z.int()) ?? 0, limit + 1),
