@@ -8,7 +8,7 @@ import { readyProjects } from '../history/projects.ts';
 import { appendTo } from '../history/writer.ts';
 import { type CopyClaim, claimProject, copyClaims, projectClaims } from '../upstream/claims.ts';
 import type { Upstream } from '../upstream/connection.ts';
-import type { Marker } from '../upstream/installation.ts';
+import { isRewound, type Marker } from '../upstream/installation.ts';
 import { copyNumber } from '../upstream/names.ts';
 
 /** In the journal's `meta`, until the first start. */
@@ -17,7 +17,7 @@ export const RESTORED = 'restored';
 export const ORPHANED = 'orphaned';
 /** More entries than can have followed the last marker. */
 const LSN_MARGIN = 2 ** 24;
-const LOST = 'the journal was restored from an earlier backup';
+const LOST = 'the journal or MongoDB was restored from an earlier backup';
 
 /** Ends what was in progress when the backup was taken. `follows` says whether the stream will go on from there. */
 function closeOpenTransactions(history: History, follows: (branch: number) => boolean): void {
@@ -37,7 +37,6 @@ function leaveOldDeployment(history: History): void {
   const { journal } = history;
   closeOpenTransactions(history, () => false);
   journal.run('DELETE FROM copies');
-  journal.run('UPDATE projects SET adopted = NULL');
   journal.run("DELETE FROM meta WHERE key = 'checkpoint'");
 }
 
@@ -45,7 +44,7 @@ function leaveOldDeployment(history: History): void {
 function catchUp(history: History, marker: Marker, claims: CopyClaim[], databases: string[]): CopyClaim[] {
   const { journal } = history;
   const known = capturedCopies(journal);
-  const unchanged = known.filter(({ database, generation }) =>
+  const unchanged = (isRewound(journal, marker) ? [] : known).filter(({ database, generation }) =>
     claims.some((claim) => claim._id === database && claim.generation === generation),
   );
   journal.run('UPDATE projects SET lastLsn = max(lastLsn, ?) + ?', marker.lsn, LSN_MARGIN);
@@ -118,7 +117,9 @@ export async function rejoin(
   const orphans = journal.transaction(() => {
     journal.setMeta(RESTORED, false);
     if (!marker) leaveOldDeployment(history);
-    return marker ? catchUp(history, marker, own, unclaimed) : [];
+    const unknown = marker ? catchUp(history, marker, own, unclaimed) : [];
+    journal.run('UPDATE projects SET adopted = NULL WHERE adopted NOT IN (SELECT database FROM copies)');
+    return unknown;
   });
   await copyClaims(upstream).updateMany(
     { _id: { $in: orphans.map(({ _id }) => _id) } },

@@ -9,13 +9,12 @@ import { Journal } from '../journal/journal.ts';
 import { openStateDir } from '../state/directory.ts';
 import { getChunk, putChunk } from '../store/cas.ts';
 import type { ChunkStore } from '../store/chunk-store.ts';
-import { openInstalledStore, STORE_PREFIX } from '../store/installed.ts';
-import { openStore } from '../store/open.ts';
+import { LOCAL_STORE, openInstalledStore, STORE_PREFIX } from '../store/installed.ts';
 import { openBackup, PARALLEL_CHUNKS, readRoot } from './format.ts';
 import { RESTORED } from './rejoin.ts';
 
 export interface Restore {
-  /** A backup, or a state directory with its own chunks that no server is using. */
+  /** A backup, or a state directory that no server is using. If its chunks are elsewhere, they are in `store`. */
   source: string;
   stateDir: string;
   store?: string | undefined;
@@ -60,16 +59,17 @@ export async function restoreBackup({ source, stateDir, store }: Restore, watch:
   const closing = <Part extends { close(): unknown }>(part: Part) =>
     stack.adopt(part, async () => void (await part.close()));
   closing(openStateDir(stateDir));
-  const isDirectory = existsSync(join(source, 'journal.db'));
-  if (isDirectory) closing(openStateDir(source));
-  const from = closing(await (isDirectory ? openStore({ url: join(source, 'cas') }) : openBackup(source)));
+  const backup = existsSync(join(source, 'journal.db')) ? undefined : closing(await openBackup(source));
+  if (!backup) closing(openStateDir(source));
   const path = join(stateDir, 'spill', 'restored.db');
   await Promise.all(['', '-wal', '-shm'].map((suffix) => rm(path + suffix, { force: true })));
-  const createdAt = await (isDirectory
-    ? journalFromDirectory(source, path)
-    : journalFromBackup(from, source, path, watch));
+  const createdAt = await (backup
+    ? journalFromBackup(backup, source, path, watch)
+    : journalFromDirectory(source, path));
 
   const journal = closing(new Journal(path));
+  const isLocal = journal.meta('store') === LOCAL_STORE;
+  const from = backup ?? closing(await openInstalledStore(journal, source, isLocal ? undefined : store));
   // Under a prefix of its own, its GC and the original's cannot touch each other's chunks.
   journal.run("DELETE FROM meta WHERE key IN (?, 'store')", STORE_PREFIX);
   journal.setMeta(RESTORED, true);

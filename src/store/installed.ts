@@ -7,6 +7,7 @@ import type { ChunkStore } from './chunk-store.ts';
 import { openStore } from './open.ts';
 
 export const STORE_PREFIX = 'storePrefix';
+export const LOCAL_STORE = 'the state directory';
 
 /** It refuses a store other than the last one, unless the chunks have been moved there. */
 export async function openInstalledStore(
@@ -19,7 +20,7 @@ export async function openInstalledStore(
   const store = await openStore(
     url === undefined ? { url: join(stateDir, 'cas') } : { url, prefix, cacheDir: join(stateDir, 'cache') },
   );
-  const [label, last] = [url === undefined ? 'the state directory' : redact(url), journal.meta<string>('store')];
+  const [label, last] = [url === undefined ? LOCAL_STORE : redact(url), journal.meta<string>('store')];
   const [sample] = journal.column<string>('SELECT hash FROM chunks LIMIT 1');
   if (last !== undefined && last !== label && sample && !(await store.get(sample, { fresh: true }))) {
     await store.close();

@@ -56,6 +56,9 @@ export async function checkAlone(upstream: Upstream, marker: Marker, home: strin
   }
 }
 
+/** Whether the deployment has lost writes that the journal saw. No failover does that, since capture reads a majority's. */
+export const isRewound = (journal: Journal, marker: Marker): boolean => marker.seq < readCheckpoint(journal).seq;
+
 /** Refuses a state directory that has not followed this deployment up to its last marker. */
 export function checkCurrent(journal: Journal, upstream: Upstream, marker: Marker | null): void {
   const checkpoint = findCheckpoint(journal);
@@ -64,7 +67,14 @@ export function checkCurrent(journal: Journal, upstream: Upstream, marker: Marke
     throw new TildeError(
       'WRONG_DEPLOYMENT',
       `This state directory belongs to another deployment: ${upstream.shown} has no record of it.`,
-      'Check --upstream, or choose another --state-dir. To move to a new deployment, use `tilde backup` and `tilde restore`.',
+      'Check --upstream, or choose another --state-dir. To move to a new deployment, `tilde restore` this directory into an empty one.',
+    );
+  }
+  if (isRewound(journal, marker)) {
+    throw new TildeError(
+      'WRONG_DEPLOYMENT',
+      `${upstream.shown} is older than this state directory, as after a restore of MongoDB itself.`,
+      'Check --upstream. To go on from what it holds now and keep the history, `tilde restore` this directory into an empty one.',
     );
   }
   if (marker.journaled > checkpoint.seq) throw staleState('the deployment has been served from a later state of it');

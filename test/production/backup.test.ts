@@ -185,14 +185,39 @@ test("a backup neither replaces another installation's, nor is made up where the
   await expect(restored(temporaryDirectory())).rejects.toMatchObject({ code: 'NOT_FOUND' });
 });
 
-test('a stale state directory can be restored from, and then catches up', async () => {
+test.for(['its own', 'another'])('a stale state directory with %s chunk store can be restored from', async (kind) => {
   const [stateDir, stale] = [temporaryDirectory(), temporaryDirectory()];
-  const old = await startTilde({ stateDir });
+  const store = kind === 'another' ? temporaryDirectory() : undefined;
+  const old = await startTilde({ stateDir, store });
   const main = await snapshotted(old, 100);
   await old.restart(async () => fs.cpSync(stateDir, stale, { recursive: true }));
   await c(old, main).insertOne({ _id: 'after' });
   await old.stop();
-  await using tilde = await startTilde({ stateDir: await restored(stale) });
+  if (store) await expect(restored(stale)).rejects.toThrow(`chunks are in ${store}`);
+  await using tilde = await startTilde({ stateDir: await restored(stale, { store }), store });
   expect((await tilde.run('show', { ref: main, collection: 'c', id: '"after"' })).documents).toHaveLength(1);
   await tilde.converges(main);
+});
+
+test('a MongoDB that was itself restored is refused, and after a restore its lost writes are still in history', async () => {
+  await using upstream = await startSecured();
+  const [member] = upstream.members;
+  const [stateDir, saved, data] = [temporaryDirectory(), temporaryDirectory(), path.join(member.logPath, '../data')];
+  const write = (tilde, _id) => tilde.run('write', { alias: 'shop~main', collection: 'c', put: [{ _id }] });
+  const ids = async (tilde) =>
+    (await tilde.run('show', { ref: 'shop', collection: 'c' })).documents.map(({ _id }) => _id);
+  const whileStopped = (work) => member.stop().then(work).then(member.start);
+  const old = await startTilde({ upstream: upstream.uri, stateDir, projects: ['shop'] });
+  await write(old, 1);
+  await old.restart(() => whileStopped(() => fs.cpSync(data, saved, { recursive: true })));
+  const { head } = await write(old, 2);
+  await old.stop();
+  await whileStopped(() => (fs.rmSync(data, { recursive: true }), fs.renameSync(saved, data)));
+
+  await expect(startTilde({ upstream: upstream.uri, stateDir })).rejects.toThrow('is older than this state directory');
+  await using tilde = await startTilde({ upstream: upstream.uri, stateDir: await restored(stateDir) });
+  expect(await ids(tilde)).toEqual([1]);
+  await tilde.run('reset', { alias: 'shop~main', to: `shop~main:${head}` });
+  expect(await ids(tilde)).toEqual([1, 2]);
+  expect((await tilde.run('verify')).problems).toEqual([]);
 });

@@ -2,10 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, vi } from 'vitest';
 import { SOON } from '../support/secured.ts';
 
-const PACE_MS = 25;
-
 /** An application on the client's database: retryable writes, transactions and a change stream. */
-export async function startLoad(client) {
+export async function startLoad(client, paceMs = 25) {
   const db = client.db();
   const [orders, accounts] = [await db.createCollection('orders'), await db.createCollection('accounts')];
   await accounts.insertMany([
@@ -20,7 +18,7 @@ export async function startLoad(client) {
   async function repeat(step) {
     while (running)
       await step().then(
-        () => sleep(PACE_MS),
+        () => sleep(paceMs),
         (error) => ((running = false), errors.push(error)),
       );
   }

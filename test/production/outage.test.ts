@@ -10,6 +10,7 @@ import { loginUri, SOON, startSecured } from '../support/secured.ts';
 import { startPlain } from '../support/sharded.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
+import { startLoad } from './load.ts';
 
 async function health(adminUrl) {
   const [live, ready, metrics] = await Promise.all(
@@ -96,4 +97,16 @@ test('SIGTERM refuses new connections, lets a transaction commit, flushes captur
   await using other = await startSecured();
   await using restored = await startTilde({ upstream: other.uri, stateDir: copy });
   expect((await restored.run('show', { ref: project, collection: 'c' })).documents).toEqual([{ _id: 1 }, { _id: 2 }]);
+});
+
+test('an application goes on through restarts without an error', async () => {
+  await using tilde = await startTilde();
+  await using client = new MongoClient(`${tilde.uri}/${await tilde.project()}`);
+  await using load = await startLoad(client, 0);
+  for (let round = 0; round < 5; round++) {
+    await load.advances();
+    await tilde.restart();
+  }
+  await load.advances();
+  await load.check(tilde.run);
 });
