@@ -14,7 +14,7 @@ import { endLease, renewLease } from '../operations/outputs.ts';
 import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';
 import { type Outcome, outcomeOf, type Strategy } from './outcome.ts';
-import { overviewOf } from './overview.ts';
+import { saveOverview } from './overview.ts';
 import { type Plan, planById, readSlots, resolvedCount } from './plan.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
 
@@ -114,9 +114,7 @@ export async function applyPlan(
     const marks: ClosingMark[] = taken ? [] : [{ op: 'merge', source: source.branch, target: source.lsn, detail }];
     const how = { operation, actor: plan.actor, marks, plan: plan.id, writersStopped };
     await applyChange(tilde, branch, copy, set, how, watch);
-    if (planById(journal, plan.id).conflicts > 0) {
-      journal.run('UPDATE plans SET overview = ? WHERE id = ?', JSON.stringify(await overviewOf(set)), plan.id);
-    }
+    if (planById(journal, plan.id).conflicts > 0) await saveOverview(journal, plan.id, set);
   } catch (error) {
     if (!hasCode(error, 'STALE')) throw error;
     journal.run("UPDATE plans SET state = 'stale' WHERE id = ?", plan.id);

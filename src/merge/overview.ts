@@ -9,6 +9,7 @@ import {
   differs,
   eitherSide,
 } from '../changes/change-set.ts';
+import type { Journal } from '../journal/journal.ts';
 import type { OutputOf } from '../operations/table/index.ts';
 import { definitionChanges } from './definitions.ts';
 import { fieldChanges } from './field-changes.ts';
@@ -55,6 +56,10 @@ export async function overviewOf(set: ChangeSet): Promise<Overview> {
       counts.has(index) || altersCatalog(change) ? showCollection(change, counts.get(index) ?? none()) : [],
     ),
   };
+}
+
+export async function saveOverview(journal: Journal, plan: number, set: ChangeSet): Promise<void> {
+  journal.run('UPDATE plans SET overview = ? WHERE id = ?', JSON.stringify(await overviewOf(set)), plan);
 }
 
 export function showValue(value: Value | undefined): unknown {

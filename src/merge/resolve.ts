@@ -4,7 +4,9 @@ import type { History } from '../history/history.ts';
 import { renewLease } from '../operations/outputs.ts';
 import type { InputOf } from '../operations/table/index.ts';
 import { wholeDocument } from './fields.ts';
-import { type Conflict, type Plan, type Resolution, readConflicts, wrap } from './plan.ts';
+import { outcomeOf } from './outcome.ts';
+import { saveOverview } from './overview.ts';
+import { type Conflict, type Plan, type Resolution, readConflicts, readSlots, resolvedCount, wrap } from './plan.ts';
 
 const invalid = (message: string, hint: string) => new TildeError('INVALID_ARGUMENT', message, hint);
 
@@ -58,4 +60,8 @@ export async function resolveConflicts(history: History, plan: Plan, input: Inpu
     }
     renewLease(history, plan.id);
   });
+  // This reads the whole plan, so it waits for the last answer.
+  if (resolutions.size > 0 && resolvedCount(journal, plan.id) === plan.conflicts) {
+    await saveOverview(journal, plan.id, await outcomeOf(history, plan, await readSlots(history, plan)));
+  }
 }

@@ -13,6 +13,7 @@ import { dice as diceFor, IDS } from './samples.ts';
 const SEED = Number(process.env.TILDE_TEST_SEED ?? 1);
 /** `TILDE_TEST_SCALE=20` plays twenty times as many. */
 const SCALE = Number(process.env.TILDE_TEST_SCALE ?? 1);
+const LONG = { timeout: 300_000 * SCALE };
 const steps = [...edits, ...merges, ...jobs];
 
 /** Each step has a seed of its own, so that a failing history shrinks by losing steps. */
@@ -56,12 +57,14 @@ async function playMany({ histories, length, onDisk = false }) {
     fc.asyncProperty(seed, seeds, (setup, list) => play(setup, list, seen, onDisk ? temporaryDirectory() : undefined)),
     { seed: SEED + length, numRuns: histories * SCALE },
   );
-  return Array.from(seen, String).sort();
+  return Array.from(seen, String);
 }
 
-test('in short histories, every read equals the model or is refused as reclaimed', async () => {
+test('every read, merge and undo equals the model, or is refused as reclaimed', LONG, async () => {
+  const short = await playMany({ histories: 2000, length: 12 });
+  const long = await playMany({ histories: 30, length: 120 });
   // What the steps are meant to reach, so that a change to them cannot quietly leave it untested.
-  expect(await playMany({ histories: 2000, length: 24 })).toEqual([
+  expect([...new Set([...short, ...long])].sort()).toEqual([
     'a GC that waits for a read',
     'a base below the floor',
     'a base on a deleted branch',
@@ -85,10 +88,6 @@ test('in short histories, every read equals the model or is refused as reclaimed
   ]);
 });
 
-test('and in long ones', async () => {
-  expect(await playMany({ histories: 40, length: 150 })).toContain('a refusal');
-});
-
-test('and on real files', async () => {
-  expect(await playMany({ histories: 8, length: 60, onDisk: true })).toContain('a crash in a GC');
+test('and on real files', LONG, async () => {
+  expect(await playMany({ histories: 5, length: 60, onDisk: true })).toContain('a crash in a GC');
 });

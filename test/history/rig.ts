@@ -13,7 +13,17 @@ class Crash extends Error {}
 export const isCrash = (error) =>
   error instanceof SuppressedError ? isCrash(error.error) && isCrash(error.suppressed) : error instanceof Crash;
 
-const EMPTY_JOURNAL = new Journal(':memory:').db.serialize();
+/** Compiling its statements costs more than a short history does, so a journal in memory is emptied and used again. */
+let spareJournal;
+
+function emptyJournal() {
+  const journal = spareJournal ?? new Journal(':memory:');
+  spareJournal = undefined;
+  for (const table of journal.column("SELECT name FROM sqlite_schema WHERE type = 'table'")) {
+    Journal.prototype.run.call(journal, `DELETE FROM ${table}`);
+  }
+  return journal;
+}
 
 function memoryStore() {
   const chunks = new Map();
@@ -39,7 +49,7 @@ export class Rig {
     this.sizes = sizes;
     this.path = directory && join(directory, 'journal.db');
     this.store = directory ? fileStore(join(directory, 'cas')) : memoryStore();
-    this.#start(EMPTY_JOURNAL);
+    this.#start(this.path ? new Journal(this.path) : emptyJournal());
     this.main = this.addProject('shop');
     this.project = this.main.project;
   }
@@ -51,8 +61,7 @@ export class Rig {
     return insertBranch(this.journal, { project: id, name: MAIN, parent: null, base: 0, createdAt: this.nowMs });
   }
 
-  #start(image) {
-    const journal = new Journal(this.path ?? image);
+  #start(journal) {
     // What an earlier process still has under way must not reach the store.
     const burn = () => {
       if (this.journal !== journal || --this.fuse < 0) throw new Crash();
@@ -86,10 +95,11 @@ export class Rig {
     const image = this.path ? undefined : this.journal.db.serialize();
     this.journal.close();
     this.fuse = Infinity;
-    this.#start(image);
+    this.#start(new Journal(this.path ?? image));
   }
 
   [Symbol.dispose]() {
-    this.journal.close();
+    if (this.path) this.journal.close();
+    else spareJournal = this.journal;
   }
 }

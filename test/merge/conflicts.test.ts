@@ -43,7 +43,8 @@ test('each conflict shows its three sides, and each can be settled in its own wa
     { conflict: 2, value: 'NumberLong(3)' },
     { conflict: 3, value: '{text: "given"}' },
   ];
-  await t.resolve(plan, { theirs: [1], remove: [5], set: values });
+  const settled = await t.resolve(plan, { theirs: [1], remove: [5], set: values });
+  expect(settled).toMatchObject({ unresolved: 0, summary: { added: 1, modified: 3 } });
   expect(await t.apply(plan)).toMatchObject({ state: 'applied', summary: { added: 1, modified: 3, removed: 0 } });
   expect(await t.read(main)).toEqual([
     { _id: 1, text: 'theirs', n: 1, onlyOurs: true, onlyTheirs: true },

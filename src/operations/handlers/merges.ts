@@ -145,7 +145,7 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
     const plan = planById(journal, input.plan);
     checkOpen(plan);
     await resolveConflicts(tilde.history, plan, input);
-    return describePlan(tilde, plan);
+    return describePlan(tilde, planById(journal, plan.id));
   },
 
   async 'merge.apply'(tilde, { plan: id, strategy, writersStopped }, run) {
