@@ -41,6 +41,8 @@ export class Feed {
 
   /** It calls `needs` where the event calls for a look at the branch, off the capture loop. */
   apply(writer: BranchWriter, event: ChangeEvent, needs: () => Needs): void {
+    // Dropping this collection takes every view along, with no event for any of them.
+    if (event.type === 'drop' && event.name === 'system.views') needs().catalog = true;
     if (!isVersioned(event.name)) return;
     const { journal } = this.#history;
     if (this.#tip !== writer.branch.tip) {

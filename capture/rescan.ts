@@ -7,6 +7,7 @@ import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateA
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
 import { TildeError } from '../src/errors.ts';
 import type { DocumentEntry } from '../src/history/block.ts';
+import { blockIds, inSpan, readBlock } from '../src/history/blocks.ts';
 import { branchById } from '../src/history/branches.ts';
 import { closeGap, confirmGap, findOpenGap, type Gap, openGap } from '../src/history/gaps.ts';
 import type { History } from '../src/history/history.ts';
@@ -121,6 +122,11 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
     differed ||= since.length === 0;
     return since.length === 0 && (change.deleted || !capped) && { ...change, order: 0 };
   });
+  const suspicion = findOpenGap(journal, branch, id);
+  if (suspicion?.certain === 0 && isValid() && (await hadUnseenDocuments(history, branch, collection))) {
+    confirmGap(journal, suspicion);
+    differed = true;
+  }
   if (differed && capped) {
     // Only the scan knows where the documents that were missed belong, so all get their places from it.
     await logAll(scanned.sorted(), (change, since) => {
@@ -133,6 +139,24 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
   if (found)
     appendTo(history, branch, (writer) => closeGap(journal, writer, findOpenGap(journal, branch, id) ?? found));
   return true;
+}
+
+/**
+ * For a capped collection that was created on this branch. A document that came without an event, and has been evicted
+ * or updated since, is no difference to a scan. It shows in the count, which inserts less deletes otherwise give.
+ */
+async function hadUnseenDocuments(history: History, branch: number, collection: Collection): Promise<boolean> {
+  using state = stateAtTip(history, branch);
+  const span = { branch, after: collection.id, upTo: state.position.lsn };
+  let unexplained = 0;
+  for await (const batch of documents(state, collection)) unexplained += batch.length;
+  for (const block of blockIds(history.journal, span, collection.id)) {
+    for (const { lsn, deleted, order } of readBlock(history, block).entries) {
+      if (inSpan(span, lsn)) unexplained += deleted ? 1 : -Number(order > 0);
+    }
+    await breathe();
+  }
+  return unexplained !== 0;
 }
 
 /** The positions among a rescan's entries never existed, so a gap must cover them. */

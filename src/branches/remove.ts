@@ -1,4 +1,5 @@
 // Deleting branches: when asked, and when they expire.
+import { eachDespiteFailures } from '../async/each.ts';
 import { forgetPastNames } from '../copies/past.ts';
 import { takeFromDeleted } from '../copies/release.ts';
 import { hasCode, TildeError } from '../errors.ts';
@@ -44,7 +45,7 @@ export async function sweepExpired(tilde: Tilde, project?: number) {
     .filter((branch) => project === undefined || branch.project === project)
     .sort((a, b) => b.id - a.id);
   const result = { deleted: [] as string[], kept: [] as { alias: string; reason: string }[] };
-  for (const branch of expired) {
+  await eachDespiteFailures(expired, async (branch) => {
     try {
       await deleteBranch(tilde, branch, ({ expiresAt }) => {
         if ((expiresAt ?? Infinity) > history.now()) throw new TildeError('IN_USE', 'It has just been extended.', '');
@@ -55,6 +56,6 @@ export async function sweepExpired(tilde: Tilde, project?: number) {
       if (hasCode(error, 'IN_USE', 'PROTECTED')) result.kept.push({ alias: branch.alias, reason: error.message });
       else if (!hasCode(error, 'NOT_FOUND')) throw error;
     }
-  }
+  });
   return result;
 }

@@ -1,7 +1,7 @@
 import { applyChange } from '../changes/apply.ts';
 import { storeChangeSet } from '../changes/change-set.ts';
-import { attach, detach } from '../copies/attach.ts';
-import { type Copy, capturedCopy, type LiveCopy, liveCopy } from '../copies/copy.ts';
+import { attach, detach, settledCopy } from '../copies/attach.ts';
+import { type Copy, capturedCopy, type LiveCopy } from '../copies/copy.ts';
 import { runningExpiries } from '../copies/expiries.ts';
 import { shutGate } from '../copies/gate.ts';
 import { discard, moveCopy, unwatched } from '../copies/pool.ts';
@@ -58,7 +58,7 @@ export async function resetBranch(
     addInverse(journal, operation, { kind: 'reset', branch: branch.id, to: branch.head, head });
     return branch;
   };
-  const live = liveCopy(journal, given.id);
+  const live = await settledCopy(tilde, given.id);
   if (!live) return void journal.transaction(reset);
   using _gate = await shutGate(tilde, live);
   await capture.barrier([given.id]);

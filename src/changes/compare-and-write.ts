@@ -5,7 +5,7 @@ import { documentKey } from '../bson/key.ts';
 import { type Definition, sameBytes } from '../catalog/collection.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { findByIds, insert, MAJORITY, type Place, remove, replace } from '../upstream/documents.ts';
-import { Code, isCode } from '../upstream/errors.ts';
+import { Code, DOLLAR_FIELD_CODES, isCode } from '../upstream/errors.ts';
 import { changeBytes, type DocumentChange, differs, eitherSide } from './change-set.ts';
 import { takesTransactions } from './record.ts';
 import { staleDocument } from './stale.ts';
@@ -13,9 +13,6 @@ import { staleDocument } from './stale.ts';
 /** MongoDB holds a transaction in its cache, and ends it after a minute. These stay well inside both. */
 export const TRANSACTION = { items: 20_000, bytes: 32 * 2 ** 20 };
 const COMMAND = { items: 20_000, bytes: 8 * 2 ** 20 };
-
-/** MongoDB inserts a document with a field such as `$price`, but refuses it as a replacement. */
-const DOLLAR_FIELD_CODES = [52, 55];
 
 export interface Target {
   upstream: Upstream;

@@ -7,7 +7,7 @@ import { claimCopy } from '../upstream/claims.ts';
 import { Code, ignoring } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
 import { stateAtTip } from './compare.ts';
-import { type Copy, type LiveCopy, updateCopy } from './copy.ts';
+import { type Copy, capturedCopy, type LiveCopy, updateCopy } from './copy.ts';
 import { runningExpiries, setExpiries } from './expiries.ts';
 import { discard } from './pool.ts';
 
@@ -30,6 +30,12 @@ export async function settle(tilde: Tilde, copy: LiveCopy): Promise<LiveCopy> {
   const live = await tilde.capture.at(() => updateCopy(tilde.journal, copy, { role: 'live', branch: copy.branch }));
   tilde.capture.inspect(copy.branch);
   return live;
+}
+
+/** A branch's live copy, also where a failure has left it settling. The caller holds the branch's lock. */
+export async function settledCopy(tilde: Tilde, branch: number): Promise<LiveCopy | undefined> {
+  const copy = capturedCopy(tilde.journal, branch);
+  return copy?.role === 'settling' ? await settle(tilde, copy) : copy;
 }
 
 /** Makes a copy that holds a branch's head that branch's live one. `handover` is false for one that it had before. */

@@ -4,8 +4,8 @@ import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import { retrying } from '../upstream/retry.ts';
-import { attach, settle } from './attach.ts';
-import { capturedCopy, type LiveCopy } from './copy.ts';
+import { attach, settledCopy } from './attach.ts';
+import type { LiveCopy } from './copy.ts';
 import { runningExpiries } from './expiries.ts';
 import { newCopy } from './idle.ts';
 import { obtainCopy } from './pool.ts';
@@ -13,9 +13,8 @@ import { obtainCopy } from './pool.ts';
 /** Gives a branch its live copy and its route, if it has none. The caller holds the branch's lock. */
 export async function bringLive(tilde: Tilde, given: Branch, watch: Watch, name?: string): Promise<LiveCopy> {
   const { journal, history, routes, roles, jobs } = tilde;
+  let copy = await settledCopy(tilde, given.id);
   const branch = reload(journal, given);
-  let copy = capturedCopy(journal, branch.id);
-  if (copy?.role === 'settling') copy = await settle(tilde, copy);
   if (!copy) {
     using state = new State(history, headOf(branch));
     const resuming = runningExpiries(branch, state.catalog);

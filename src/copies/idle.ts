@@ -1,18 +1,21 @@
 // Keeps the number of copies down.
+import { eachDespiteFailures } from '../async/each.ts';
 import { TildeError } from '../errors.ts';
 import { branchById, MAIN } from '../history/branches.ts';
 import { openGaps } from '../history/gaps.ts';
 import type { Tilde } from '../tilde.ts';
+import { isTransient } from '../upstream/errors.ts';
 import { type Copy, liveCopy } from './copy.ts';
 import { discard, insertCopy } from './pool.ts';
 import { release, retirePast } from './release.ts';
 
-function mayGo({ journal, locks }: Tilde, copy: Copy): boolean {
+function mayGo({ journal, locks, capture }: Tilde, copy: Copy): boolean {
   if (copy.role === 'past') return true;
   if (copy.role !== 'live' || copy.branch === null) return false;
   const branch = branchById(journal, copy.branch);
   const kept = branch.name === MAIN || branch.protected || branch.deleted;
-  return !kept && !locks.isHeld(branch.id) && openGaps(journal, branch.id).length === 0;
+  const degraded = openGaps(journal, branch.id).length > 0 || capture.problem(branch.id) !== null;
+  return !kept && !degraded && !locks.isHeld(branch.id);
 }
 
 /** The copies that no client is using and that may be given up, longest idle first. */
@@ -26,22 +29,23 @@ async function idleCopies(tilde: Tilde, forMs: number): Promise<Copy[]> {
 }
 
 async function giveUp(tilde: Tilde, copy: Copy, forMs: number): Promise<void> {
-  if (copy.role === 'past') return await retirePast(tilde, copy);
+  const isStillIdle = async () => {
+    const now = (await tilde.proxy.activity()).find(({ database }) => database === copy.database);
+    return !now || (now.users === 0 && now.idleMs >= forMs);
+  };
+  if (copy.role === 'past') return await retirePast(tilde, copy, isStillIdle);
   // A lock that is held may belong to someone who is waiting for the caller's.
   if (copy.branch === null || liveCopy(tilde.journal, copy.branch)?.id !== copy.id || !mayGo(tilde, copy)) return;
   using _lock = await tilde.locks.acquire(copy.branch);
   const branch = branchById(tilde.journal, copy.branch);
   // Writers that bypass the proxy count too.
   if (Date.now() - branch.tipTime < forMs) return;
-  await release(tilde, branch, async () => {
-    const now = (await tilde.proxy.activity()).find(({ database }) => database === copy.database);
-    return !now || (now.users === 0 && now.idleMs >= forMs);
-  });
+  await release(tilde, branch, isStillIdle);
 }
 
 export async function releaseIdle(tilde: Tilde): Promise<void> {
   const { idleMs } = tilde.settings;
-  for (const copy of await idleCopies(tilde, idleMs)) await giveUp(tilde, copy, idleMs);
+  await eachDespiteFailures(await idleCopies(tilde, idleMs), (copy) => giveUp(tilde, copy, idleMs));
 }
 
 export const copyCount = ({ journal }: Tilde): number =>
@@ -66,7 +70,10 @@ export async function newCopy(tilde: Tilde, project: number): Promise<Copy> {
       );
     }
     tried.add(idle.id);
-    await giveUp(tilde, idle, 0);
+    await giveUp(tilde, idle, 0).catch((error: unknown) => {
+      if (isTransient(error)) throw error;
+      tilde.log.warn({ err: error, database: idle.database }, 'An idle copy could not be released');
+    });
   }
   return insertCopy(tilde, project);
 }

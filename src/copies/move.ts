@@ -21,6 +21,7 @@ import { readCatalog } from '../upstream/catalog.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { dropCollection, dropIndexes, finishAlteration, renameAll } from '../upstream/ddl.ts';
 import { insert, type Place, remove, replace } from '../upstream/documents.ts';
+import { DOLLAR_FIELD_CODES, isCode } from '../upstream/errors.ts';
 import { withoutPaused } from './expiries.ts';
 import { load } from './load.ts';
 
@@ -57,6 +58,16 @@ export function moveCost(from: State | undefined, to: State): number {
 const images = (deltas: Delta[], side: 'before' | 'after', when: (delta: Delta) => unknown): Buffer[] =>
   deltas.flatMap((delta) => (when(delta) ? (delta[side] ?? []) : []));
 
+async function overwrite(place: Place, documents: Buffer[], watch: Watch): Promise<void> {
+  try {
+    await replace(place, documents, watch);
+  } catch (error) {
+    if (!isCode(error, ...DOLLAR_FIELD_CODES)) throw error;
+    await remove(place, documents, watch);
+    await insert(place, documents, watch);
+  }
+}
+
 async function update(place: Place, from: State, to: State, collection: Collection, clashes: boolean, watch: Watch) {
   const before = byIdentity(from.catalog).get(collection.id);
   const deltas = () =>
@@ -71,7 +82,7 @@ async function update(place: Place, from: State, to: State, collection: Collecti
         images(batch, 'before', ({ after }) => !after),
         watch,
       );
-      await replace(
+      await overwrite(
         place,
         images(batch, 'after', (delta) => delta.before),
         watch,

@@ -1,5 +1,6 @@
 // Where copies come from and where they go: new databases, spares, and dropping.
 import { randomUUID } from 'node:crypto';
+import { eachDespiteFailures } from '../async/each.ts';
 import type { Expiry } from '../catalog/expiry.ts';
 import type { Watch } from '../history/snapshots.ts';
 import { isReadable, State } from '../history/state.ts';
@@ -32,11 +33,12 @@ export function insertCopy({ journal, installation }: Tilde, project: number, ad
 /** Drops the databases of all discarded copies, except an adopted one, which is only forgotten. */
 export async function dropDiscarded({ journal, upstream, installation, locks }: Tilde): Promise<void> {
   using _turn = await locks.acquire('dropping');
-  for (const { id, database } of journal.all<Copy>("SELECT * FROM copies WHERE role = 'dropping'")) {
+  const discarded = journal.all<Copy>("SELECT * FROM copies WHERE role = 'dropping'");
+  await eachDespiteFailures(discarded, async ({ id, database }) => {
     if (isReserved(database)) await dropDatabase(upstream, database);
     await releaseCopy(upstream, installation, database);
     journal.run('DELETE FROM copies WHERE id = ?', id);
-  }
+  });
 }
 
 /** For a copy that is neither captured nor routed. */

@@ -8,8 +8,8 @@ import { projectById } from '../history/projects.ts';
 import { State } from '../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import { isReserved } from '../upstream/names.ts';
-import { detach } from './attach.ts';
-import { type Copy, capturedCopy, copiesOf, type LiveCopy, liveCopy, updateCopy } from './copy.ts';
+import { detach, settledCopy } from './attach.ts';
+import { type Copy, capturedCopy, copiesOf, type LiveCopy, updateCopy } from './copy.ts';
 import { cutOff, shutGate } from './gate.ts';
 import { discard, recycle, stateOf } from './pool.ts';
 
@@ -30,7 +30,7 @@ async function revoke(tilde: Tilde, copy: Copy, ...branches: number[]): Promise<
  */
 export async function release(tilde: Tilde, branch: Branch, stillWanted = async () => true): Promise<void> {
   const { journal, history, capture } = tilde;
-  const live = liveCopy(journal, branch.id);
+  const live = await settledCopy(tilde, branch.id);
   if (!live) return;
   if (isAdopted(live)) {
     const message = `${branch.alias} is the adopted database ${projectById(journal, branch.project).adopted}.`;
@@ -92,7 +92,8 @@ export async function takeFromDeleted(tilde: Tilde, branch: Branch, reuse: boole
 export const pastLock = (project: number, { branch, lsn }: Pick<Copy, 'branch' | 'lsn'>) =>
   `past ${project} ${branch} ${lsn}`;
 
-export async function retirePast(tilde: Tilde, given: Copy): Promise<void> {
+/** `stillWanted` is asked behind the gate. */
+export async function retirePast(tilde: Tilde, given: Copy, stillWanted = async () => true): Promise<void> {
   using _lock = await tilde.locks.acquire(pastLock(given.project, given));
   if (
     !copiesOf(tilde.journal, given.project, 'past').some(
@@ -103,6 +104,7 @@ export async function retirePast(tilde: Tilde, given: Copy): Promise<void> {
   let copy: Copy;
   {
     using _gate = await shutGate(tilde, given);
+    if (!(await stillWanted())) return;
     await cutOff(tilde, given);
     copy = updateCopy(tilde.journal, given, { role: 'moving' });
   }

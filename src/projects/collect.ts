@@ -1,4 +1,5 @@
 // GC and snapshots for a whole project, when asked and by themselves.
+import { eachDespiteFailures } from '../async/each.ts';
 import { capturedCopies } from '../copies/copy.ts';
 import { forgetPastNames } from '../copies/past.ts';
 import { unwatched } from '../copies/pool.ts';
@@ -44,15 +45,15 @@ export function collector(tilde: Tilde): () => Promise<void> {
   const last = new Map<number, { atMs: number; bytes: number }>();
   return async () => {
     const { journal, history } = tilde;
-    for (const project of readyProjects(journal)) {
+    forgetOldRecords(journal);
+    await eachDespiteFailures(readyProjects(journal), async (project) => {
       const { atMs, bytes } = last.get(project.id) ?? { atMs: 0, bytes: 0 };
       const due = history.now() - atMs >= Math.min(COLLECT_EVERY_MS, project.retentionMs);
       const size = () => storedBytes(journal, project.id) + outputBytes(journal, project.id);
-      if (!due && (project.maxBytes === null || size() <= Math.max(project.maxBytes, bytes * 1.1))) continue;
+      if (!due && (project.maxBytes === null || size() <= Math.max(project.maxBytes, bytes * 1.1))) return;
       const { bytesAfter, overBudget } = await collect(tilde, project.id, project, unwatched(tilde));
       last.set(project.id, { atMs: history.now(), bytes: overBudget ? bytesAfter : 0 });
-    }
-    forgetOldRecords(journal);
+    });
   };
 }
 
@@ -68,17 +69,17 @@ export function snapshotter(tilde: Tilde): () => Promise<void> {
     const { journal, history } = tilde;
     const before = seen;
     seen = new Map();
-    for (const { branch: id, project } of capturedCopies(journal)) {
-      if (!journal.get('SELECT 1 FROM branches WHERE id = ? AND deleted = 0', id)) continue;
+    await eachDespiteFailures(capturedCopies(journal), async ({ branch: id, project }) => {
+      if (!journal.get('SELECT 1 FROM branches WHERE id = ? AND deleted = 0', id)) return;
       const branch = branchById(journal, id);
       const quiet = before.get(id)?.head === branch.head;
       seen.set(id, { head: branch.head, judged: quiet });
-      if ((quiet && before.get(id)?.judged) || projectById(journal, project).stage !== 'ready') continue;
+      if ((quiet && before.get(id)?.judged) || projectById(journal, project).stage !== 'ready') return;
       using state = new State(history, headOf(branch));
       const stored = state.manifests.values().reduce((sum, { bytes }) => sum + bytes, 0);
       const needed = quiet ? Math.max(WORTHWHILE_BYTES, stored / 2) : Math.max(OVERDUE_BYTES, stored * 2);
       if (state.gaps.length === 0 && weigh(journal, state.tail).bytes >= needed)
         await takeSnapshot(history, state.position, unwatched(tilde));
-    }
+    });
   };
 }

@@ -1,5 +1,6 @@
 // Creating and deleting projects. One that is not ready cannot be named, and what a failure leaves of it is removed.
 import { breathe } from '../async/breathe.ts';
+import { eachDespiteFailures } from '../async/each.ts';
 import { checkUnprotected } from '../branches/locate.ts';
 import type { Definition } from '../catalog/collection.ts';
 import { copiesOf } from '../copies/copy.ts';
@@ -30,6 +31,11 @@ export async function removeProject(tilde: Tilde, project: Project): Promise<voi
       await breathe();
     }
   }
+  // A branch's deletion or a read of the past that was under way may still add a copy.
+  for (const branch of journal.column<number>('SELECT id FROM branches WHERE project = ? AND deleted = 1', id)) {
+    using _lock = await locks.acquire(branch);
+  }
+  await history.readers.outlast(id);
   for (const copy of copiesOf(journal, id, 'past')) await retirePast(tilde, copy);
   {
     using _spares = await locks.acquire(`spares ${id}`);
@@ -86,10 +92,9 @@ export async function createProject(
 }
 
 /** Finishes the removals that an outage or a crash cut short. */
-export async function finishRemovals(tilde: Tilde): Promise<void> {
-  for (const project of tilde.journal.all<Project>("SELECT * FROM projects WHERE stage IN ('deleting', 'deleted')")) {
-    await removeProject(tilde, project);
-  }
+export async function finishRemovals(tilde: Tilde, only = (_project: Project) => true): Promise<void> {
+  const unfinished = tilde.journal.all<Project>("SELECT * FROM projects WHERE stage IN ('deleting', 'deleted')");
+  await eachDespiteFailures(unfinished.filter(only), (project) => removeProject(tilde, project));
 }
 
 /** Logs the collections of existing data as one transaction. Their documents are in a snapshot at `start`. */

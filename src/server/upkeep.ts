@@ -1,4 +1,5 @@
 // What the server does by itself.
+import { eachDespiteFailures } from '../async/each.ts';
 import { sweepExpired } from '../branches/remove.ts';
 import { releaseIdle } from '../copies/idle.ts';
 import { dropDiscarded, unwatched } from '../copies/pool.ts';
@@ -14,7 +15,7 @@ export function startUpkeep(tilde: Tilde): void {
   /** While capture has stopped these could only fail or wait. */
   const whenHealthy = (name: string, pauseMs: number, work: () => Promise<unknown>) =>
     jobs.repeat(name, pauseMs, () => capture.problem() === null && upstream.isReachable && work());
-  const tidy = () => finishRemovals(tilde).then(() => dropDiscarded(tilde));
+  const tidy = () => finishRemovals(tilde).finally(() => dropDiscarded(tilde));
 
   jobs.start('Tidying after a restart', tidy);
   jobs.start('The first sample', () => monitor.sample(tilde));
@@ -29,7 +30,7 @@ export function startUpkeep(tilde: Tilde): void {
   whenHealthy('Tidying', 10_000, tidy);
   whenHealthy('Sweeping expired branches', 2000, () => sweepExpired(tilde));
   whenHealthy('Releasing idle copies', Math.min(Math.max(settings.idleMs / 4, 100), 30_000), () => releaseIdle(tilde));
-  whenHealthy('Spares', 1000, async () => {
-    for (const { id } of readyProjects(journal)) await tendSpares(tilde, id, unwatched(tilde));
-  });
+  whenHealthy('Spares', 1000, () =>
+    eachDespiteFailures(readyProjects(journal), ({ id }) => tendSpares(tilde, id, unwatched(tilde))),
+  );
 }

@@ -10,6 +10,8 @@ export const Code = {
   indexNotFound: 27,
   roleNotFound: 31,
   maxTimeExpired: 50,
+  dollarPrefixedField: 52,
+  invalidDbRef: 55,
   commandNotSupported: 115,
   validationFailed: 121,
   cappedPositionLost: 136,
@@ -25,6 +27,9 @@ export const Code = {
   unknownField: 40_415,
   roleExists: 51_002,
 } as const;
+
+/** MongoDB inserts a document with a field such as `$price`, but refuses it as a replacement. */
+export const DOLLAR_FIELD_CODES = [Code.dollarPrefixedField, Code.invalidDbRef];
 
 /** The member is shutting down, is no longer primary, or cannot be reached. */
 const TRANSIENT_CODES = new Set([6, 7, 89, 91, 133, 189, 262, 9001, 10_107, 11_600, 11_602, 13_435, 13_436]);

@@ -230,3 +230,30 @@ test('verify reports a write that capture never saw, and release logs it', async
   expect(await tilde.db(alias).collection('c').countDocuments()).toBe(3);
   expect((await tilde.run('status', { alias })).gaps).toHaveLength(1);
 });
+
+test('documents that came without events leave a gap, though they were evicted before the rescan', async () => {
+  const alias = await tilde.project();
+  const db = await tilde.physical(alias);
+  await db.collection('c').insertMany(numbered(3));
+  await tilde.restart(async () => {
+    await db.command({ cloneCollectionAsCapped: 'c', toCollection: 'clone', size: 4096 });
+    const plain = await db.createCollection('plain', { capped: true, size: 4096 });
+    for (const collection of [db.collection('clone'), plain])
+      for (const _id of ['a', 'b', 'c']) await collection.insertOne({ _id, pad: 'x'.repeat(3000) });
+  });
+  const { lsn } = (await entriesOf(alias, { collection: 'clone' })).find(({ op }) => op === 'create');
+  await expect(tilde.run('show', { ref: `${alias}:${lsn}`, collection: 'clone' })).rejects.toMatchObject({
+    code: 'HISTORY_GAP',
+  });
+  expect((await tilde.run('status', { alias })).gaps).toMatchObject([{ collection: 'clone' }]);
+  await tilde.converges(alias);
+});
+
+test('views that go with system.views leave history too', async () => {
+  const alias = await tilde.project();
+  const db = await tilde.physical(alias);
+  await db.createCollection('v', { viewOn: 'c', pipeline: [] });
+  await entriesOf(alias);
+  await db.dropCollection('system.views');
+  expect((await entriesOf(alias))[0]).toMatchObject({ op: 'drop', collection: 'v' });
+});

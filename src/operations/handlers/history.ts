@@ -1,11 +1,12 @@
 import { z } from 'zod';
 import { branchOf, checkSameProject, checkUnprotected, type Located, locate, uriOf } from '../../branches/locate.ts';
+import { deleteBranch } from '../../branches/remove.ts';
 import { resetAdopted, resetBranch } from '../../branches/reset.ts';
 import { writeDocuments } from '../../branches/write.ts';
 import { liveCopy } from '../../copies/copy.ts';
 import { forgetPastNames } from '../../copies/past.ts';
 import { isAdopted } from '../../copies/release.ts';
-import { TildeError } from '../../errors.ts';
+import { hasCode, TildeError } from '../../errors.ts';
 import { type Branch, branchById, branchNamed, findBranch, reload } from '../../history/branches.ts';
 import { forkBranch } from '../../history/fork.ts';
 import { deletePin, insertPin, type Pin, pinNamed } from '../../history/pins.ts';
@@ -96,11 +97,17 @@ export const historyHandlers: Handlers<
       addInverse(journal, operation, { kind: 'delete-branch', branch: saved.id });
       result.backup = saved.alias;
     };
+    // A backup that outlived a refusal would make the same command fail the next time.
+    const dropBackup = async (error: unknown) => {
+      if (result.backup && hasCode(error, 'CONFIRMATION_REQUIRED', 'STALE', 'WRITE_REJECTED'))
+        await deleteBranch(tilde, branchOf(tilde, result.backup));
+      throw error;
+    };
     const copy = liveCopy(journal, branch.id);
     if (dryRun) return { ...result, head: branch.head };
     if (head.position.lsn === wanted.position.lsn) journal.transaction(() => before(branch));
     else if (copy && isAdopted(copy))
-      await resetAdopted(tilde, branch, copy, { operation, target, before, writersStopped }, run);
+      await resetAdopted(tilde, branch, copy, { operation, target, before, writersStopped }, run).catch(dropBackup);
     else await resetBranch(tilde, branch, { operation, target, before }, run);
     return { ...result, head: reload(journal, branch).head };
   },

@@ -55,7 +55,7 @@ export const projectHandlers: Handlers<keyof typeof projectOperations> = {
       );
     }
     // An earlier attempt that was cut short may still hold the name or the database.
-    await finishRemovals(tilde);
+    await finishRemovals(tilde, (old) => old.name.toLowerCase() === name.toLowerCase() || old.adopted === database);
     if (database !== undefined) await checkAdoptable(tilde, database);
     let warnings: string[] = [];
     const project = await createProject(tilde, name, database ?? null, async (main) => {
