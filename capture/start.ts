@@ -37,7 +37,8 @@ export function startCapture(options: CaptureOptions): RunningCapture {
     if (!signal.aborted) catalogChanged(branch);
   });
   const ingest = new Ingest(history, markers, (branch, needs) => {
-    repairs.request(branch, needs);
+    // Before MongoDB 8.0, a database that moves to another shard shows only as drops on the old one.
+    repairs.request(branch, { ...needs, catalog: needs.catalog || upstream.kind === 'sharded' });
     catalogChanged(branch);
   });
   const stream = new Stream({ upstream, installation: installation.id, ingest, markers, log });
