@@ -143,7 +143,7 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
     ['oplog', 'Check --upstream.', () => oplog(tilde)],
     [
       'disk space',
-      'Make room, or run `tilde gc` with a shorter --retention.',
+      'Make room. `tilde gc` with a shorter --retention can, but needs a little itself.',
       () => {
         const free = freeBytes(settings.stateDir);
         if (free < FULL_DISK_BYTES) throw new Error(`Only ${formatBytes(free)} are free.`);
@@ -199,7 +199,8 @@ export async function diagnose(tilde: Tilde): Promise<OutputOf<'doctor'>> {
           : { name, outcome: 'warning', detail: finding[0], fix: finding[1] },
       );
     } catch (error) {
-      checks.push({ name, outcome: 'failed', detail: explain(error).message, fix });
+      const { code, message, hint } = explain(error);
+      checks.push({ name, outcome: 'failed', detail: message, fix: code === 'DISK_FULL' ? hint : fix });
     }
   }
   return { ok: checks.every(({ outcome }) => outcome !== 'failed'), checks };

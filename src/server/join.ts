@@ -21,7 +21,7 @@ import {
   staleState,
 } from '../upstream/installation.ts';
 import { isReserved } from '../upstream/names.ts';
-import { checkPrivileges, demandsLogin } from '../upstream/privileges.ts';
+import { checkPrivileges, demandsLogin, noLogin } from '../upstream/privileges.ts';
 import type { Settings } from './settings.ts';
 
 const OLDEST_MAJOR = 6;
@@ -76,7 +76,10 @@ function checkMaps({ maps }: Settings, { journal }: History, databases: string[]
 
 async function joinOnce(settings: Settings, history: History, upstream: Upstream, log: Logger) {
   const { journal } = history;
-  await upstream.describe();
+  await upstream.describe().catch((error: unknown) => {
+    // Newer servers do not tell a stranger their version.
+    throw isCode(error, Code.unauthorized) ? noLogin(upstream) : error;
+  });
   checkDeployment(upstream);
   const authenticated = await demandsLogin(upstream);
   if (authenticated) await checkPrivileges(upstream);

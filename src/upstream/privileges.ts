@@ -55,12 +55,16 @@ async function missingPrivileges(upstream: Upstream): Promise<string[] | undefin
   });
 }
 
+export const noLogin = ({ shown }: Upstream): TildeError =>
+  new TildeError(
+    'STARTUP_FAILED',
+    `${shown} demands a login, and Tilde has none.`,
+    'Put a user and its password in --upstream.',
+  );
+
 export async function checkPrivileges(upstream: Upstream): Promise<void> {
   const missing = await missingPrivileges(upstream);
-  if (!missing) {
-    const hint = 'Put a user and its password in --upstream.';
-    throw new TildeError('STARTUP_FAILED', `${upstream.shown} demands a login, and Tilde has none.`, hint);
-  }
+  if (!missing) throw noLogin(upstream);
   if (missing.length === 0) return;
   const message = `Tilde's user on ${upstream.shown} lacks ${missing.join('; ')}.`;
   throw new TildeError('STARTUP_FAILED', message, PRIVILEGES_HINT);

@@ -32,15 +32,16 @@ test('through one router, with the least privileges, everything converges', asyn
   expect(tilde.logged).toEqual([]);
 });
 
-test('a transaction over branches on two shards is whole on each', async () => {
+test('copies can move between shards, and a transaction over two shards is whole on each branch', async () => {
   const main = await tilde.project();
-  await client.db(main).createCollection('c');
+  await client.db(main).collection('c').insertOne({ _id: 0 });
   const branch = await tilde.fork(main);
   for (const [alias, to] of [
     [main, 'a'],
     [branch, 'b'],
   ]) {
     await admin({ movePrimary: (await tilde.run('checkout', { alias })).database, to });
+    expect((await tilde.run('verify', { alias })).problems).toEqual([]);
   }
   await using session = client.startSession();
   await session.withTransaction(async () => {

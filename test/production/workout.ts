@@ -62,12 +62,15 @@ export async function workout(tilde, client) {
   expect(await contents(client.db(`${branch}:${start}`))).toEqual(before);
   const emptied = await tilde.fork(main);
   await client.db(emptied).dropDatabase();
-  const dropping = await tilde.run('merge.apply', {
-    plan: (await tilde.run('merge.preview', { alias: emptied })).plan,
-  });
-  expect(await contents(db)).toEqual({});
-  await tilde.run('op.undo', { id: dropping.operation });
-  expect(await contents(db)).toEqual(before);
+  // MongoDB 6.0 drops this collection only with its database.
+  const keepsScripts = tilde.parts.upstream.version[0] === 6;
+  if (!keepsScripts) {
+    const preview = await tilde.run('merge.preview', { alias: emptied });
+    const dropping = await tilde.run('merge.apply', { plan: preview.plan });
+    expect(await contents(db)).toEqual({});
+    await tilde.run('op.undo', { id: dropping.operation });
+    expect(await contents(db)).toEqual(before);
+  }
   await tilde.run('reset', { alias: main, to: `${main}:0` });
   expect(await contents(db)).toEqual({});
   await converges(main);
