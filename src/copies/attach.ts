@@ -1,4 +1,5 @@
 // A copy's way into capture and out of it.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { TildeError } from '../errors.ts';
 import { type Branch, branchById } from '../history/branches.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
@@ -10,6 +11,23 @@ import { stateAtTip } from './compare.ts';
 import { type Copy, capturedCopy, type LiveCopy, updateCopy } from './copy.ts';
 import { runningExpiries, setExpiries } from './expiries.ts';
 import { discard } from './pool.ts';
+
+/** A TTL pass deletes every few milliseconds, and gives an index about a second. */
+const QUIET_MS = 100;
+const QUIET_TRIES = 100;
+
+const beingWritten = ({ alias }: Branch) => new TildeError('CONFLICT', `${alias} is being written.`, 'Try again.');
+
+/** Pausing a TTL does not end a pass that has begun, and what that deletes must still be captured. */
+async function outlastExpiries({ journal, capture }: Tilde, branch: number): Promise<void> {
+  for (let tries = 0; tries < QUIET_TRIES; tries++) {
+    const { tip } = branchById(journal, branch);
+    await sleep(QUIET_MS);
+    await capture.barrier();
+    if (branchById(journal, branch).tip === tip) return;
+  }
+  throw beingWritten(branchById(journal, branch));
+}
 
 async function switchExpiries({ history, upstream }: Tilde, { branch, database }: LiveCopy, mode: 'pause' | 'run') {
   using state = stateAtTip(history, branch);
@@ -76,13 +94,16 @@ export async function detach<Result>(tilde: Tilde, live: LiveCopy, action: () =>
   const pausing = hasRunningExpiries(tilde, live.branch);
   if (pausing) await capture.at(() => updateCopy(journal, live, { role: 'settling' }));
   try {
-    if (pausing) await switchExpiries(tilde, live, 'pause');
+    if (pausing) {
+      await switchExpiries(tilde, live, 'pause');
+      await outlastExpiries(tilde, live.branch);
+    }
     await tilde.hook?.('detaching');
     return await capture.at(() => {
       const branch = branchById(journal, live.branch);
       const [gap] = openGaps(journal, branch.id);
       if (gap) throw gapError(journal, gap);
-      if (branch.open !== null) throw new TildeError('CONFLICT', `${branch.alias} is being written.`, 'Try again.');
+      if (branch.open !== null) throw beingWritten(branch);
       return [updateCopy(journal, live, { role: 'moving', lsn: branch.head }), action()];
     });
   } catch (error) {

@@ -48,7 +48,9 @@ async function fill(place: Place, state: State, collection: Collection, { signal
       await sending;
       progress({ step: `Loading ${shownName(collection.name)}`, done, total });
       for (const piece of batch) done += piece.documents;
-      sending = insert(place, documents, { signal });
+      // MongoDB would finish an insert that was cancelled, and so bring the dropped copy back.
+      signal.throwIfAborted();
+      sending = insert(place, documents);
       sending.catch(() => {});
     }
   } finally {
@@ -79,6 +81,7 @@ export async function load(place: Place, state: State, collection: Collection, w
   const alteration = planAlteration(made, wanted);
   await dropIndexes(place, alteration.dropIndexes);
   await fill(place, state, collection, watch);
+  watch.signal.throwIfAborted();
   if (alteration.createIndexes.length > 0) watch.progress({ step: `Indexing ${shownName(collection.name)}`, done: 0 });
   await finishAlteration(place, wanted, alteration, watch);
 }

@@ -58,13 +58,13 @@ export function moveCost(from: State | undefined, to: State): number {
 const images = (deltas: Delta[], side: 'before' | 'after', when: (delta: Delta) => unknown): Buffer[] =>
   deltas.flatMap((delta) => (when(delta) ? (delta[side] ?? []) : []));
 
-async function overwrite(place: Place, documents: Buffer[], watch: Watch): Promise<void> {
+async function overwrite(place: Place, documents: Buffer[]): Promise<void> {
   try {
-    await replace(place, documents, watch);
+    await replace(place, documents);
   } catch (error) {
     if (!isCode(error, ...DOLLAR_FIELD_CODES)) throw error;
-    await remove(place, documents, watch);
-    await insert(place, documents, watch);
+    await remove(place, documents);
+    await insert(place, documents);
   }
 }
 
@@ -73,25 +73,23 @@ async function update(place: Place, from: State, to: State, collection: Collecti
   const deltas = () =>
     rebatch(difference({ state: from, collection: before }, { state: to, collection }), BATCH, deltaBytes);
   // Where documents can exclude each other, all that change leave before any comes back, so that swapped values pass.
-  if (clashes) for await (const batch of deltas()) await remove(place, images(batch, 'before', Boolean), watch);
+  if (clashes) for await (const batch of deltas()) await remove(place, images(batch, 'before', Boolean));
   let done = 0;
   for await (const batch of deltas()) {
+    watch.signal.throwIfAborted();
     if (!clashes) {
       await remove(
         place,
         images(batch, 'before', ({ after }) => !after),
-        watch,
       );
       await overwrite(
         place,
         images(batch, 'after', (delta) => delta.before),
-        watch,
       );
     }
     await insert(
       place,
       images(batch, 'after', (delta) => clashes || !delta.before),
-      watch,
     );
     watch.progress({ step: `Updating ${shownName(collection.name)}`, done: (done += batch.length) });
   }

@@ -9,6 +9,7 @@ import type { Tilde } from '../tilde.ts';
 import { collectionNames } from '../upstream/catalog.ts';
 import { releaseCopy } from '../upstream/claims.ts';
 import { dropDatabase } from '../upstream/ddl.ts';
+import { isTransient } from '../upstream/errors.ts';
 import { copyDatabase, isReserved } from '../upstream/names.ts';
 import { retrying } from '../upstream/retry.ts';
 import { type Copy, copiesOf, updateCopy } from './copy.ts';
@@ -51,6 +52,9 @@ export function discard(tilde: Tilde, copy: Copy): void {
   if (tilde.journal.get("SELECT 1 FROM copies WHERE id = ? AND role = 'spare'", copy.id)) write();
   else recordSoon(tilde.jobs, `Discarding ${copy.database}`, write);
 }
+
+export const isStillSpare = ({ journal }: Tilde, { id, generation }: Copy): boolean =>
+  journal.get("SELECT 1 FROM copies WHERE id = ? AND role = 'spare' AND generation = ?", id, generation) !== undefined;
 
 /** The state that a copy outside capture holds, unless its history has gone. */
 export function stateOf({ journal, history }: Tilde, { branch, lsn }: Copy): State | undefined {
@@ -103,14 +107,20 @@ function nearestSpare(tilde: Tilde, { project, state, unused }: Demand): Copy | 
 
 /** A copy in the wanted state, with the role `moving`: the nearest spare if that is cheaper, or else a new one. */
 export function obtainCopy(tilde: Tilde, demand: Demand, watch: Watch): Promise<Copy> {
-  const attempt = async () => {
+  const attempt = async (): Promise<Copy> => {
     const spare = nearestSpare(tilde, demand);
     using from = spare && stateOf(tilde, spare);
     const start = spare ?? (await demand.create());
     const stopTimer = tilde.monitor.checkouts.startTimer({ source: spare ? 'spare' : 'cold' });
-    const copy = await moveCopy(tilde, start, from, demand.state, demand.resuming, watch);
-    stopTimer();
-    return copy;
+    try {
+      const copy = await moveCopy(tilde, start, from, demand.state, demand.resuming, watch);
+      stopTimer();
+      return copy;
+    } catch (error) {
+      if (!spare || watch.signal.aborted || isTransient(error) || isStillSpare(tilde, spare)) throw error;
+      tilde.log.warn({ err: error, database: spare.database }, 'A spare could not be moved, and is dropped');
+      return await attempt();
+    }
   };
   return retrying(watch.signal, attempt, MOVE_TRIES);
 }

@@ -9,13 +9,10 @@ import { recordSoon } from '../journal/full-disk.ts';
 import type { Tilde } from '../tilde.ts';
 import { type Copy, copiesOf, updateCopy } from './copy.ts';
 import { copyCount } from './idle.ts';
-import { discard, insertCopy, moveCopy, stateOf } from './pool.ts';
+import { discard, insertCopy, isStillSpare, moveCopy, stateOf } from './pool.ts';
 
 /** Besides those that it asked for, a project keeps this many of the copies that its branches gave up, for a while. */
 const LEFTOVERS_KEPT = 2;
-
-const isStillSpare = ({ journal }: Tilde, { id, generation }: Copy): boolean =>
-  journal.get("SELECT 1 FROM copies WHERE id = ? AND role = 'spare' AND generation = ?", id, generation) !== undefined;
 
 /** Drops the spares that are of no more use, and returns those that are to follow main. */
 function thin(tilde: Tilde, project: Project): Copy[] {

@@ -190,3 +190,53 @@ test('a position between a capped insert and its eviction holds what history doe
   expect(await past.find().toArray()).toEqual([{ _id: 3 }, { _id: 1 }, { _id: 2 }]);
   expect(await past.options()).toMatchObject({ max: 2, size: 4096 });
 });
+
+test('a copy stays captured until a TTL pass that was under way has ended', async () => {
+  const admin = mongod.client.db('admin');
+  await admin.command({ setParameter: 1, ttlMonitorEnabled: false });
+  const alias = await tilde.fork(await tilde.project());
+  const c = (await tilde.physical(alias)).collection('c');
+  await c.createIndex({ at: 1 }, { expireAfterSeconds: 1 });
+  await c.insertMany(numbered(30_000, () => ({ at: new Date(1e12) })));
+  await tilde.head(alias);
+  await admin.command({ setParameter: 1, ttlMonitorEnabled: true });
+  await vi.waitFor(async () => expect(await c.estimatedDocumentCount()).toBeLessThan(30_000), {
+    timeout: 20_000,
+    interval: 5,
+  });
+  let unseen;
+  tilde.on('detaching', async () => {
+    const count = await c.estimatedDocumentCount();
+    await ttlPass();
+    unseen = count - (await c.estimatedDocumentCount());
+  });
+  await tilde.run('branch.delete', { alias });
+  expect(unseen).toBe(0);
+});
+
+test('a spare that cannot be moved gives way to a new copy', async () => {
+  const main = await tilde.project();
+  await tilde.db(main).collection('c').insertMany(numbered(3));
+  await tilde.run('project.set', { name: projectOf(main), spares: 1 });
+  tilde.on('moved', () => Promise.reject(new Error('refused')));
+  expect(await all(tilde.db(await tilde.fork(main)).collection('c'))).toEqual(numbered(3));
+  await tilde.run('project.delete', { name: projectOf(main), yes: true });
+});
+
+test('a cancelled checkout waits for its last write, which would bring the dropped database back', async () => {
+  const main = await tilde.project();
+  await tilde.db(main).collection('c').insertMany(numbered(3));
+  const alias = await tilde.fork(main);
+  const admin = mongod.client.db('admin');
+  const { count } = await admin.command({ configureFailPoint: 'hangDuringBatchInsert', mode: 'alwaysOn' });
+  const cancel = new AbortController();
+  const steps = [];
+  const checkout = tilde.run('checkout', { alias }, cancel.signal).catch(() => steps.push('cancelled'));
+  await admin.command({ waitForFailPoint: 'hangDuringBatchInsert', timesEntered: count + 1, maxTimeMS: 30_000 });
+  cancel.abort();
+  await tilde.head(main);
+  steps.push('written');
+  await admin.command({ configureFailPoint: 'hangDuringBatchInsert', mode: 'off' });
+  await checkout;
+  expect(steps).toEqual(['written', 'cancelled']);
+});
