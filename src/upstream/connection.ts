@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { type ClientSession, type Document, MongoClient, MongoServerError, type TopologyDescription } from 'mongodb';
 import { ConnectionString } from 'mongodb-connection-string-url';
 import { redact, TildeError } from '../errors.ts';
+import './closed-sockets.ts';
 import { unavailable } from './errors.ts';
 
 /** Longer than an election takes. */

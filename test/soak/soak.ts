@@ -4,6 +4,8 @@ import os from 'node:os';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MongoClient } from 'mongodb';
+// The soak's own clients meet closing sockets too.
+import '../../src/upstream/closed-sockets.ts';
 import { startMongod } from '../support/mongod.ts';
 import { mountDisk } from './disk.ts';
 import { faults } from './faults.ts';
