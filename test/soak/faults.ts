@@ -9,7 +9,8 @@ const LIVE_COPIES = "SELECT b.name, c.database FROM copies c JOIN branches b ON 
 async function writePastTheProxy({ server, upstream, load }) {
   const databases = new Map(server.rows(LIVE_COPIES).map(({ name, database }) => [name, database]));
   for (const teller of load.tellers()) {
-    if (databases.has(teller.name)) await teller.insert(upstream.client.db(databases.get(teller.name))).catch(() => {});
+    if (databases.has(teller.name))
+      await teller.insert(upstream.client.db(databases.get(teller.name), { timeoutMS: 3000 })).catch(() => {});
   }
 }
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-/** Far above any recovery. What takes longer is stuck. */
-export const PATIENCE_MS = 90_000;
+/** MongoDB takes up to 90 s to end an abandoned transaction. What takes longer is stuck. */
+const PATIENCE_MS = 120_000;
 
 /** Repeats `attempt` until it gives something truthy. Errors that `passes` accepts count as "not yet". */
 export async function until(what, attempt, passes = (_error) => true) {
