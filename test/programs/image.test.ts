@@ -17,6 +17,12 @@ import { AUTHORITIES, assembleBase } from './image-base.ts';
 const root = path.join(import.meta.dirname, '../..');
 const BUILD_MS = 900_000;
 
+/** The default reporter does not show why a test was left out. */
+function leaveOut(skip, condition, reason) {
+  if (condition) console.warn(reason);
+  skip(condition, reason);
+}
+
 async function output({ child, ended }) {
   child.stdin.end();
   const { code, stdout, stderr } = await ended;
@@ -68,7 +74,11 @@ async function buildImage() {
 test('an application keeps writing through the image, with logins and TLS, across a failover and a restart', {
   timeout: BUILD_MS,
 }, async ({ skip }) => {
-  skip(process.getuid() !== 0, 'The image was not built: buildah needs root for a chroot. Try `buildah unshare`.');
+  leaveOut(
+    skip,
+    process.getuid() !== 0,
+    'The image was not built: buildah needs root for a chroot. Try `buildah unshare`.',
+  );
   const { config, top, run } = await buildImage();
   expect(config).toMatchObject({ User: '1000:1000', Volumes: { '/var/lib/tilde': {} } });
 
@@ -161,7 +171,8 @@ test('an application keeps writing through the image, with logins and TLS, acros
 });
 
 test('the image runs under Docker', { timeout: BUILD_MS }, async ({ skip }) => {
-  skip(
+  leaveOut(
+    skip,
     !process.env.TILDE_TEST_DOCKER,
     'The image was not run under Docker. Where an engine runs, set TILDE_TEST_DOCKER=1.',
   );
