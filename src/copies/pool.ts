@@ -85,6 +85,9 @@ export async function moveCopy(
   }
 }
 
+/** Held while a spare catches up with main. That is soon done, so a checkout waits for it rather than build a new copy. */
+export const followingLock = (project: number): string => `following ${project}`;
+
 export interface Demand {
   project: number;
   state: State;
@@ -108,6 +111,8 @@ function nearestSpare(tilde: Tilde, { project, state, unused }: Demand): Copy | 
 /** A copy in the wanted state, with the role `moving`: the nearest spare if that is cheaper, or else a new one. */
 export function obtainCopy(tilde: Tilde, demand: Demand, watch: Watch): Promise<Copy> {
   const attempt = async (): Promise<Copy> => {
+    if (tilde.locks.isHeld(followingLock(demand.project)))
+      (await tilde.locks.acquire(followingLock(demand.project)))[Symbol.dispose]();
     const spare = nearestSpare(tilde, demand);
     using from = spare && stateOf(tilde, spare);
     const start = spare ?? (await demand.create());

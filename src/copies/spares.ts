@@ -9,7 +9,7 @@ import { recordSoon } from '../journal/full-disk.ts';
 import type { Tilde } from '../tilde.ts';
 import { type Copy, copiesOf, updateCopy } from './copy.ts';
 import { copyCount } from './idle.ts';
-import { discard, insertCopy, isStillSpare, moveCopy, stateOf } from './pool.ts';
+import { discard, followingLock, insertCopy, isStillSpare, moveCopy, stateOf } from './pool.ts';
 
 /** Besides those that it asked for, a project keeps this many of the copies that its branches gave up, for a while. */
 const LEFTOVERS_KEPT = 2;
@@ -42,6 +42,7 @@ export async function tendSpares(tilde: Tilde, projectId: number, watch: Watch, 
   if (head.gaps.length > 0) return;
   for (let index = 0; index < project.spares; index++) {
     const spare = following[index];
+    using _following = spare && (await tilde.locks.acquire(followingLock(projectId)));
     if (spare && (spare.lsn === head.position.lsn || !isStillSpare(tilde, spare))) continue;
     if (!spare && copyCount(tilde) >= settings.maxCopies) {
       if (!insist) return;

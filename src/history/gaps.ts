@@ -81,9 +81,9 @@ export function confirmGap(journal: Journal, gap: Gap): void {
   journal.run('UPDATE gaps SET certain = 1 WHERE id = ?', gap.id);
 }
 
-/** Ends a gap at the entry just written. */
+/** Ends a gap at the entry just written. A suspicion that can no longer be checked stands. */
 export function endGap(journal: Journal, writer: BranchWriter, gap: Gap): void {
-  journal.run('UPDATE gaps SET toLsn = ? WHERE id = ?', writer.branch.tip, gap.id);
+  journal.run('UPDATE gaps SET toLsn = ?, certain = 1 WHERE id = ?', writer.branch.tip, gap.id);
 }
 
 /** Ends a gap after a rescan. */

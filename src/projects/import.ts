@@ -17,13 +17,14 @@ import type { Tilde } from '../tilde.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import { isDocumentEvent, operationTime, parseEvent, streamStage, timeOfToken } from '../upstream/change-stream.ts';
 import { Upstream } from '../upstream/connection.ts';
-import { RawCursor } from '../upstream/cursor.ts';
+import { type RawBatch, RawCursor } from '../upstream/cursor.ts';
 import { findByIds } from '../upstream/documents.ts';
 import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';
 import { logOrigin } from './lifecycle.ts';
 
 /** DDL on the source during a scan starts it again. */
 const TRIES = 3;
+const READ_BATCH = { items: 500, bytes: 16 * 2 ** 20 };
 const INDEX_DIGITS = 8;
 /** In a capped collection, what was inserted during the scan comes after what it found, and before all LSNs. */
 const FIRST_LATE_ORDER = -(2 ** 51);
@@ -33,6 +34,8 @@ interface Source extends Watch {
   database: string;
   /** One sort holds all collections, so each key starts with its collection's index here. */
   definitions: Definition[];
+  /** The size of the largest document that the scan has met. */
+  largest: number;
 }
 
 const prefixOf = (index: number): string => String(index).padStart(INDEX_DIGITS, '0');
@@ -66,7 +69,9 @@ async function collectWritten(
   const indexes = new Map(definitions.map(({ name }, index) => [name, index]));
   await using cursor = new RawCursor(upstream, database, { signal });
   let order = FIRST_LATE_ORDER;
-  for (let batch = await openStream(cursor, from); ; batch = await cursor.more({ maxTimeMS: 100 })) {
+  // A first batch's token lies past the stream's start, whatever has been written there.
+  const first = { ...(await openStream(cursor, from)), token: undefined };
+  for (let batch: RawBatch = first; ; batch = await cursor.more({ maxTimeMS: 100 })) {
     const events = batch.documents.map(parseEvent);
     const changes: Change[] = [];
     for (const event of events.filter(({ clusterTime, name }) => clusterTime <= to && isVersioned(name))) {
@@ -95,7 +100,7 @@ async function* readAgain(
   warn: (warning: string) => void,
 ): AsyncGenerator<Change[]> {
   const { upstream, database, definitions, signal } = source;
-  for await (const batch of rebatch(written.sorted(), { items: 500, bytes: Infinity }, () => 0)) {
+  for await (const batch of rebatch(written.sorted(), READ_BATCH, () => source.largest)) {
     for (const [index, ids] of Map.groupBy(batch, ({ key }) => Number(key.slice(0, INDEX_DIGITS)))) {
       const definition = definitions[index] as Definition;
       const read = (options: { at?: bigint }) =>
@@ -121,7 +126,7 @@ async function* readAgain(
 async function copy(
   tilde: Tilde,
   main: Branch,
-  given: Omit<Source, 'definitions'>,
+  given: Omit<Source, 'definitions' | 'largest'>,
   follows: boolean,
   warn: (warning: string) => void,
 ) {
@@ -135,7 +140,7 @@ async function copy(
       `The source has no collection in ${database}.`,
       "Check the database's name in the URI.",
     );
-  const source = { ...given, definitions };
+  const source = { ...given, definitions, largest: 0 };
 
   // Here `deleted` marks an `_id` that the scan met twice.
   await using scanned = new Sorter(history, (earlier, later) => (earlier ? { ...later, deleted: true } : later));
@@ -143,6 +148,7 @@ async function copy(
     const total = await upstream.client.db(database).collection(name).estimatedDocumentCount();
     let done = 0;
     for await (const batch of scanChanges({ upstream, database, name }, given, start)) {
+      for (const { image } of batch) source.largest = Math.max(source.largest, image.length);
       await scanned.add(batch.map((change) => ({ ...change, key: prefixOf(index) + change.key })));
       progress({ step: `Reading ${shownName(name)}`, done: (done += batch.length), total });
     }

@@ -107,6 +107,8 @@ export function logOrigin(
 ) {
   return appendTo(history, main.id, (writer) => {
     writer.atomically();
+    // Before this it was not empty, but unknown.
+    history.journal.run('UPDATE branches SET createdAt = ? WHERE id = ?', writer.stamp.time, main.id);
     return {
       collections: [...definitions].map((definition) => writer.create(definition)),
       start: writer.mark(op, { detail }),

@@ -40,4 +40,6 @@ test('at the limit the longest idle copy makes room, and with none idle the refu
 
   for (const alias of forks.slice(2)) await tilde.run('branch.protect', { alias });
   await expect(tilde.db(forks[0]).collection('c').findOne()).rejects.toThrow(/--max-copies/);
+  await expect(tilde.run('project.set', { name: main.split('~')[0], spares: 1 })).rejects.toThrow(/no room/);
+  expect((await tilde.run('project.list')).projects).toMatchObject([{ spares: 0 }]);
 });

@@ -152,6 +152,23 @@ test('spares follow main, and a sandbox takes one', async () => {
   expect(spares()).toEqual([]);
 });
 
+test('a sandbox waits for the spare that is catching up, rather than build a copy', async () => {
+  const main = await tilde.project();
+  const project = projectOf(main);
+  await tilde.db(main).collection('c').insertMany(numbered(5000));
+  await tilde.run('project.set', { name: project, spares: 1 });
+  const { journal } = tilde.parts;
+  const [spare] = journal.column("SELECT database FROM copies WHERE role = 'spare' ORDER BY id DESC");
+  const asked = Promise.withResolvers();
+  tilde.on('moving', async () => {
+    asked.resolve(tilde.run('sandbox.create', { project, name: 'eager' }));
+    await vi.waitFor(() => expect(journal.get("SELECT 1 FROM branches WHERE name = 'eager'")).toBeDefined(), 20_000);
+  });
+  await tilde.db(main).collection('c').deleteOne({});
+  expect(await asked.promise).toMatchObject({ database: spare });
+  await tilde.run('project.set', { name: project, spares: 0 });
+});
+
 test('TTL indexes run on a head and its forks, and eat no pin, past position or spare', async () => {
   const main = await tilde.project();
   const admin = mongod.client.db('admin');

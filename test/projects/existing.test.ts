@@ -108,6 +108,14 @@ test('an import under writes is the source at one moment, stored as a snapshot',
   await tilde.converges(alias);
 });
 
+test('a time during an import is refused, rather than read as empty', async () => {
+  const db = await seeded(source.client);
+  let during;
+  tilde.on('scanned', () => (during = new Date().toISOString()));
+  const ref = `${await tilde.project({ import: uriOf(db) })}:${during}`;
+  await expect(tilde.run('show', { ref, collection: 'a' })).rejects.toThrow(/did not exist/);
+});
+
 test('an import starts again after DDL on the source', async () => {
   const db = await seeded(source.client);
   tilde.on('scanned', () => db.collection('a').rename('b', { dropTarget: true }));

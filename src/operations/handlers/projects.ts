@@ -80,8 +80,13 @@ export const projectHandlers: Handlers<keyof typeof projectOperations> = {
     const sql = 'UPDATE projects SET spares = ?, retentionMs = ?, maxBytes = ? WHERE id = ?';
     journal.run(sql, input.spares ?? project.spares, retentionMs, maxBytes, project.id);
     if (input.spares !== undefined) {
-      await tilde.capture.barrier();
-      await tendSpares(tilde, project.id, run, true);
+      try {
+        await tilde.capture.barrier();
+        await tendSpares(tilde, project.id, run, true);
+      } catch (error) {
+        journal.run(sql, project.spares, project.retentionMs, project.maxBytes, project.id);
+        throw error;
+      }
     }
     return describe(tilde, projectById(journal, project.id));
   },
