@@ -24,6 +24,7 @@ export function basesToKeep(journal: Journal, project: number, floorOf = (branch
     const marks = 'FROM marks INDEXED BY marks_op WHERE branch = ? AND lsn > ?';
     const lsns = new Set([
       head,
+      base,
       Math.max(floor, base),
       ...journal.column<number>('SELECT lsn FROM pins WHERE branch = ?', id),
       ...journal.column<number>(`SELECT target ${marks} AND op = 'reset'`, id, floor),

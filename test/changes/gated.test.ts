@@ -13,7 +13,7 @@ test('clients of the proxy wait for a large merge, and see all of it', async () 
   const [main, fix] = await t.forked(seedLarge);
   await changeAll(t.docs(fix));
   const start = await t.head(main);
-  let during;
+  let during: Promise<unknown[]>;
   t.on('change batch', async () => {
     during = Promise.all([t.docs(main).countDocuments({ merged: true }), t.docs(main, 'other').insertOne({ _id: 1 })]);
     expect(await t.head(main)).toBe(start);

@@ -120,7 +120,7 @@ function load(game, dice) {
   branch.head = tipOf(branch);
 }
 
-function fork(game, dice) {
+export function fork(game, dice) {
   const { rig, model, seen } = game;
   const { branch: parent, entry: base } = anyPlace(game, dice);
   const [name, empty] = [`b${game.names++}`, dice.oneIn(6)];
@@ -174,8 +174,7 @@ function unpin({ rig: { journal }, model }, dice) {
   branch.pins.delete(name);
 }
 
-function deleteBranch({ rig: { journal }, model }, dice) {
-  const branch = dice.pick(model.branches.slice(1));
+export function deleteBranch({ rig: { journal }, model }, dice, branch = dice.pick(model.branches.slice(1))) {
   if (!branch) return;
   const remove = () => markDeleted(journal, branchById(journal, branch.id));
   if (model.hasDependants(branch)) return assert.throws(remove, { code: 'IN_USE' });

@@ -9,7 +9,7 @@ import { compareSides } from '../../src/merge/compare-sides.ts';
 import { outcomeOf } from '../../src/merge/outcome.ts';
 import { compensate } from '../../src/undo/compensate.ts';
 import { rangeOf, reverseMerges } from '../../src/undo/range.ts';
-import { NAMES, penFor, write } from './edits.ts';
+import { deleteBranch, fork, NAMES, penFor, write } from './edits.ts';
 import { activeMerges, ancestry, entryAtLsn, isMidTransaction, mergeBases, tipOf } from './model.ts';
 import { all, positionOf, unlessReclaimed } from './reads.ts';
 
@@ -149,6 +149,20 @@ function crissCross(game, dice) {
   log(game, b, a.name, [], [], ofA);
 }
 
+/** A new branch is merged as it grows, into one branch or several, and is then deleted. */
+function shortLived(game, dice) {
+  const others = game.model.branches.filter((branch) => !isMidTransaction(branch));
+  const count = game.model.branches.length;
+  fork(game, dice);
+  const source = game.model.branches[count];
+  if (!source || others.length === 0) return;
+  for (let merged = 1 + dice.below(3); merged > 0; merged--) {
+    if (dice.oneIn(2)) write(game, dice, source);
+    if (source.head.lsn > 0) log(game, dice.pick(others), source.name, [], [], recordOf(source.head));
+  }
+  deleteBranch(game, dice, source);
+}
+
 /** What a document must be after an undo, given its entries from the range's start on, oldest first. */
 function undoneImage(entries, isSelected) {
   const imageAt = (entry) => imageIn(withId(entry.state, entries[0].collection), entries[0].key);
@@ -186,7 +200,7 @@ async function undoRange(game, branch, start, end, actor) {
   using before = range && unlessReclaimed(game, start, () => new State(history, range.before));
   if (!before) return;
   using head = new State(history, headOf(branch));
-  const skip = async (batch) => void (batch.length > 0 && seen.add('an undo that skips'));
+  const skip = async (batch) => batch.length > 0 && seen.add('an undo that skips');
   const set = compensate({ before, head, selection: { range, actor }, skip });
   const documents = await all(set.documents());
   const marks = reverseMerges(journal, head.position, range.before, range.end, actor);
@@ -215,5 +229,6 @@ async function undoRange(game, branch, start, end, actor) {
 export const merges = [
   [merge, 6],
   [crissCross, 1],
+  [shortLived, 2],
   [undo, 5],
 ];

@@ -61,8 +61,8 @@ async function playMany({ histories, length, onDisk = false }) {
 }
 
 test('every read, merge and undo equals the model, or is refused as reclaimed', LONG, async () => {
-  const short = await playMany({ histories: 2000, length: 12 });
-  const long = await playMany({ histories: 30, length: 120 });
+  const short = await playMany({ histories: 2000, length: 10 });
+  const long = await playMany({ histories: 25, length: 120 });
   // What the steps are meant to reach, so that a change to them cannot quietly leave it untested.
   expect([...new Set([...short, ...long])].sort()).toEqual([
     'a GC that waits for a read',

@@ -80,6 +80,20 @@ test('a deleted branch stays readable for as long as it is a merge base, also th
   expect([rowsOf('branches', main).length, rowsOf('snapshots', main).length]).toEqual([1, 1]);
 });
 
+test('a branch that is reset to its fork point after GC finds the base that it had there', async () => {
+  const [main, fix] = await t.forked([{ _id: 1, n: 0 }]);
+  await put(fix, { _id: 1, n: 1 });
+  const { head } = await t.merge(fix);
+  const child = await t.fork(main);
+  await put(fix, { _id: 1, n: 2 });
+  for (const target of [main, child]) await t.merge(fix, target);
+  await put(fix, { _id: 1, n: 3 });
+  await t.gc(main);
+  await t.run('reset', { alias: child, to: String(head) });
+  await t.merge(fix, child);
+  expect(await t.read(child)).toEqual([{ _id: 1, n: 3 }]);
+});
+
 test('a pinned merge can be undone after GC, and the base before it is still there', async () => {
   const [main, fix] = await t.forked([{ _id: 1, n: 0 }]);
   await put(fix, { _id: 1, n: 1 });
