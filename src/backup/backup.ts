@@ -48,9 +48,7 @@ export async function backUp(tilde: Tilde, destination: string, { signal, progre
   // No sweep runs from before the journal is copied until its chunks have been.
   stack.use(await history.turns.add()).finished();
   const path = join(history.spillDir, `backup-${randomUUID()}`);
-  stack.defer(
-    async () => void (await Promise.all(['', '-wal', '-shm'].map((suffix) => rm(path + suffix, { force: true })))),
-  );
+  for (const suffix of ['', '-wal', '-shm']) stack.defer(() => rm(path + suffix, { force: true }));
   await journal.db.backup(path, {
     progress({ totalPages: total, remainingPages }) {
       progress({ step: 'Copying the journal', done: total - remainingPages, total });

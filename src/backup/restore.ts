@@ -56,8 +56,7 @@ export async function restoreBackup({ source, stateDir, store }: Restore, watch:
       'Give --state-dir an empty directory.',
     );
   await using stack = new AsyncDisposableStack();
-  const closing = <Part extends { close(): unknown }>(part: Part) =>
-    stack.adopt(part, async () => void (await part.close()));
+  const closing = <Part extends { close(): void | Promise<void> }>(part: Part) => stack.adopt(part, () => part.close());
   closing(openStateDir(stateDir));
   const backup = existsSync(join(source, 'journal.db')) ? undefined : closing(await openBackup(source));
   if (!backup) closing(openStateDir(source));

@@ -121,7 +121,8 @@ export async function joinUpstream(settings: Settings, history: History, upstrea
         );
       }
       if (!isTransient(error)) throw explain(error);
-      log.warn({ upstream: upstream.shown }, `Waiting for the upstream. ${explain(error).message}`);
+      const why = upstream.isUnformed ? 'It is no replica set yet: run rs.initiate() once.' : explain(error).message;
+      log.warn({ upstream: upstream.shown }, `Waiting for the upstream. ${why}`);
       await sleep(RETRY_MS);
     }
   }

@@ -82,6 +82,12 @@ export class Upstream implements AsyncDisposable {
     return [...(this.#topology?.servers.values() ?? [])].some(({ isWritable }) => isWritable);
   }
 
+  /** Whether every member answers, and none belongs to a replica set yet. */
+  get isUnformed(): boolean {
+    const servers = [...(this.#topology?.servers.values() ?? [])];
+    return servers.length > 0 && servers.every(({ type }) => type === 'RSGhost');
+  }
+
   async describe(): Promise<void> {
     await this.client.connect();
     const hello = await this.run('admin', { hello: 1 });

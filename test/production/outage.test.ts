@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { MongoClient } from 'mongodb';
 import { expect, test, vi } from 'vitest';
 import { readAddress } from '../../src/state/address.ts';
-import { runCli, startServe } from '../support/cli.ts';
+import { runCli, startCli, startServe } from '../support/cli.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { loginUri, SOON, startSecured } from '../support/secured.ts';
 import { startPlain } from '../support/sharded.ts';
@@ -31,6 +31,23 @@ test('a standalone server is refused, with the fix', async () => {
     message: expect.stringContaining('is a standalone server'),
     hint: expect.stringContaining('--replSet'),
   });
+});
+
+test('a replica set that was never initiated is waited for, with the fix in the log', async () => {
+  await using mongod = await startPlain(process.env.TILDE_MONGOD, [
+    '--dbpath',
+    temporaryDirectory(),
+    '--replSet',
+    'rs0',
+  ]);
+  const flags = ['--listen', '0', '--admin', '0', '--upstream', `mongodb://${mongod.host}`];
+  const { child, prints } = startCli(['serve', '--state-dir', temporaryDirectory(), ...flags]);
+  let log = '';
+  child.stderr.on('data', (text) => (log += text));
+  await expect.poll(() => log, SOON).toContain('run rs.initiate()');
+  await using direct = new MongoClient(`mongodb://${mongod.host}/?directConnection=true`);
+  await direct.db('admin').command({ replSetInitiate: {} });
+  await prints(/Tilde is ready/);
 });
 
 test('while the upstream is down, at start or later, it stays up, says so, and recovers', async () => {

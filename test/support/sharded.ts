@@ -24,7 +24,9 @@ export async function startPlain(binary, args) {
     await exited;
   }
   const host = `127.0.0.1:${port}`;
-  await using client = new MongoClient(`mongodb://${host}`, { serverSelectionTimeoutMS: SOON.timeout });
+  await using client = new MongoClient(`mongodb://${host}/?directConnection=true`, {
+    serverSelectionTimeoutMS: SOON.timeout,
+  });
   await client.db('admin').command({ ping: 1 });
   return { host, pid: child.pid, stop, [Symbol.asyncDispose]: stop };
 }
