@@ -10,6 +10,7 @@ import {
   type Definition,
   indexName,
   isCapped,
+  isSameKind,
   isSameSpec,
   isTemporary,
   isView,
@@ -85,7 +86,16 @@ function created(scope: CatalogScope, name: string, description: Buffer): void {
   const fields = fieldsOf(description);
   // The view over a time series' buckets comes and goes with them.
   if (String(plainField(fields, 'viewOn')).startsWith(BUCKETS)) return;
-  const collection = logCreate(scope, { name, options: canonicalOptions(fields), indexes: [] });
+  const definition = { name, options: canonicalOptions(fields), indexes: [] };
+  const known = scope.catalog.get(name);
+  // A collection that moves to another shard is created there again, and filled without events.
+  if (known && !isView(known) && isSameKind(known, definition)) {
+    const { journal, writer, needs } = scope;
+    if (!findOpenGap(journal, writer.branch.id, known.id)) suspectGap(journal, writer, known, 'it was created again');
+    needs.catalog = true;
+    return;
+  }
+  const collection = logCreate(scope, definition);
   if (takesImages(collection) && !isTemporary(collection) && !hasImages(description)) scope.needs.images.add(name);
   if (isView(collection)) scope.needs.catalog = true;
   if (isCapped(collection)) {

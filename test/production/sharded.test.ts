@@ -35,6 +35,7 @@ test('through one router, with the least privileges, everything converges', asyn
 test('copies can move between shards, and a transaction over two shards is whole on each branch', async () => {
   const main = await tilde.project();
   await client.db(main).collection('c').insertOne({ _id: 0 });
+  await client.db(main).collection('c').createIndex({ n: 1 });
   const branch = await tilde.fork(main);
   for (const [alias, to] of [
     [main, 'a'],
