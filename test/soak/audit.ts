@@ -96,7 +96,7 @@ export class Audit {
     for (const { lsn, transaction } of entries.values())
       ends.set(transaction, Math.max(lsn, ends.get(transaction) ?? 0));
 
-    for (const entry of entries.values()) {
+    for (const entry of [...entries.values()].sort((a, b) => a.lsn - b.lsn)) {
       const { lsn, op, collection, id, actor, transaction } = entry;
       await this.#countMoney(entry, ends.get(transaction) === lsn);
       // A merge can bring back what a reset took from this branch. It does so under its source's name.
