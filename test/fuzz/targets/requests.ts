@@ -4,7 +4,8 @@ import { serialize } from 'bson';
 import { databaseOf } from '../../../proxy/routes.ts';
 import { HEADER_BYTES } from '../../../proxy/wire/framer.ts';
 import { OP_QUERY, queryAsMessage } from '../../../proxy/wire/legacy.ts';
-import { frameOf, messageIn, opCodeAt } from '../../../proxy/wire/message.ts';
+import { bodyOf, frameOf, messageIn, opCodeAt } from '../../../proxy/wire/message.ts';
+import { find, stringOf } from '../../../src/bson/raw.ts';
 import { unlessRefused } from '../refusals.ts';
 import { CLEAN, commands, framed, inspected } from '../wire.ts';
 
@@ -30,8 +31,8 @@ export function run(frame) {
   });
   if (!result) return false;
   assert.equal(result.forwarded.readInt32LE(), result.forwarded.length);
-  const message = messageIn(result.forwarded);
-  const database = message.text(message.get(message.body, '$db'));
+  const body = bodyOf(result.forwarded);
+  const database = stringOf(body, find(body, '$db'));
   assert.ok(
     result.request.command.kind === 'hello' || !databaseOf(database).includes('~'),
     `${database} reached the upstream`,
