@@ -1,6 +1,7 @@
 // `hello` and logins. Neither needs the database that it names, so neither starts a checkout.
 import { field, stringValue, Type } from '../../src/bson/raw.ts';
 import { isReserved } from '../../src/upstream/names.ts';
+import { Refusal } from '../refusal.ts';
 import type { Request } from '../request.ts';
 import { databaseOf } from '../routes.ts';
 import { type Field, type Message, paths } from '../wire/message.ts';
@@ -28,8 +29,19 @@ const MEMBER_FIELDS = new Set([
 ]);
 const AS_ROUTER = field(Type.string, 'msg', stringValue('isdbgrid'));
 
+/** MongoDB would judge such a login by the certificate of the proxy's own connection, which is Tilde's. */
+const isByCertificate = (message: Message, login: Field): boolean =>
+  message.get(login, 'authenticate') !== undefined ||
+  message.all(login, ['mechanism']).some((mechanism) => /x509/i.test(message.text(mechanism) ?? ''));
+
 /** A driver takes the URI's database for the user's home. The users of an alias live in `admin`. */
 export function inspectLogin({ message, context }: Request, body: Field): void {
+  if ([body, ...message.all(body, ['speculativeAuthenticate'])].some((login) => isByCertificate(message, login))) {
+    throw new Refusal(
+      'Unauthorized',
+      'A login by certificate cannot work, since TLS ends at the proxy. Use a password.',
+    );
+  }
   for (const home of USER_HOMES.flatMap((path) => message.all(body, path))) {
     const name = message.text(home) ?? '';
     const database = databaseOf(name);

@@ -50,6 +50,29 @@ test('an upstream whose certificate is not trusted is never served, and the log 
   expect(log).not.toContain(new URL(uri).password);
 });
 
+test('Tilde can log in by certificate, and no client can borrow that through the proxy', async () => {
+  const certificate = createCertificate('IP:127.0.0.1');
+  await using upstream = await startSecured({ certificate });
+  const roles = ['tildeServer', 'tildeUsers'].map((role) => ({ role, db: 'admin' }));
+  await upstream.root.db('$external').command({ createUser: 'CN=Test server', roles });
+  const pem = path.join(temporaryDirectory(), 'client.pem');
+  fs.writeFileSync(pem, certificate.cert + certificate.key);
+  const login = `authMechanism=MONGODB-X509&tlsCertificateKeyFile=${encodeURIComponent(pem)}`;
+  await using tilde = await startTilde({ upstream: `${upstream.anonymousUri}&${login}`, projects: ['shop'] });
+  await using root = new MongoClient(loginUri(tilde.uri, 'root', 'shop~main'));
+  await root.db().collection('c').insertOne({ _id: 1 });
+
+  for (const command of [
+    { authenticate: 1, mechanism: 'MONGODB-X509' },
+    { saslStart: 1, mechanism: 'MONGODB-X509', payload: new Binary() },
+  ]) {
+    await expect(tilde.db('$external').command(command)).rejects.toThrow('TLS ends at the proxy');
+  }
+  // A driver logs in with its first `hello`.
+  await using client = new MongoClient(`${tilde.uri}/shop~main?authMechanism=MONGODB-X509&authSource=$external`);
+  await expect(client.db().collection('c').findOne()).rejects.toThrow('TLS ends at the proxy');
+});
+
 test('secrets come from files, and the scrape token opens /metrics alone', async () => {
   await using upstream = await startSecured();
   const directory = temporaryDirectory();
