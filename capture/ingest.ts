@@ -5,9 +5,9 @@ import { branchById } from '../src/history/branches.ts';
 import { openGap } from '../src/history/gaps.ts';
 import type { History } from '../src/history/history.ts';
 import { append } from '../src/history/writer.ts';
-import { type ChangeEvent, type StreamStart, timeOfToken } from '../src/upstream/change-stream.ts';
-import { META_DATABASE } from '../src/upstream/names.ts';
+import { type ChangeEvent, type StreamStart, secondsOf, timeOfToken } from '../src/upstream/change-stream.ts';
 import { type Checkpoint, readCheckpoint, saveCheckpoint } from '../src/upstream/checkpoint.ts';
+import { META_DATABASE } from '../src/upstream/names.ts';
 import type { Needs } from './catalog-events.ts';
 import { Feed } from './feed.ts';
 import type { Markers, Waiter } from './markers.ts';
@@ -150,8 +150,7 @@ export class Ingest {
   /** Gives up on the events up to `start`, and records that on every live branch. */
   skipTo(start: StreamStart, reason: string): void {
     const { journal } = this.#history;
-    const lost = this.checkpoint.start;
-    const lostMs = Number((typeof lost === 'bigint' ? lost : timeOfToken(lost)) >> 32n) * 1000;
+    const lostMs = secondsOf(this.checkpoint.start) * 1000;
     journal.transaction(() => {
       append(this.#history, (writerFor) => {
         for (const feed of this.#feeds.values()) {

@@ -10,9 +10,9 @@ import { closeGap, findOpenGap, openGaps } from '../src/history/gaps.ts';
 import { appendTo } from '../src/history/writer.ts';
 import { readCatalog } from '../src/upstream/catalog.ts';
 import { enableImages } from '../src/upstream/ddl.ts';
-import { Code, explain, ignoring, isCode } from '../src/upstream/errors.ts';
+import { Code, CUT_SCAN_CODES, explain, ignoring, isCode } from '../src/upstream/errors.ts';
 import type { Needs } from './catalog-events.ts';
-import { isUnchanged, type RescanParts, rescanCatalog, rescanCollection } from './rescan.ts';
+import { isStill, isUnchanged, type RescanParts, rescanCatalog, rescanCollection } from './rescan.ts';
 
 /** A `collMod` that waits behind a transaction blocks other writers, so it tries briefly and pauses in between. */
 const IMAGES_TRY_MS = 5;
@@ -20,7 +20,6 @@ const IMAGES_PAUSE_MS = 200;
 /** On a slow server, or through a router, the command itself can take longer than that. */
 const IMAGES_SLOW_TRY_MS = 100;
 const SLOW_TRY_EVERY = 10;
-const LOCK_TIMEOUT = 24;
 const FAILURE_PAUSE_MS = 2000;
 /** A barrier stops waiting for a branch whose writers overtake this many rescans in a row. */
 const ROUNDS_AWAITED = 5;
@@ -91,7 +90,7 @@ export class Repairs {
       try {
         busy = !(await this.#enableImages(copy, job, round));
         // A collection that is dropped or renamed under a scan ends it, and the next round sees why.
-        if (hasWork()) await this.#rescan(copy, job).catch(ignoring(Code.queryPlanKilled, Code.cappedPositionLost));
+        if (hasWork()) await this.#rescan(copy, job).catch(ignoring(...CUT_SCAN_CODES));
         job.problem = null;
       } catch (cause) {
         const error = explain(cause);
@@ -123,7 +122,7 @@ export class Repairs {
       } catch (error) {
         if (isCode(error, Code.namespaceNotFound)) continue;
         busy.push(name);
-        if (isCode(error, Code.maxTimeExpired, LOCK_TIMEOUT, Code.indexBuildInProgress)) continue;
+        if (isCode(error, Code.maxTimeExpired, Code.lockTimeout, Code.indexBuildInProgress)) continue;
         job.images.add(name);
         throw error;
       }
@@ -150,8 +149,13 @@ export class Repairs {
         all = (await this.#limit(() => rescanCollection(this.#parts, copy, collection.id))) && all;
       }
       done = all || !everything;
-      const isStill = liveCopy(journal, branch)?.generation === copy.generation;
-      if (wide && all && isStill && isUnchanged(history, wide) && !catalogMovedSince(history, branch, tip)) {
+      if (
+        wide &&
+        all &&
+        isStill(history, copy) &&
+        isUnchanged(history, wide) &&
+        !catalogMovedSince(history, branch, tip)
+      ) {
         appendTo(history, branch, (writer) => closeGap(journal, writer, wide));
       }
     } finally {

@@ -1,5 +1,5 @@
 // The one cure for all that the stream cannot tell: compare the copy with history, and log the difference.
-import { type Batches, joinByKey, rebatch } from '../src/async/batches.ts';
+import { type Batches, countItems, joinByKey, rebatch } from '../src/async/batches.ts';
 import { breathe } from '../src/async/breathe.ts';
 import { idDocument } from '../src/bson/raw.ts';
 import { type Collection, isCapped, isSameKind, isView, takesImages } from '../src/catalog/collection.ts';
@@ -30,7 +30,7 @@ export interface RescanParts {
 const UNSEEN = 'a rescan found changes that the change stream had not shown';
 
 /** Whether the copy has been live all along. Otherwise what was read from it says nothing about the branch. */
-const isStill = ({ journal }: History, copy: LiveCopy): boolean =>
+export const isStill = ({ journal }: History, copy: LiveCopy): boolean =>
   liveCopy(journal, copy.branch)?.generation === copy.generation;
 
 /** Brings history's catalog in line with the copy's. Returns false if DDL came between, and it must be tried again. */
@@ -148,8 +148,7 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
 async function hadUnseenDocuments(history: History, branch: number, collection: Collection): Promise<boolean> {
   using state = stateAtTip(history, branch);
   const span = { branch, after: collection.id, upTo: state.position.lsn };
-  let unexplained = 0;
-  for await (const batch of documents(state, collection)) unexplained += batch.length;
+  let unexplained = await countItems(documents(state, collection));
   for (const block of blockIds(history.journal, span, collection.id)) {
     for (const { lsn, deleted, order } of readBlock(history, block).entries) {
       if (inSpan(span, lsn)) unexplained += deleted ? 1 : -Number(order > 0);

@@ -1,7 +1,7 @@
 // What is known about the peer of one connection, and the names that it may use.
 import { quote } from '../src/quote.ts';
 import { isReserved } from '../src/upstream/names.ts';
-import { type Identity, identify, mayResolveMapped, mayUse, seesEverything, STRANGER, UNRESTRICTED } from './access.ts';
+import { type Identity, identify, mayResolveMapped, mayUse, STRANGER, seesEverything, UNRESTRICTED } from './access.ts';
 import type { Context } from './context.ts';
 import { cursorGone, Refusal, refusalOf, unauthorized, upstreamLost, Wait } from './refusal.ts';
 import type { Binding } from './routes.ts';

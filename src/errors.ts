@@ -76,6 +76,10 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is TildeEr
   return error instanceof TildeError && codes.includes(error.code);
 }
 
+export const isDiskFull = (error: unknown): boolean =>
+  error instanceof Error &&
+  (/^(SQLITE_FULL|ENOSPC)$/.test(String((error as { code?: unknown }).code)) || isDiskFull(error.cause));
+
 /** Removes the credentials from any URI in a text. Greedy up to the last `@`, since people leave it unescaped. */
 export function redact(text: string): string {
   return text

@@ -6,6 +6,7 @@ import type { Capture } from './copies/capture.ts';
 import type { Roles } from './copies/roles.ts';
 import type { Routes } from './copies/routes.ts';
 import type { History } from './history/history.ts';
+import type { Watch } from './history/snapshots.ts';
 import type { Journal } from './journal/journal.ts';
 import type { Monitor } from './monitoring/monitor.ts';
 import type { Settings } from './server/settings.ts';
@@ -31,3 +32,6 @@ export interface Tilde {
   /** Tests set this, to act or to die at an exact step. */
   hook?: ((step: string) => void | Promise<void>) | undefined;
 }
+
+/** For work that no caller follows. Only the server's stop cancels it. */
+export const unwatched = ({ jobs }: Tilde): Watch => ({ signal: jobs.signal, progress: () => {} });

@@ -1,7 +1,7 @@
 // Clients' open cursors. A `getMore` is forwarded only for one that is here, so forgetting a cursor ends it for certain.
 import type { Limits } from '../limits.ts';
-import type { Binding } from '../routes.ts';
 import type { Rewriter } from '../names/replies.ts';
+import type { Binding } from '../routes.ts';
 import type { Link } from '../upstream/link.ts';
 import type { Gate } from './gate.ts';
 

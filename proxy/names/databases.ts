@@ -1,5 +1,5 @@
 // `listDatabases`, with aliases in the place of working copies.
-import { deserialize, type Document, Long, serialize } from 'bson';
+import { type Document, deserialize, Long, serialize } from 'bson';
 import { arrayOf, documentOf, field, stringValue, Type, valueOf } from '../../src/bson/raw.ts';
 import { isReserved } from '../../src/upstream/names.ts';
 import { type Identity, mayUse } from '../access.ts';

@@ -13,7 +13,7 @@ export type Rewriter = (reply: Message, field: Field, request: Request) => void;
 const HIDDEN = '(hidden)';
 
 /** Translates a field that holds a database or a namespace. */
-export function showName(reply: Message, field: Field, request: Request): void {
+function showName(reply: Message, field: Field, request: Request): void {
   const name = reply.text(field);
   if (name === undefined) return;
   const database = databaseOf(name);
@@ -155,7 +155,7 @@ const MAYBE_RESERVED = /(?<![\w.~-])tilde_\w+/gi;
 /** An adopted database may be called `index` or `key`, so a word counts only where it has to be a database. */
 const DATABASE_POSITION = /(?<![^\s"'(])[^\s"'(.]+(?=\.\S| to execute)/g;
 
-export const errorText: Rewriter = (reply, field, request) => {
+const errorText: Rewriter = (reply, field, request) => {
   const text = reply.text(field) ?? '';
   const cut = text.includes(QUOTED_VALUES) ? text.indexOf(QUOTED_VALUES) : text.length;
   const spelled = (word: string) => request.bindings.find(({ route }) => route?.database === word)?.spelled;

@@ -1,7 +1,7 @@
 // One connection to the upstream. MongoDB answers a connection's requests in order, so the proxy's own commands simply
 // queue with the client's, and run as the user who logged in there.
 import type tls from 'node:tls';
-import { deserialize, type Document, serialize } from 'bson';
+import { type Document, deserialize, serialize } from 'bson';
 import { TildeError } from '../../src/errors.ts';
 import { MAX_FRAME_BYTES } from '../limits.ts';
 import { Channel, type ChannelEvents } from '../wire/channel.ts';

@@ -1,8 +1,8 @@
 // A backup is a chunk store of its own. It holds the chunks of history, the journal cut into more chunks, and a root.
 import { z } from 'zod';
 import { TildeError } from '../errors.ts';
-import type { ChunkStore } from '../store/chunk-store.ts';
 import { hashOf } from '../store/cas.ts';
+import type { ChunkStore } from '../store/chunk-store.ts';
 import { openStore } from '../store/open.ts';
 
 export const FORMAT = 1;

@@ -1,20 +1,18 @@
 // The first start of a restored state directory: on a new deployment, or on the one that has moved on since the backup.
 import { GATED } from '../changes/record.ts';
 import { type Copy, capturedCopies } from '../copies/copy.ts';
-import { type Branch, SELECT_BRANCHES } from '../history/branches.ts';
+import { findBranchById } from '../history/branches.ts';
 import { closeGap, findOpenGap, openGap } from '../history/gaps.ts';
 import type { History } from '../history/history.ts';
 import { readyProjects } from '../history/projects.ts';
 import { appendTo } from '../history/writer.ts';
-import { type CopyClaim, claimProject, copyClaims, projectClaims } from '../upstream/claims.ts';
+import { type CopyClaim, claimProject, copyClaims, ORPHANED, projectClaims } from '../upstream/claims.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { isRewound, type Marker } from '../upstream/installation.ts';
 import { copyNumber } from '../upstream/names.ts';
 
 /** In the journal's `meta`, until the first start. */
 export const RESTORED = 'restored';
-/** Owns what the backup knows nothing of. It may be all that is left of some writes, so it is never dropped. */
-export const ORPHANED = 'orphaned';
 /** More entries than can have followed the last marker. */
 const LSN_MARGIN = 2 ** 24;
 const LOST = 'the journal or MongoDB was restored from an earlier backup';
@@ -62,7 +60,7 @@ function catchUp(history: History, marker: Marker, claims: CopyClaim[], database
 
   const orphans: CopyClaim[] = [];
   for (const claim of claims.filter(({ _id }) => !unchanged.some(({ database }) => database === _id))) {
-    const branch = journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.id = ? AND b.deleted = 0`, claim.branch);
+    const branch = findBranchById(journal, claim.branch);
     if (branch?.alias !== claim.alias) {
       orphans.push(claim);
       continue;

@@ -52,15 +52,3 @@ export function checkUnprotected(branch: Branch, what: string): void {
   const message = `${branch.alias} is protected, so it cannot be ${what}.`;
   throw new TildeError('PROTECTED', message, `Lift that with: tilde branch unprotect ${branch.alias}`);
 }
-
-const ANY_ADDRESS: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1' };
-
-/** The connection string for a reference, or with none for the server. */
-export function uriOf({ settings, proxy }: Tilde, reference = '', login = ''): string {
-  const { host, port } = settings.advertise ?? {
-    host: ANY_ADDRESS[settings.listen.host] ?? settings.listen.host,
-    port: proxy.port,
-  };
-  const options = settings.tls ? '?tls=true' : '';
-  return `mongodb://${login}${host.includes(':') ? `[${host}]` : host}:${port}${reference || options ? '/' : ''}${reference}${options}`;
-}

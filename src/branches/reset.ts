@@ -4,7 +4,7 @@ import { attach, detach, settledCopy } from '../copies/attach.ts';
 import { type Copy, capturedCopy, type LiveCopy } from '../copies/copy.ts';
 import { runningExpiries } from '../copies/expiries.ts';
 import { shutGate } from '../copies/gate.ts';
-import { discard, moveCopy, unwatched } from '../copies/pool.ts';
+import { discard, moveCopy } from '../copies/pool.ts';
 import { type Branch, reload } from '../history/branches.ts';
 import type { Position } from '../history/lineage.ts';
 import { headOf } from '../history/positions.ts';
@@ -14,7 +14,7 @@ import { State } from '../history/state.ts';
 import { stateBase } from '../merge/base.ts';
 import { changeSetBetween } from '../merge/diff.ts';
 import { addInverse } from '../operations/record.ts';
-import type { Tilde } from '../tilde.ts';
+import { type Tilde, unwatched } from '../tilde.ts';
 import { reverseMerges } from '../undo/range.ts';
 
 export interface Reset {

@@ -2,7 +2,7 @@
 import { batchesOf } from '../async/batches.ts';
 import { describeId } from '../bson/display.ts';
 import { documentKey } from '../bson/key.ts';
-import { parseDocuments, parseId } from '../bson/parse.ts';
+import { onlyReading, parseDocuments, parseId } from '../bson/parse.ts';
 import { documentOf } from '../bson/raw.ts';
 import { type Collection, findCollection, isTimeSeries, isView, sameBytes } from '../catalog/collection.ts';
 import { applyChange, applyOffline } from '../changes/apply.ts';
@@ -33,17 +33,6 @@ function checkCollectionName(name: string): void {
     `${quote(name)} cannot name a collection.`,
     `Use 1 to ${MAX_NAME_BYTES} bytes with no $, and no "system." in front.`,
   );
-}
-
-/** Of the ids that a typed one could mean, the one that `exists`. It refuses if several do. */
-export function onlyReading<Found>(readings: Buffer[], found: (Found | undefined)[]): Found | undefined {
-  const existing = readings.filter((_reading, at) => found[at] !== undefined);
-  if (existing.length > 1)
-    throw invalid(
-      `That id could mean ${existing.map(describeId).join(' or ')}, and both exist.`,
-      'Give one of those forms.',
-    );
-  return found.find((each) => each !== undefined);
 }
 
 async function changesFor(state: State, collection: Collection | undefined, puts: Buffer[], deletes: Buffer[][]) {

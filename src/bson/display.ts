@@ -2,11 +2,10 @@
 // rounds longs in its relaxed form.
 import { Decimal128 } from 'bson';
 import { printable } from '../quote.ts';
-import { type Element, elements, find, nameOf, stringOf, Type, valueOf } from './raw.ts';
+import { type Element, elements, find, nameOf, OLD_BINARY_SUBTYPE, stringOf, Type, valueOf } from './raw.ts';
 
 const MAX_DESCRIPTION_CHARS = 120;
 const LAST_ISO_DATE_MS = BigInt(Date.UTC(10_000, 0) - 1);
-const OLD_BINARY_SUBTYPE = 2;
 
 const sources = new WeakMap<object, Buffer>();
 

@@ -2,17 +2,8 @@
 import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
 import { displayValue } from './display.ts';
-import { documentOf, field, Type } from './raw.ts';
-import {
-  doubleValue,
-  type Fields,
-  fieldsOf,
-  integerValue,
-  modernised,
-  NO_BYTES,
-  textValue,
-  wrappers,
-} from './wrappers.ts';
+import { documentOf, doubleValue, field, Type } from './raw.ts';
+import { type Fields, fieldsOf, integerValue, modernised, NO_BYTES, textValue, wrappers } from './wrappers.ts';
 
 /** A BSON value without a name. */
 export interface Value {

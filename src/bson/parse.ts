@@ -1,7 +1,9 @@
 // Input as people paste it, to raw BSON. A string is typed text: Extended JSON or mongosh's forms. Any other input is
 // an Extended JSON value that was already parsed.
 import { ObjectId } from 'bson';
+import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
+import { describeId } from './display.ts';
 import { checkSize, encodeValue, type Place, refusal, type Value } from './extended-json.ts';
 import { documentOf, type Element, elements, field, find, nameOf, Type } from './raw.ts';
 import { readValues } from './shell-syntax.ts';
@@ -46,6 +48,16 @@ export function parseId(input: unknown): Buffer[] {
   const place = { subject: 'The id', path: [] };
   const readings = typeof input === 'string' ? readingsOf(input.trim(), place) : [input];
   return readings.map((_id) => encodeDocument({ _id }, place));
+}
+
+/** `found` holds what each of an id's readings led to. It refuses if several led to something. */
+export function onlyReading<Found>(readings: Buffer[], found: (Found | undefined)[]): Found | undefined {
+  const existing = readings.filter((_reading, at) => found[at] !== undefined);
+  if (existing.length > 1) {
+    const message = `That id could mean ${existing.map(describeId).join(' or ')}, and both exist.`;
+    throw new TildeError('INVALID_ARGUMENT', message, 'Give one of those forms.');
+  }
+  return found.find((each) => each !== undefined);
 }
 
 function readingsOf(text: string, place: Place): unknown[] {

@@ -25,6 +25,9 @@ export const Type = {
   minKey: 0xff,
 } as const;
 
+/** A binary value of this subtype repeats its length before its bytes. */
+export const OLD_BINARY_SUBTYPE = 2;
+
 /** One field, as offsets into its buffer: the type byte is at `start`, and the value spans `value` to `end`. */
 export interface Element {
   type: number;
@@ -32,6 +35,9 @@ export interface Element {
   value: number;
   end: number;
 }
+
+/** The same memory, not a copy. */
+export const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 
 export function malformed(what: string): TildeError {
   return new TildeError('INVALID_DOCUMENT', `Malformed BSON: ${what}.`, 'Check the program that produced it.');
@@ -161,6 +167,12 @@ export function stringValue(text: string): Buffer {
   const value = Buffer.from(`\0\0\0\0${text}\0`);
   value.writeInt32LE(value.length - 4);
   return value;
+}
+
+export function doubleValue(double: number): Buffer {
+  const bytes = Buffer.allocUnsafe(8);
+  bytes.writeDoubleLE(double);
+  return bytes;
 }
 
 /** Wraps encoded fields into a document. */

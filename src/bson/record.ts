@@ -1,5 +1,5 @@
 // Tilde's own records, whose fields are numbers, text, or raw documents that must keep their bytes.
-import { documentOf, elements, field, nameOf, stringOf, stringValue, Type, valueOf } from './raw.ts';
+import { documentOf, doubleValue, elements, field, nameOf, stringOf, stringValue, Type, valueOf } from './raw.ts';
 
 export type RecordFields = Record<string, number | string | Buffer | undefined>;
 
@@ -9,9 +9,7 @@ export function encodeRecord(fields: RecordFields): Buffer {
     if (typeof value === 'string') {
       encoded.push(field(Type.string, name, stringValue(value)));
     } else if (typeof value === 'number') {
-      const bytes = Buffer.allocUnsafe(8);
-      bytes.writeDoubleLE(value);
-      encoded.push(field(Type.double, name, bytes));
+      encoded.push(field(Type.double, name, doubleValue(value)));
     } else if (value) {
       encoded.push(Buffer.from(`${String.fromCharCode(Type.document)}${name}\0`), value);
     }

@@ -1,7 +1,7 @@
 // Extended JSON's wrappers, such as `{$oid}`. The `bson` package rounds, wraps or skips a bad value; these refuse it.
 import { BSONError, Decimal128 } from 'bson';
 import { readIsoTime } from '../refs/iso-time.ts';
-import { stringValue, Type } from './raw.ts';
+import { doubleValue, OLD_BINARY_SUBTYPE, stringValue, Type } from './raw.ts';
 
 export type Fields = ReadonlyMap<string, unknown>;
 
@@ -13,7 +13,6 @@ interface Wrapper {
   encode: (value: unknown) => Buffer | undefined;
 }
 
-const OLD_BINARY_SUBTYPE = 2;
 const UUID_SUBTYPE = 4;
 export const NO_BYTES = Buffer.alloc(0);
 
@@ -41,12 +40,6 @@ export function integerValue(value: unknown, bits: 32 | 64): Buffer | undefined 
   const bytes = Buffer.allocUnsafe(8);
   bytes.writeBigInt64LE(integer);
   return bytes.subarray(0, bits / 8);
-}
-
-export function doubleValue(double: number): Buffer {
-  const bytes = Buffer.allocUnsafe(8);
-  bytes.writeDoubleLE(double);
-  return bytes;
 }
 
 export const textValue = (value: unknown): Buffer | undefined =>

@@ -1,7 +1,7 @@
 // What it takes to bring an existing collection's options and indexes to a wanted definition.
 import { documentOf, field, Type } from '../bson/raw.ts';
 import { applyCollMod, VALIDATION_OPTIONS } from './coll-mod.ts';
-import { type Definition, indexName, isView, sameBytes } from './collection.ts';
+import { type Definition, indexName, isView, sameBytes, VALIDATION_DEFAULTS } from './collection.ts';
 import { type Fields, fieldsOf, nestedField, plainField, setField } from './fields.ts';
 
 export interface Alteration {
@@ -12,12 +12,6 @@ export interface Alteration {
   /** False if `collMod` cannot give exactly the wanted options, as when it would have to forget a validation level. */
   exact: boolean;
 }
-
-const VALIDATION_DEFAULTS: Record<string, unknown> = {
-  validator: {},
-  validationLevel: 'strict',
-  validationAction: 'error',
-};
 
 function optionChanges(current: Definition, wanted: Definition): Fields[] {
   const [was, is] = [fieldsOf(current.options), fieldsOf(wanted.options)];
@@ -38,7 +32,7 @@ function optionChanges(current: Definition, wanted: Definition): Fields[] {
       for (const name of VALIDATION_OPTIONS) {
         const value = is.get(name);
         if (value) fields.set(name, value);
-        else setField(fields, name, VALIDATION_DEFAULTS[name]);
+        else setField(fields, name, name === 'validator' ? {} : VALIDATION_DEFAULTS[name]);
       }
     });
   }

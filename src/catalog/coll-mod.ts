@@ -1,6 +1,6 @@
 // A `modify` event holds only what the command sent. This adds what MongoDB makes of it.
 import { field, Type } from '../bson/raw.ts';
-import { canonicalIndex, canonicalOptions, type Definition, indexName } from './collection.ts';
+import { canonicalIndex, canonicalOptions, type Definition, indexName, VALIDATION_DEFAULTS } from './collection.ts';
 import { type Fields, fieldsOf, nestedField, plainField, setField, sortedDocument } from './fields.ts';
 
 export const VALIDATION_OPTIONS = ['validator', 'validationLevel', 'validationAction'];
@@ -38,8 +38,9 @@ export function applyCollMod<Target extends Definition>(definition: Target, chan
     if (value) options.set(name, value);
   }
   if (VALIDATION_OPTIONS.some((name) => change.has(name))) {
-    if (!options.has('validationLevel')) setField(options, 'validationLevel', 'strict');
-    if (!options.has('validationAction')) setField(options, 'validationAction', 'error');
+    for (const [name, value] of Object.entries(VALIDATION_DEFAULTS)) {
+      if (!options.has(name)) setField(options, name, value);
+    }
     if (nestedField(options, 'validator')?.length === 5) options.delete('validator');
   }
   if (plainField(options, 'expireAfterSeconds') === 'off') options.delete('expireAfterSeconds');

@@ -133,12 +133,12 @@ export function describeChange(before: Definition, after: Definition): string {
 }
 
 /** MongoDB writes these out once a validator has been touched, and cannot be made to forget them. */
-const DEFAULT_OPTIONS: Record<string, string> = { validationLevel: 'strict', validationAction: 'error' };
+export const VALIDATION_DEFAULTS: Record<string, string> = { validationLevel: 'strict', validationAction: 'error' };
 
 /** The options, without those that only spell out a default. */
 export function meaningfulOptions({ options }: Definition): Fields {
   const fields = fieldsOf(options);
-  for (const [name, value] of Object.entries(DEFAULT_OPTIONS))
+  for (const [name, value] of Object.entries(VALIDATION_DEFAULTS))
     if (plainField(fields, name) === value) fields.delete(name);
   return fields;
 }

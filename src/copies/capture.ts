@@ -1,3 +1,6 @@
+import { openGaps } from '../history/gaps.ts';
+import type { Journal } from '../journal/journal.ts';
+
 /** Capture, as the rest of Tilde sees it. */
 export interface Capture {
   /**
@@ -20,3 +23,7 @@ export interface Capture {
   /** Document and catalog events stored since the start. */
   entries(): number;
 }
+
+/** Whether a live branch's history may lack some of what its copy holds. */
+export const isDegraded = ({ journal, capture }: { journal: Journal; capture: Capture }, branch: number): boolean =>
+  capture.problem(branch) !== null || openGaps(journal, branch).length > 0;

@@ -1,5 +1,6 @@
 // The journal's record of each working copy.
 import type { Journal } from '../journal/journal.ts';
+import { isReserved } from '../upstream/names.ts';
 
 export interface Copy {
   id: number;
@@ -53,3 +54,6 @@ export function updateCopy<Changes extends Partial<Copy>>(
     id,
   });
 }
+
+/** Whether this is a user's own database, which Tilde never drops, releases, moves or reuses. */
+export const isAdopted = (copy: Copy): boolean => !isReserved(copy.database);

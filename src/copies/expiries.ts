@@ -1,6 +1,6 @@
 // TTLs run only while a copy is captured. Otherwise MongoDB would delete documents, and history would not know.
 import { documentOf, field, Type } from '../bson/raw.ts';
-import { type Catalog, byIdentity, type Definition } from '../catalog/collection.ts';
+import { byIdentity, type Catalog, type Definition } from '../catalog/collection.ts';
 import { allExpiries, type Expiry, expiriesOf, isAmong, withoutExpiries } from '../catalog/expiry.ts';
 import { type Fields, setField } from '../catalog/fields.ts';
 import { type Branch, heldExpiriesOf } from '../history/branches.ts';

@@ -2,20 +2,19 @@
 import { eachDespiteFailures } from '../async/each.ts';
 import { TildeError } from '../errors.ts';
 import { branchById, MAIN } from '../history/branches.ts';
-import { openGaps } from '../history/gaps.ts';
 import type { Tilde } from '../tilde.ts';
 import { isTransient } from '../upstream/errors.ts';
+import { isDegraded } from './capture.ts';
 import { type Copy, liveCopy } from './copy.ts';
 import { discard, insertCopy } from './pool.ts';
 import { release, retirePast } from './release.ts';
 
-function mayGo({ journal, locks, capture }: Tilde, copy: Copy): boolean {
+function mayGo(tilde: Tilde, copy: Copy): boolean {
   if (copy.role === 'past') return true;
   if (copy.role !== 'live' || copy.branch === null) return false;
-  const branch = branchById(journal, copy.branch);
+  const branch = branchById(tilde.journal, copy.branch);
   const kept = branch.name === MAIN || branch.protected || branch.deleted;
-  const degraded = openGaps(journal, branch.id).length > 0 || capture.problem(branch.id) !== null;
-  return !kept && !degraded && !locks.isHeld(branch.id);
+  return !kept && !isDegraded(tilde, branch.id) && !tilde.locks.isHeld(branch.id);
 }
 
 /** The copies that no client is using and that may be given up, longest idle first. */

@@ -1,15 +1,15 @@
 // Read-only copies of past positions.
+import { serialize } from 'bson';
+import { arrayOf, documentOf, field, stringValue, Type } from '../bson/raw.ts';
+import { isView, shownName } from '../catalog/collection.ts';
 import type { Position } from '../history/lineage.ts';
 import { State } from '../history/state.ts';
-import type { Tilde } from '../tilde.ts';
+import { type Tilde, unwatched } from '../tilde.ts';
 import { operationTime } from '../upstream/change-stream.ts';
 import { createCollection, dropCollection } from '../upstream/ddl.ts';
-import { documentOf, field, stringValue, Type, arrayOf } from '../bson/raw.ts';
-import { isView, shownName } from '../catalog/collection.ts';
-import { serialize } from 'bson';
 import { type Copy, copiesOf, updateCopy } from './copy.ts';
 import { newCopy } from './idle.ts';
-import { discard, obtainCopy, stateOf, unwatched } from './pool.ts';
+import { discard, obtainCopy, stateOf } from './pool.ts';
 import { pastLock, retirePast } from './release.ts';
 
 /**

@@ -2,10 +2,11 @@
 import { randomUUID } from 'node:crypto';
 import { eachDespiteFailures } from '../async/each.ts';
 import type { Expiry } from '../catalog/expiry.ts';
+import { findBranchById } from '../history/branches.ts';
 import type { Watch } from '../history/snapshots.ts';
 import { isReadable, State } from '../history/state.ts';
 import { recordSoon } from '../journal/full-disk.ts';
-import type { Tilde } from '../tilde.ts';
+import { type Tilde, unwatched } from '../tilde.ts';
 import { collectionNames } from '../upstream/catalog.ts';
 import { releaseCopy } from '../upstream/claims.ts';
 import { dropDatabase } from '../upstream/ddl.ts';
@@ -17,8 +18,6 @@ import { move, moveCost } from './move.ts';
 
 /** A failover ends a move, and the next try builds the copy again. */
 const MOVE_TRIES = 3;
-
-export const unwatched = ({ jobs }: Tilde): Watch => ({ signal: jobs.signal, progress: () => {} });
 
 export function insertCopy({ journal, installation }: Tilde, project: number, adopted?: string): Copy {
   return journal.transaction(() => {
@@ -59,7 +58,7 @@ export const isStillSpare = ({ journal }: Tilde, { id, generation }: Copy): bool
 /** The state that a copy outside capture holds, unless its history has gone. */
 export function stateOf({ journal, history }: Tilde, { branch, lsn }: Copy): State | undefined {
   if (branch === null || lsn === null) return undefined;
-  const exists = journal.get('SELECT 1 FROM branches WHERE id = ? AND deleted = 0', branch);
+  const exists = findBranchById(journal, branch);
   return exists && isReadable(journal, { branch, lsn }) ? new State(history, { branch, lsn }) : undefined;
 }
 

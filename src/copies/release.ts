@@ -7,14 +7,10 @@ import { headOf } from '../history/positions.ts';
 import { projectById } from '../history/projects.ts';
 import { State } from '../history/state.ts';
 import type { Tilde } from '../tilde.ts';
-import { isReserved } from '../upstream/names.ts';
 import { detach, settledCopy } from './attach.ts';
-import { type Copy, capturedCopy, copiesOf, type LiveCopy, updateCopy } from './copy.ts';
+import { type Copy, capturedCopy, copiesOf, isAdopted, type LiveCopy, updateCopy } from './copy.ts';
 import { cutOff, shutGate } from './gate.ts';
 import { discard, recycle, stateOf } from './pool.ts';
-
-/** Whether this is a user's own database, which Tilde never drops, releases, moves or reuses. */
-export const isAdopted = (copy: Copy): boolean => !isReserved(copy.database);
 
 /** Nobody may keep a right to a copy that is about to serve someone else. */
 async function revoke(tilde: Tilde, copy: Copy, ...branches: number[]): Promise<void> {

@@ -10,7 +10,7 @@ import { MAJORITY } from '../upstream/documents.ts';
 import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';
 import { type Copy, copiesOf } from './copy.ts';
 
-export const ADMIN_ROLE = 'tildeAdmin';
+const ADMIN_ROLE = 'tildeAdmin';
 
 const grants = (db: string, ...roles: string[]) => roles.map((role) => ({ role, db }));
 /** Migrations need `collMod` and `dropDatabase`, which `readWrite` lacks. */

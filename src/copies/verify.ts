@@ -8,7 +8,7 @@ import { documents } from '../history/materialize.ts';
 import type { Watch } from '../history/snapshots.ts';
 import type { Tilde } from '../tilde.ts';
 import { readCatalog } from '../upstream/catalog.ts';
-import { Code, ignoring } from '../upstream/errors.ts';
+import { CUT_SCAN_CODES, ignoring } from '../upstream/errors.ts';
 import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from './compare.ts';
 import type { LiveCopy } from './copy.ts';
 
@@ -17,7 +17,7 @@ const TRIES = 10;
 
 async function untilUndisturbed<Result>(alias: string, look: () => Promise<Result | undefined>): Promise<Result> {
   for (let attempt = 0; attempt < TRIES; attempt++) {
-    const result = await look().catch(ignoring(Code.queryPlanKilled, Code.cappedPositionLost));
+    const result = await look().catch(ignoring(...CUT_SCAN_CODES));
     if (result) return result;
   }
   throw new TildeError('CONFLICT', `The collections of ${alias} kept changing while they were compared.`, 'Try again.');

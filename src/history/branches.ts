@@ -39,6 +39,10 @@ export const SELECT_BRANCHES =
 export const branchById = (journal: Journal, id: number): Branch =>
   journal.one<Branch>(`${SELECT_BRANCHES} WHERE b.id = ?`, id);
 
+/** Unlike `branchById`, it does not find one that has been deleted. */
+export const findBranchById = (journal: Journal, id: number): Branch | undefined =>
+  journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.id = ? AND b.deleted = 0`, id);
+
 export const findBranch = (journal: Journal, project: number, name: string): Branch | undefined =>
   journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.project = ? AND b.name = ? AND b.deleted = 0`, project, name);
 
@@ -60,7 +64,7 @@ export function branchNamed(journal: Journal, name: { project: string; branch: s
 
 /** The branch as it is now. Call it after any wait: the branch may have moved on, or gone. */
 export function reload(journal: Journal, { id, alias }: Pick<Branch, 'id' | 'alias'>): Branch {
-  const branch = journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.id = ? AND b.deleted = 0`, id);
+  const branch = findBranchById(journal, id);
   if (!branch) throw noSuchBranch(alias);
   return branch;
 }

@@ -1,9 +1,9 @@
-import { BatchReader, type Batches, batchesOf, joinByKey, rebatch } from '../async/batches.ts';
+import { type Batches, BatchReader, batchesOf, joinByKey, rebatch } from '../async/batches.ts';
 import type { Key } from '../bson/key.ts';
 import { type Collection, sameBytes } from '../catalog/collection.ts';
 import { weigh } from './blocks.ts';
 import { divergence, isWhole, type Leg } from './lineage.ts';
-import { lookUp } from './lookup.ts';
+import { LOOKUP_BATCH, lookUp } from './lookup.ts';
 import { changesIn, documents, openPart, type Part, parts } from './materialize.ts';
 import type { Change } from './sorter.ts';
 import type { State } from './state.ts';
@@ -56,7 +56,7 @@ async function* byEntries(from: State, to: State, collection: Collection, legs: 
   const typical = bytes / Math.max(count, 1);
   const sizeOf = ({ ours, theirs }: { ours?: Change | undefined; theirs?: Change | undefined }) =>
     typical + (ours?.image.length ?? 0) + (theirs?.image.length ?? 0);
-  for await (const batch of rebatch(touched, { items: 512, bytes: 2 ** 22 }, sizeOf)) {
+  for await (const batch of rebatch(touched, LOOKUP_BATCH, sizeOf)) {
     // What one side did not touch is there as it was where they parted.
     const keysWithout = (side: 'ours' | 'theirs') => batch.filter((item) => !item[side]).map(({ key }) => key);
     const before = (await lookUp(from, collection, keysWithout('ours'))).values();

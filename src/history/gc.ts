@@ -12,7 +12,7 @@ import { isReadable } from './state.ts';
 /** The new floor of each branch that gets one. */
 export type Floors = Map<number, { lsn: number; time: number }>;
 
-export function floorsAt(history: History, project: number, boundaryMs: number): Floors {
+function floorsAt(history: History, project: number, boundaryMs: number): Floors {
   const floors: Floors = new Map();
   for (const branch of branchesOf(history.journal, project)) {
     // Entries of a transaction share one time, so no floor falls inside one, unless it is not yet whole.
@@ -67,7 +67,7 @@ export interface Cut {
 }
 
 /** What cutting at these floors would delete. */
-export function measureCut(journal: Journal, project: number, floors: Floors): Cut {
+function measureCut(journal: Journal, project: number, floors: Floors): Cut {
   const snapshots = snapshotsBelow(journal, project, floors, positionsToKeep(journal, project, floors));
   const [chunkBytes = 0] = journal.column<number>(
     `WITH retired AS (SELECT value FROM json_each(?))

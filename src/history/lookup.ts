@@ -7,6 +7,9 @@ import { type Chunk, chunkFor, findInChunk, readChunk } from './chunks.ts';
 import { READ_AHEAD } from './materialize.ts';
 import type { State } from './state.ts';
 
+/** How much of a stream is looked up at once. */
+export const LOOKUP_BATCH = { items: 512, bytes: 4 * 2 ** 20 };
+
 /** Copied, so that it does not hold its whole block or chunk in memory. */
 const detached = (image: Buffer | undefined): Buffer | undefined => image && Buffer.from(image);
 

@@ -1,6 +1,6 @@
 // The one materializer: a streaming merge of a state's snapshot with the entries above it.
 import { pMapIterable } from 'p-map';
-import { BatchReader, type Batches, batchesOf, joinByKey, mapBatches } from '../async/batches.ts';
+import { type Batches, BatchReader, batchesOf, joinByKey, mapBatches } from '../async/batches.ts';
 import { breathe } from '../async/breathe.ts';
 import { documentKey, type Key } from '../bson/key.ts';
 import { type Collection, isCapped } from '../catalog/collection.ts';

@@ -11,7 +11,7 @@ export interface Pin {
   createdAt: number;
 }
 
-const findPin = (journal: Journal, branch: Branch, name: string): Pin | undefined =>
+export const findPin = (journal: Journal, branch: Branch, name: string): Pin | undefined =>
   journal.get<Pin>('SELECT * FROM pins WHERE branch = ? AND name = ?', branch.id, name);
 
 export function pinNamed(journal: Journal, branch: Branch, name: string): Pin {

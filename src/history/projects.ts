@@ -2,7 +2,7 @@ import { TildeError } from '../errors.ts';
 import type { Journal } from '../journal/journal.ts';
 import { didYouMean } from '../suggest.ts';
 
-export const DEFAULT_RETENTION_MS = 7 * 86_400_000;
+const DEFAULT_RETENTION_MS = 7 * 86_400_000;
 
 export interface Project {
   id: number;

@@ -23,7 +23,7 @@ interface Recipe {
 }
 
 /** Gives the position that is missing instead, if part of what it would replay has been reclaimed. */
-export function findRecipe(journal: Journal, position: Position): Recipe | { missing: Position } {
+function findRecipe(journal: Journal, position: Position): Recipe | { missing: Position } {
   const tail: Span[] = [];
   for (const leg of lineage(journal, position)) {
     const snapshot = journal.get<{ id: number; lsn: number }>(

@@ -18,13 +18,14 @@ export interface Argument {
 
 export const allOperations = Object.entries(operations) as [OperationName, Operation][];
 
-export function inputSchema(input: z.ZodObject): Schema {
-  const { $schema: _, ...schema } = z.toJSONSchema(input, { io: 'input' });
+/** Read as input, a result may have further fields, so a client that was generated today survives an upgrade. */
+export function schemaOf(type: z.ZodType): Schema {
+  const { $schema: _, ...schema } = z.toJSONSchema(type, { io: 'input' });
   return schema;
 }
 
 export function argumentsOf(operation: Operation): Argument[] {
-  const { properties = {}, required = [] } = inputSchema(operation.input);
+  const { properties = {}, required = [] } = schemaOf(operation.input);
   return Object.entries(properties as Record<string, Schema>).map(([name, schema]) => {
     const list = schema.type === 'array';
     const item = list ? (schema.items as Schema) : schema;

@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { errorStatus } from '../errors.ts';
 import type { Operation } from '../operations/define.ts';
-import { version } from '../state/installation.ts';
-import { allOperations, argumentsOf } from './arguments.ts';
+import { version } from '../package-files.ts';
+import { allOperations, argumentsOf, schemaOf } from './arguments.ts';
 import { API_PREFIX, EVENT_STREAM, NDJSON, PATH_ARGUMENT, pathArguments, takesBody } from './protocol.ts';
 
 const failure = z.object({
@@ -11,12 +11,6 @@ const failure = z.object({
 
 const json = (schema: object) => ({ 'application/json': { schema } });
 const lines = (description: string) => ({ schema: { type: 'string', description } });
-
-function schemaOf(type: z.ZodType): object {
-  // Read as input, a result may have further fields, so a client that was generated today survives an upgrade.
-  const { $schema: _, ...schema } = z.toJSONSchema(type, { io: 'input' });
-  return schema;
-}
 
 export function openApiDocument(): object {
   const paths: Record<string, Record<string, object>> = {};

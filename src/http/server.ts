@@ -1,14 +1,16 @@
 // The admin listener: the API, health and metrics, and the console's files.
 import { setMaxListeners } from 'node:events';
 import type { Server } from 'node:https';
-import { type AddressInfo, isIPv6 } from 'node:net';
+import type { AddressInfo } from 'node:net';
 import files from '@fastify/static';
 import Fastify, { type FastifyBaseLogger, type FastifyInstance } from 'fastify';
 import type { Logger } from 'pino';
+import type { Certificate } from '../../proxy/contract.ts';
 import { TildeError } from '../errors.ts';
 import type { Invoke } from '../operations/define.ts';
+import { consoleDirectory } from '../package-files.ts';
 import type { Address } from '../server/settings.ts';
-import { consoleDirectory } from '../state/installation.ts';
+import { formatAddress, localAddress } from '../server/uri.ts';
 import { api, noSuchRoute } from './api.ts';
 import { requireBearer } from './bearer.ts';
 import { refuseConnection, sendFailure } from './failure.ts';
@@ -31,13 +33,6 @@ const HEADERS = new Map([
   ['referrer-policy', 'no-referrer'],
   ['cache-control', 'no-store'],
 ]);
-const LOOPBACK_FOR: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1' };
-
-/** PEM text. */
-export interface Certificate {
-  cert: string;
-  key: string;
-}
 
 export interface HttpOptions {
   address: Address;
@@ -75,9 +70,8 @@ export async function startHttp(options: HttpOptions): Promise<Http> {
     throw new TildeError('STARTUP_FAILED', message, 'Give --admin a free port on this machine.', { cause });
   });
   const { address: bound, port } = app.server.address() as AddressInfo;
-  const host = LOOPBACK_FOR[bound] ?? bound;
   return {
-    url: `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+    url: `${tls ? 'https' : 'http'}://${formatAddress(localAddress(bound, port))}`,
     port,
     setCertificate: (certificate) => (app.server as Server).setSecureContext(certificate),
     async close() {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Jobs } from '../async/jobs.ts';
-import { isDiskFull } from '../upstream/errors.ts';
+import { isDiskFull } from '../errors.ts';
 
 const RETRY_MS = 500;
 

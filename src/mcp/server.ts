@@ -1,10 +1,10 @@
+import { finished } from 'node:stream/promises';
 import { type CallToolResult, McpServer, type ServerContext } from '@modelcontextprotocol/server';
 import { serveStdio } from '@modelcontextprotocol/server/stdio';
-import { finished } from 'node:stream/promises';
 import type { ServerOptions } from '../client/endpoint.ts';
 import { type CallOptions, type Send, transport } from '../client/transport.ts';
 import { toTildeError } from '../errors.ts';
-import { version } from '../state/installation.ts';
+import { version } from '../package-files.ts';
 import { bounded } from './bound.ts';
 import { Grants } from './grants.ts';
 import { type Tool, tools } from './tools.ts';

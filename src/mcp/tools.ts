@@ -3,8 +3,8 @@ import { z } from 'zod';
 import type { Operation } from '../operations/define.ts';
 import { type OperationName, operations } from '../operations/table/index.ts';
 
-export const DEFAULT_TOOL_ITEMS = 20;
-export const MAX_TOOL_ITEMS = 200;
+const DEFAULT_TOOL_ITEMS = 20;
+const MAX_TOOL_ITEMS = 200;
 
 /** `branch`: the agent may change the branch that the input names. The others are explained in `grants.ts`. */
 export type Need = 'nothing' | 'branch' | 'sandbox' | 'plan' | 'target';

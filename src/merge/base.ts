@@ -8,7 +8,7 @@ import { ancestryOf, mergeBases, union } from '../history/ancestry.ts';
 import { type Delta, deltaBytes, difference, estimateDifference, type Side } from '../history/difference.ts';
 import type { History } from '../history/history.ts';
 import type { Position } from '../history/lineage.ts';
-import { lookUp } from '../history/lookup.ts';
+import { LOOKUP_BATCH, lookUp } from '../history/lookup.ts';
 import { isReadable, State } from '../history/state.ts';
 import { mergeDefinitions, type PartConflict, type Triple, tripleUp } from './definitions.ts';
 import { ambiguousDocument, virtualBase } from './fields.ts';
@@ -78,7 +78,7 @@ function virtual(a: Base, b: Base, under: Base | undefined): Base {
     const source = sources.get(collection);
     const [left, right] = [a.deltas(source?.ours, side, after), b.deltas(source?.theirs, side, after)];
     const candidates = joinByKey(left, right, (_key, x, y) => x ?? y);
-    for await (const batch of rebatch(candidates, { items: 512, bytes: 2 ** 22 }, deltaBytes)) {
+    for await (const batch of rebatch(candidates, LOOKUP_BATCH, deltaBytes)) {
       const keys = batch.map(({ key }) => key);
       const before = await images(collection, keys);
       yield batch.flatMap((delta, at) => (sameBytes(before[at], delta.after) ? [] : { ...delta, before: before[at] }));

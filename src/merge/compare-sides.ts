@@ -8,7 +8,7 @@ import { type Collection, isCapped, isTimeSeries, sameBytes } from '../catalog/c
 import { TildeError } from '../errors.ts';
 import { deltaBytes } from '../history/difference.ts';
 import type { History } from '../history/history.ts';
-import { lookUp } from '../history/lookup.ts';
+import { LOOKUP_BATCH, lookUp } from '../history/lookup.ts';
 import { documents, placeKey } from '../history/materialize.ts';
 import type { Watch } from '../history/snapshots.ts';
 import { sortChanges } from '../history/sorter.ts';
@@ -48,7 +48,7 @@ async function* threeWays(sides: Sides, { base, ours, theirs }: Triple): AsyncGe
     );
     return;
   }
-  for await (const batch of rebatch(brought, { items: 512, bytes: 2 ** 22 }, deltaBytes)) {
+  for await (const batch of rebatch(brought, LOOKUP_BATCH, deltaBytes)) {
     const keys = batch.map(({ key }) => key);
     const found = ours ? await lookUp(sides.ours, ours, keys) : [];
     yield batch.map(({ key, before, after }, at) => ({ key, base: before, ours: found[at], theirs: after }));

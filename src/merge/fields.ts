@@ -5,8 +5,6 @@ import { documentOf, elements, field, find, idDocument, Type, valueOf } from '..
 import { TildeError } from '../errors.ts';
 import { documentValue, type FieldMap, fieldMap, same, textPath, type Value } from './values.ts';
 
-export type { Value };
-
 export interface FieldConflict {
   /** `edit-delete` where one side removed the document or field, and `number` where the base holds a number. */
   kind: 'field' | 'number' | 'edit-delete';

@@ -13,8 +13,8 @@ import type { Journal } from '../journal/journal.ts';
 import type { OutputOf } from '../operations/table/index.ts';
 import { definitionChanges } from './definitions.ts';
 import { fieldChanges } from './field-changes.ts';
-import { isAmbiguous, type Value } from './fields.ts';
-import { documentValue } from './values.ts';
+import { isAmbiguous } from './fields.ts';
+import { documentValue, type Value } from './values.ts';
 
 export type Overview = Pick<OutputOf<'diff'>, 'summary' | 'collections'>;
 

@@ -2,19 +2,18 @@
 import { randomBytes } from 'node:crypto';
 import { statSync } from 'node:fs';
 import type { Document } from 'mongodb';
+import { isDegraded } from '../copies/capture.ts';
 import { capturedCopies } from '../copies/copy.ts';
 import { discard, insertCopy } from '../copies/pool.ts';
 import { branchById } from '../history/branches.ts';
-import { openGaps } from '../history/gaps.ts';
 import type { OutputOf } from '../operations/table/index.ts';
 import { formatBytes } from '../refs/units.ts';
 import { getChunk, hashOf, putChunk } from '../store/cas.ts';
 import type { Tilde } from '../tilde.ts';
-import { copyClaims } from '../upstream/claims.ts';
+import { copyClaims, ORPHANED } from '../upstream/claims.ts';
 import { enableImages } from '../upstream/ddl.ts';
 import { Code, explain, ignoring } from '../upstream/errors.ts';
 import { checkPrivileges, PRIVILEGES_HINT } from '../upstream/privileges.ts';
-import { ORPHANED } from '../backup/rejoin.ts';
 import { freeBytes, oplogHeadroomSeconds, oplogStart } from './resources.ts';
 
 type Check = OutputOf<'doctor'>['checks'][number];
@@ -84,7 +83,7 @@ async function oplog(tilde: Tilde): Promise<Finding> {
 }
 
 function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding | Promise<Finding>][] {
-  const { journal, history, upstream, capture, roles, settings } = tilde;
+  const { journal, history, upstream, roles, settings } = tilde;
   return [
     [
       'topology',
@@ -116,9 +115,7 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
       async () => {
         const started = performance.now();
         await barrier(tilde);
-        const degraded = capturedCopies(journal).find(
-          ({ branch }) => capture.problem(branch) ?? openGaps(journal, branch)[0],
-        );
+        const degraded = capturedCopies(journal).find(({ branch }) => isDegraded(tilde, branch));
         const alias = degraded && branchById(journal, degraded.branch).alias;
         return alias
           ? [`${alias} is degraded.`, `See: tilde status ${alias}`]

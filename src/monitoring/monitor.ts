@@ -2,9 +2,9 @@
 import { statSync } from 'node:fs';
 import { Counter, collectDefaultMetrics, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
 import { BACKED_UP } from '../backup/format.ts';
+import { isDegraded } from '../copies/capture.ts';
 import { capturedCopies } from '../copies/copy.ts';
 import { branchById } from '../history/branches.ts';
-import { openGaps } from '../history/gaps.ts';
 import type { OutputOf } from '../operations/table/index.ts';
 import type { Tilde } from '../tilde.ts';
 import { freeBytes, oplogHeadroomSeconds } from './resources.ts';
@@ -158,10 +158,8 @@ export class Monitor {
   }
 }
 
-const degraded = ({ journal, capture }: Tilde): number =>
-  capturedCopies(journal).filter(
-    ({ branch }) => capture.problem(branch) !== null || openGaps(journal, branch).length > 0,
-  ).length;
+const degraded = (tilde: Tilde): number =>
+  capturedCopies(tilde.journal).filter(({ branch }) => isDegraded(tilde, branch)).length;
 
 const journalBytes = ({ journal }: Tilde): number =>
   ['', '-wal'].reduce(

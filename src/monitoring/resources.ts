@@ -1,7 +1,7 @@
 import { statfsSync } from 'node:fs';
 import type { Timestamp } from 'mongodb';
 import type { Tilde } from '../tilde.ts';
-import { timeOfToken } from '../upstream/change-stream.ts';
+import { secondsOf } from '../upstream/change-stream.ts';
 import { readCheckpoint } from '../upstream/checkpoint.ts';
 
 export function freeBytes(directory: string): number {
@@ -21,7 +21,5 @@ export async function oplogStart({ upstream }: Pick<Tilde, 'upstream'>) {
 export async function oplogHeadroomSeconds(tilde: Tilde): Promise<number | undefined> {
   const oldest = await oplogStart(tilde);
   const { start } = readCheckpoint(tilde.journal);
-  return oldest?.rolled
-    ? Number((typeof start === 'bigint' ? start : timeOfToken(start)) >> 32n) - oldest.seconds
-    : undefined;
+  return oldest?.rolled ? secondsOf(start) - oldest.seconds : undefined;
 }

@@ -38,7 +38,7 @@ const handlers: Handlers<OperationName> = {
 /** Operations in progress, of all callers together. */
 const MAX_RUNNING = 1024;
 
-export function operationNamed(name: string): Operation {
+function operationNamed(name: string): Operation {
   if (Object.hasOwn(operations, name)) return operations[name as OperationName];
   throw new TildeError(
     'NOT_FOUND',

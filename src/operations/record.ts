@@ -120,7 +120,7 @@ export function closeInterrupted(journal: Journal): void {
 
 /** The journal keeps this many operations besides the pinned ones, and this many events. */
 export const KEPT_OPERATIONS = 100_000;
-export const KEPT_EVENTS = 250_000;
+const KEPT_EVENTS = 250_000;
 
 export function forgetOldRecords(journal: Journal): void {
   journal.transaction(() => {

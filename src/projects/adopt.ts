@@ -12,16 +12,11 @@ import { type Content, type Watch, writeSnapshot } from '../history/snapshots.ts
 import { appendTo } from '../history/writer.ts';
 import { quote } from '../quote.ts';
 import type { Tilde } from '../tilde.ts';
-import { readCatalog, shardedCollections } from '../upstream/catalog.ts';
+import { databaseNames, readCatalog, shardedCollections } from '../upstream/catalog.ts';
 import { claimCopy } from '../upstream/claims.ts';
-import { Code, ignoring } from '../upstream/errors.ts';
+import { CUT_SCAN_CODES, ignoring } from '../upstream/errors.ts';
 import { isReserved } from '../upstream/names.ts';
 import { logOrigin } from './lifecycle.ts';
-
-export async function databaseNames({ upstream }: Pick<Tilde, 'upstream'>): Promise<string[]> {
-  const { databases } = await upstream.run('admin', { listDatabases: 1, nameOnly: true });
-  return (databases as { name: string }[]).map(({ name }) => name);
-}
 
 export async function checkAdoptable(tilde: Tilde, database: string): Promise<void> {
   const refuse = (why: string, hint: string) =>
@@ -29,7 +24,7 @@ export async function checkAdoptable(tilde: Tilde, database: string): Promise<vo
   if (isReserved(database) || ['admin', 'config', 'local'].includes(database))
     throw refuse("it is MongoDB's or Tilde's own", 'Name a database of yours.');
   if (database.includes('~')) throw refuse('a name with ~ reads as an alias', 'Copy it with --import instead.');
-  const names = await databaseNames(tilde);
+  const names = await databaseNames(tilde.upstream);
   if (!names.includes(database)) {
     const alike = names.find((name) => name.toLowerCase() === database.toLowerCase());
     throw new TildeError(
@@ -73,7 +68,7 @@ export async function adopt(tilde: Tilde, main: Branch, database: string, watch:
     async function* source() {
       watch.progress({ step: `Reading ${shownName(collection.name)}`, done: 0 });
       const scanning = scanSorted(history, { upstream, database, name: collection.name }, watch);
-      await using sorter = await scanning.catch(ignoring(Code.queryPlanKilled, Code.cappedPositionLost));
+      await using sorter = await scanning.catch(ignoring(...CUT_SCAN_CODES));
       disturbed ||= !sorter;
       await tilde.hook?.('scanned');
       yield* sorter?.sorted() ?? [];

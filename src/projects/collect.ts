@@ -2,9 +2,8 @@
 import { eachDespiteFailures } from '../async/each.ts';
 import { capturedCopies } from '../copies/copy.ts';
 import { forgetPastNames } from '../copies/past.ts';
-import { unwatched } from '../copies/pool.ts';
 import { weigh } from '../history/blocks.ts';
-import { branchById } from '../history/branches.ts';
+import { findBranchById } from '../history/branches.ts';
 import { collectGarbage, type Policy, storedBytes } from '../history/gc.ts';
 import { headOf } from '../history/positions.ts';
 import { projectById, readyProjects } from '../history/projects.ts';
@@ -12,7 +11,7 @@ import { takeSnapshot, type Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import { ageOutputs, outputBytes } from '../operations/outputs.ts';
 import { forgetOldRecords } from '../operations/record.ts';
-import type { Tilde } from '../tilde.ts';
+import { type Tilde, unwatched } from '../tilde.ts';
 
 export async function collect(tilde: Tilde, project: number, policy: Policy, watch: Watch) {
   const { journal, history, monitor } = tilde;
@@ -70,8 +69,8 @@ export function snapshotter(tilde: Tilde): () => Promise<void> {
     const before = seen;
     seen = new Map();
     await eachDespiteFailures(capturedCopies(journal), async ({ branch: id, project }) => {
-      if (!journal.get('SELECT 1 FROM branches WHERE id = ? AND deleted = 0', id)) return;
-      const branch = branchById(journal, id);
+      const branch = findBranchById(journal, id);
+      if (!branch) return;
       const quiet = before.get(id)?.head === branch.head;
       seen.set(id, { head: branch.head, judged: quiet });
       if ((quiet && before.get(id)?.judged) || projectById(journal, project).stage !== 'ready') return;

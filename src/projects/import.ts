@@ -19,7 +19,7 @@ import { isDocumentEvent, operationTime, parseEvent, streamStage, timeOfToken } 
 import { Upstream } from '../upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../upstream/cursor.ts';
 import { findByIds } from '../upstream/documents.ts';
-import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';
+import { Code, CUT_SCAN_CODES, ignoring, isCode, isTransient } from '../upstream/errors.ts';
 import { logOrigin } from './lifecycle.ts';
 
 /** DDL on the source during a scan starts it again. */
@@ -224,7 +224,7 @@ export async function importDatabase(
       const copying = copy(tilde, main, { upstream, database, signal, progress }, !why, (warning) =>
         warnings.add(warning),
       );
-      if (await copying.catch(ignoring(Code.queryPlanKilled, Code.cappedPositionLost))) return [...warnings];
+      if (await copying.catch(ignoring(...CUT_SCAN_CODES))) return [...warnings];
     }
   } catch (cause) {
     if (!(cause instanceof MongoError)) throw cause;

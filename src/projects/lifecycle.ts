@@ -15,7 +15,7 @@ import type { Tilde } from '../tilde.ts';
 import { claimProject, releaseProject } from '../upstream/claims.ts';
 
 /** It can be repeated after a crash. */
-export async function removeProject(tilde: Tilde, project: Project): Promise<void> {
+async function removeProject(tilde: Tilde, project: Project): Promise<void> {
   const { journal, history, upstream, installation, roles, locks } = tilde;
   const { id } = project;
   using _removal = await locks.acquire(`project ${id}`);

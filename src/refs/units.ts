@@ -7,7 +7,7 @@ import { quote } from '../quote.ts';
 import { readIsoTime } from './iso-time.ts';
 
 const MAX_TEXT_CHARS = 100;
-export const MAX_DURATION_YEARS = 1000;
+const MAX_DURATION_YEARS = 1000;
 
 const DURATION = /^(?:\d+(?:\.\d+)?\s*[a-z]+\s*)+$/i;
 const AGE = /^(.*\S)\s+ago$/i;

@@ -1,10 +1,9 @@
 // `runCommand({tilde: ...})`: every operation, from any driver.
-import { createHash, timingSafeEqual } from 'node:crypto';
 import { EJSON, serialize } from 'bson';
 import { branchOf } from '../branches/locate.ts';
 import { displayValue, sourceOf } from '../bson/display.ts';
 import { ExactValue, MAX_DOCUMENT_BYTES } from '../bson/extended-json.ts';
-import { type Element, elements, nameOf, Type, valueOf } from '../bson/raw.ts';
+import { asBuffer, type Element, elements, nameOf, Type, valueOf } from '../bson/raw.ts';
 import { type ErrorCode, hasCode, TildeError } from '../errors.ts';
 import { branchNamed } from '../history/branches.ts';
 import type { Invoke } from '../operations/define.ts';
@@ -12,9 +11,10 @@ import { checkInput } from '../operations/invoke.ts';
 import { inverseOf, operationById } from '../operations/record.ts';
 import type { InputOf, OperationName } from '../operations/table/index.ts';
 import { parseReference } from '../refs/reference.ts';
+import { isSameToken } from '../state/token.ts';
 import type { Tilde } from '../tilde.ts';
 import { explain } from '../upstream/errors.ts';
-import { asBuffer, exactDocument } from '../upstream/raw-values.ts';
+import { exactDocument } from '../upstream/raw-values.ts';
 
 /** What drivers add to any command. */
 const GENERIC =
@@ -45,9 +45,8 @@ const needsToken: { [Name in OperationName]?: (input: InputOf<Name>, tilde: Tild
   'op.undo': ({ id }, { journal }) => inverseOf(operationById(journal, id)).some(({ kind }) => kind === 'delete-pin'),
 };
 
-function checkToken(tilde: Tilde, name: string, input: unknown, given: unknown, token: string): void {
-  const digest = (text: string) => createHash('sha256').update(text).digest();
-  if (typeof given === 'string' && timingSafeEqual(digest(given.trim()), digest(token))) return;
+function authorize(tilde: Tilde, name: string, input: unknown, given: unknown, token: string): void {
+  if (typeof given === 'string' && isSameToken(given.trim(), token)) return;
   const rule = needsToken[name as OperationName] as ((input: unknown, tilde: Tilde) => unknown) | undefined;
   try {
     if (given === undefined && !rule?.(input, tilde)) return;
@@ -108,7 +107,7 @@ export async function runCommand(
     const { token: given, ...input } = Object.fromEntries(
       fields.map(([field, element]) => [field, argumentOf(bytes, element, name, field)]),
     );
-    checkToken(tilde, name, checkInput(name, input), given, token);
+    authorize(tilde, name, checkInput(name, input), given, token);
     const call = { caller: user === null ? 'driver' : `driver:${user}`, signal: tilde.jobs.signal, progress: () => {} };
     const { ok = true, ...result } = (await invoke(name, input, call)) as { ok?: boolean };
     const outcome = ok ? { ok: 1 } : { ok: 0, code: OPERATION_FAILED, errmsg: `tilde: ${name} found problems.` };

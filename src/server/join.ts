@@ -1,14 +1,14 @@
 // Reaches the upstream at start, and makes sure that this state directory may serve it.
+import { BlockList, isIPv6 } from 'node:net';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BlockList, isIPv6 } from 'node:net';
 import type { Logger } from 'pino';
 import { RESTORED, rejoin } from '../backup/rejoin.ts';
 import { capturedCopies } from '../copies/copy.ts';
 import { TildeError } from '../errors.ts';
 import type { History } from '../history/history.ts';
-import { databaseNames } from '../projects/adopt.ts';
 import { parseReference } from '../refs/reference.ts';
+import { databaseNames } from '../upstream/catalog.ts';
 import { copyClaims } from '../upstream/claims.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { Code, explain, isCode, isTransient } from '../upstream/errors.ts';
@@ -84,7 +84,7 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   const authenticated = await demandsLogin(upstream);
   if (authenticated) await checkPrivileges(upstream);
   else checkExposure(settings);
-  const databases = await databaseNames({ upstream });
+  const databases = await databaseNames(upstream);
   checkMaps(settings, history, databases);
 
   const id = installationId(journal);

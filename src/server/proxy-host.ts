@@ -3,14 +3,13 @@ import type { ProxyHost, ProxyOptions, UpstreamTls } from '../../proxy/contract.
 import { locate } from '../branches/locate.ts';
 import { checkout } from '../copies/checkout.ts';
 import { servePast } from '../copies/past.ts';
-import { unwatched } from '../copies/pool.ts';
 import { hasCode, TildeError } from '../errors.ts';
 import { branchNamed, reload } from '../history/branches.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
 import { lsnAt } from '../history/positions.ts';
 import { findProject } from '../history/projects.ts';
 import { parseReference } from '../refs/reference.ts';
-import type { Tilde } from '../tilde.ts';
+import { type Tilde, unwatched } from '../tilde.ts';
 import { foreignProject, projectClaims } from '../upstream/claims.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { explain } from '../upstream/errors.ts';

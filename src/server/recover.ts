@@ -9,7 +9,7 @@ import { discard } from '../copies/pool.ts';
 import { abandon } from '../copies/release.ts';
 import { branchById } from '../history/branches.ts';
 import { projectById, readyProjects } from '../history/projects.ts';
-import { closeInterrupted, finishOperation } from '../operations/record.ts';
+import { closeInterrupted, finishOperation, inverseOf, operationById } from '../operations/record.ts';
 import type { Tilde } from '../tilde.ts';
 
 /** Its gate is shut and its branch locked by the time this returns. The rest may take long, and others need not wait. */
@@ -23,11 +23,7 @@ async function resumeChange(tilde: Tilde, change: ChangeRecord, copy: Copy | und
     try {
       await recoverChange(tilde, change);
     } finally {
-      const { inverse } = journal.one<{ inverse: string }>(
-        'SELECT inverse FROM operations WHERE id = ?',
-        change.operation,
-      );
-      const applied = inverse.includes('"change"');
+      const applied = inverseOf(operationById(journal, change.operation)).some(({ kind }) => kind === 'change');
       const note = `The server stopped meanwhile, and the change was rolled ${applied ? 'forward' : 'back'}.`;
       if (!jobs.signal.aborted)
         finishOperation(journal, change.operation, applied ? 'succeeded' : 'interrupted', { note });

@@ -7,7 +7,6 @@ import { startCapture } from '../../capture/start.ts';
 import { startProxy } from '../../proxy/start.ts';
 import { Jobs } from '../async/jobs.ts';
 import { Locks } from '../async/locks.ts';
-import { uriOf } from '../branches/locate.ts';
 import { Roles } from '../copies/roles.ts';
 import { Routes } from '../copies/routes.ts';
 import { startEmbedded } from '../embedded/server.ts';
@@ -32,6 +31,7 @@ import { proxyHost, upstreamOptions } from './proxy-host.ts';
 import { recover } from './recover.ts';
 import type { Settings } from './settings.ts';
 import { startUpkeep } from './upkeep.ts';
+import { uriOf } from './uri.ts';
 
 /** How long a stop waits for each step that needs the upstream. */
 const STOP_STEP_MS = 5000;

@@ -2,13 +2,13 @@
 import { eachDespiteFailures } from '../async/each.ts';
 import { sweepExpired } from '../branches/remove.ts';
 import { releaseIdle } from '../copies/idle.ts';
-import { dropDiscarded, unwatched } from '../copies/pool.ts';
+import { dropDiscarded } from '../copies/pool.ts';
 import { tendSpares } from '../copies/spares.ts';
 import { readyProjects } from '../history/projects.ts';
 import { SAMPLE_MS } from '../monitoring/monitor.ts';
 import { collector, snapshotter } from '../projects/collect.ts';
 import { finishRemovals } from '../projects/lifecycle.ts';
-import type { Tilde } from '../tilde.ts';
+import { type Tilde, unwatched } from '../tilde.ts';
 
 export function startUpkeep(tilde: Tilde): void {
   const { journal, jobs, monitor, capture, settings, upstream, proxy } = tilde;

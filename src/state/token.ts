@@ -1,10 +1,10 @@
-import { randomBytes } from 'node:crypto';
+import { hash, randomBytes, timingSafeEqual } from 'node:crypto';
 import { TildeError } from '../errors.ts';
 import { readStateFile, writeStateFile } from './files.ts';
 
 const FILE = 'token';
 const TOKEN_BYTES = 32;
-export const MAX_TOKEN_CHARS = 1024;
+const MAX_TOKEN_CHARS = 1024;
 
 export const readToken = (stateDir: string): string | undefined => readStateFile(stateDir, FILE);
 
@@ -26,3 +26,8 @@ export function checkToken(token: string): string {
     'Check TILDE_TOKEN. `openssl rand -hex 32` makes a good one.',
   );
 }
+
+const digest = (text: string): Buffer => hash('sha256', text, 'buffer');
+
+/** Compares digests, so that the time it takes tells neither the token nor its length. */
+export const isSameToken = (given: string, token: string): boolean => timingSafeEqual(digest(given), digest(token));

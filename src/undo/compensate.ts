@@ -5,7 +5,7 @@ import { idDocument } from '../bson/raw.ts';
 import { type Definition, isCapped, isUnaltered, sameBytes, shownName } from '../catalog/collection.ts';
 import { altersCatalog, type ChangeSet, type CollectionChange, type DocumentChange } from '../changes/change-set.ts';
 import { weigh } from '../history/blocks.ts';
-import { lookUp } from '../history/lookup.ts';
+import { LOOKUP_BATCH, lookUp } from '../history/lookup.ts';
 import { documents, documentsInOrder } from '../history/materialize.ts';
 import { State } from '../history/state.ts';
 import {
@@ -80,7 +80,7 @@ async function* changesFor(
   }));
   const bytesOf = ({ reversal, old }: { reversal: Reversal | undefined; old: Buffer | undefined }) =>
     (reversal?.sample.length ?? 0) + (old?.length ?? 0);
-  for await (const batch of rebatch(joined, { items: 512, bytes: 2 ** 22 }, bytesOf)) {
+  for await (const batch of rebatch(joined, LOOKUP_BATCH, bytesOf)) {
     const untouchedKeys = batch.flatMap(({ key, reversal }) => (reversal ? [] : key));
     const present = (await lookUp(undo.head, living.last, untouchedKeys)).values();
     const skipped: Skipped[] = [];

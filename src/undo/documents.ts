@@ -5,7 +5,7 @@ import { byIdentity, sameBytes } from '../catalog/collection.ts';
 import type { DocumentEntry } from '../history/block.ts';
 import { blockIds, entriesOfKey, inSpan, readBlock, weigh } from '../history/blocks.ts';
 import type { Span } from '../history/lineage.ts';
-import { lookUp } from '../history/lookup.ts';
+import { LOOKUP_BATCH, lookUp } from '../history/lookup.ts';
 import { Sorter } from '../history/sorter.ts';
 import type { State } from '../history/state.ts';
 import type { Range } from './range.ts';
@@ -78,7 +78,7 @@ export async function* reversals(
   const entriesOf = (spans: Span[], key: Key) =>
     spans.values().flatMap((span) => entriesOfKey(history, span, id, key).map(({ entry }) => entry));
   const joined = joinByKey(selected.sorted(), others.sorted(), (_key, own, other) => own && { own, other });
-  for await (const batch of rebatch(joined, { items: 512, bytes: 2 ** 22 }, ({ own }) => own.image.length)) {
+  for await (const batch of rebatch(joined, LOOKUP_BATCH, ({ own }) => own.image.length)) {
     const keys = batch.map(({ own }) => own.key);
     const old = existing ? await lookUp(before, existing, keys) : [];
     yield batch.map(({ own, other }, at) => {

@@ -8,9 +8,9 @@ import { stale } from '../changes/stale.ts';
 import { bringLive } from '../copies/checkout.ts';
 import { forgetPastNames } from '../copies/past.ts';
 import { hasCode, TildeError } from '../errors.ts';
-import { type Branch, SELECT_BRANCHES } from '../history/branches.ts';
+import { type Branch, findBranchById } from '../history/branches.ts';
 import { descendsFrom } from '../history/lineage.ts';
-import { deletePin, insertPin, type Pin } from '../history/pins.ts';
+import { deletePin, findPin, insertPin } from '../history/pins.ts';
 import { headOf } from '../history/positions.ts';
 import { checkWhole } from '../history/state.ts';
 import type { Run } from '../operations/handlers/handler.ts';
@@ -94,7 +94,7 @@ async function undoBackup({ tilde }: Undoing, given: Branch) {
 function undoPin({ tilde, undone, run }: Undoing, branch: Branch, step: Step<'create-pin' | 'delete-pin'>) {
   const { journal, history } = tilde;
   const { kind, name, lsn } = step;
-  const pin = journal.get<Pin>('SELECT * FROM pins WHERE branch = ? AND name = ?', branch.id, name);
+  const pin = findPin(journal, branch, name);
   if (kind === 'delete-pin' ? pin?.lsn !== lsn : pin) throw stale(`Pin ${branch.alias}:${name}`);
   if (!pin) checkWhole(history, { branch: branch.id, lsn });
   journal.transaction(() => {
@@ -130,7 +130,7 @@ export async function undoOperation(
   const undoing = { tilde, undone: id, run, writersStopped };
   const done: string[] = [];
   for (const step of steps) {
-    const branch = tilde.journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.id = ? AND b.deleted = 0`, step.branch);
+    const branch = findBranchById(tilde.journal, step.branch);
     if (!branch && step.kind === 'delete-branch') continue;
     if (!branch)
       throw new TildeError('NOT_FOUND', `The branch of operation ${id} has been deleted.`, 'That cannot be undone.');

@@ -1,4 +1,5 @@
 import pMap from 'p-map';
+import { documentOf } from '../bson/raw.ts';
 import {
   BUCKETS,
   canonicalIndex,
@@ -9,7 +10,6 @@ import {
   sortIndexes,
 } from '../catalog/collection.ts';
 import { fieldsOf, nestedField, plainField } from '../catalog/fields.ts';
-import { documentOf } from '../bson/raw.ts';
 import type { Upstream } from './connection.ts';
 import { readAll } from './cursor.ts';
 import { Code, ignoring } from './errors.ts';
@@ -68,4 +68,9 @@ export async function shardedCollections(upstream: Upstream, database: string): 
   const filter = { _id: { $gt: `${database}.`, $lt: `${database}/` }, unsplittable: { $ne: true } };
   const sharded = await upstream.client.db('config').collection<{ _id: string }>('collections').find(filter).toArray();
   return sharded.map(({ _id }) => _id.slice(database.length + 1));
+}
+
+export async function databaseNames(upstream: Upstream): Promise<string[]> {
+  const { databases } = await upstream.run('admin', { listDatabases: 1, nameOnly: true });
+  return (databases as { name: string }[]).map(({ name }) => name);
 }

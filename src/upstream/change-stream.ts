@@ -82,6 +82,10 @@ export const timeOfToken = (token: Buffer): bigint => BigInt(`0x${text(token, '_
 /** Where a stream starts: after a token, or at a cluster time. */
 export type StreamStart = Buffer | bigint;
 
+/** As Unix time. */
+export const secondsOf = (start: StreamStart): number =>
+  Number((typeof start === 'bigint' ? start : timeOfToken(start)) >> 32n);
+
 export function streamStage(start: StreamStart, options: Document = {}): Document {
   const from =
     typeof start === 'bigint' ? { startAtOperationTime: new Timestamp(start) } : { resumeAfter: deserialize(start) };

@@ -5,6 +5,9 @@ import { Code, isCode } from './errors.ts';
 import { metaCollection } from './installation.ts';
 import { META_DATABASE } from './names.ts';
 
+/** Owns what a restored backup knows nothing of. It may be all that is left of some writes, so it is never dropped. */
+export const ORPHANED = 'orphaned';
+
 export interface ProjectClaim {
   /** The project's name, in lower case. */
   _id: string;

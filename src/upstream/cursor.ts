@@ -1,7 +1,6 @@
 import { type ClientSession, type Document, Long, type MongoClient } from 'mongodb';
-import { elements, find, stringOf, valueOf } from '../bson/raw.ts';
+import { asBuffer, elements, find, stringOf, valueOf } from '../bson/raw.ts';
 import type { RunOptions, Upstream } from './connection.ts';
-import { asBuffer } from './raw-values.ts';
 
 export interface RawBatch {
   /** They share the reply's memory. */

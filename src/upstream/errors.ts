@@ -1,11 +1,12 @@
 import { MongoError, MongoNetworkError, MongoServerError, MongoServerSelectionError } from 'mongodb';
-import { TildeError, toTildeError } from '../errors.ts';
+import { isDiskFull, TildeError, toTildeError } from '../errors.ts';
 
 /** MongoDB's own error codes, as far as Tilde acts on them. */
 export const Code = {
   userNotFound: 11,
   unauthorized: 13,
   authenticationFailed: 18,
+  lockTimeout: 24,
   namespaceNotFound: 26,
   indexNotFound: 27,
   roleNotFound: 31,
@@ -16,7 +17,6 @@ export const Code = {
   validationFailed: 121,
   cappedPositionLost: 136,
   queryPlanKilled: 175,
-  snapshotTooOld: 239,
   snapshotUnavailable: 246,
   streamFatal: 280,
   streamHistoryLost: 286,
@@ -30,6 +30,9 @@ export const Code = {
 
 /** MongoDB inserts a document with a field such as `$price`, but refuses it as a replacement. */
 export const DOLLAR_FIELD_CODES = [Code.dollarPrefixedField, Code.invalidDbRef];
+
+/** A scan ends with these when its collection is dropped or renamed, or when a capped one overtakes it. */
+export const CUT_SCAN_CODES = [Code.queryPlanKilled, Code.cappedPositionLost];
 
 /** The member is shutting down, is no longer primary, or cannot be reached. */
 const TRANSIENT_CODES = new Set([6, 7, 89, 91, 133, 189, 262, 9001, 10_107, 11_600, 11_602, 13_435, 13_436]);
@@ -55,10 +58,6 @@ export function unavailable(why: string, cause?: unknown): TildeError {
   const hint = 'Try again once MongoDB is back. `tilde doctor` checks the connection.';
   return new TildeError('UPSTREAM_UNAVAILABLE', `MongoDB is unavailable: ${why}.`, hint, { cause });
 }
-
-export const isDiskFull = (error: unknown): boolean =>
-  error instanceof Error &&
-  (/^(SQLITE_FULL|ENOSPC)$/.test(String((error as NodeJS.ErrnoException).code)) || isDiskFull(error.cause));
 
 /** Any failure, as users see it. */
 export function explain(error: unknown): TildeError {

@@ -33,12 +33,11 @@ export function installationId(journal: Journal): string {
   return id;
 }
 
-const meta = <Shape extends Document>({ client }: Upstream, name: string) =>
+export const metaCollection = <Shape extends Document>({ client }: Upstream, name: string) =>
   client.db(META_DATABASE, { writeConcern: MAJORITY }).collection<Shape>(name);
-export { meta as metaCollection };
 
 export const readMarker = (upstream: Upstream, id: string): Promise<Marker | null> =>
-  meta<Marker>(upstream, INSTALLATIONS).findOne({ _id: id });
+  metaCollection<Marker>(upstream, INSTALLATIONS).findOne({ _id: id });
 
 /** Refuses while the server that last wrote the marker, from another place, still does. */
 export async function checkAlone(upstream: Upstream, marker: Marker, home: string): Promise<void> {

@@ -21,5 +21,3 @@ export function exactValue(bytes: Buffer, element: Element): unknown {
 export function exactDocument(document: Buffer): Map<string, unknown> {
   return new Map(elements(document).map((element) => [nameOf(document, element), exactValue(document, element)]));
 }
-
-export const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);

@@ -1,15 +1,14 @@
 import { z } from 'zod';
-import { branchOf, checkSameProject, checkUnprotected, type Located, locate, uriOf } from '../../branches/locate.ts';
+import { branchOf, checkSameProject, checkUnprotected, type Located, locate } from '../../branches/locate.ts';
 import { deleteBranch } from '../../branches/remove.ts';
 import { resetAdopted, resetBranch } from '../../branches/reset.ts';
 import { writeDocuments } from '../../branches/write.ts';
-import { liveCopy } from '../../copies/copy.ts';
+import { isAdopted, liveCopy } from '../../copies/copy.ts';
 import { forgetPastNames } from '../../copies/past.ts';
-import { isAdopted } from '../../copies/release.ts';
 import { hasCode, TildeError } from '../../errors.ts';
 import { type Branch, branchById, branchNamed, findBranch, reload } from '../../history/branches.ts';
 import { forkBranch } from '../../history/fork.ts';
-import { deletePin, insertPin, type Pin, pinNamed } from '../../history/pins.ts';
+import { deletePin, findPin, insertPin, type Pin, pinNamed } from '../../history/pins.ts';
 import { headOf, referenceTo } from '../../history/positions.ts';
 import { projectNamed } from '../../history/projects.ts';
 import { checkResetTarget } from '../../history/reset.ts';
@@ -19,6 +18,7 @@ import { stateBase } from '../../merge/base.ts';
 import { changeSetBetween } from '../../merge/diff.ts';
 import { overviewOf } from '../../merge/overview.ts';
 import { checkAliasLength, checkName, parseReference } from '../../refs/reference.ts';
+import { uriOf } from '../../server/uri.ts';
 import type { Tilde } from '../../tilde.ts';
 import { addInverse } from '../record.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
@@ -119,7 +119,7 @@ export const historyHandlers: Handlers<
     checkAliasLength(`${branch.alias}:${name}`);
     checkWhole(history, position);
     return journal.transaction(() => {
-      const isNew = !journal.get('SELECT 1 FROM pins WHERE branch = ? AND name = ?', branch.id, name);
+      const isNew = !findPin(journal, branch, name);
       const pin = insertPin(journal, branch, name, position.lsn, history.now());
       if (isNew) addInverse(journal, operation, { kind: 'delete-pin', branch: branch.id, name, lsn: pin.lsn });
       return describePin(tilde, pin);

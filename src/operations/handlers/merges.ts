@@ -4,7 +4,7 @@ import { branchOf, caughtUp, parentOf } from '../../branches/locate.ts';
 import { displayId } from '../../bson/display.ts';
 import { changeBytes, differs, loadChangeSet } from '../../changes/change-set.ts';
 import { activeMerges } from '../../history/ancestry.ts';
-import { type Branch, reload, SELECT_BRANCHES } from '../../history/branches.ts';
+import { findBranchById, reload } from '../../history/branches.ts';
 import type { History } from '../../history/history.ts';
 import { headOf } from '../../history/positions.ts';
 import { projectNamed } from '../../history/projects.ts';
@@ -36,7 +36,7 @@ function isUndone({ journal }: Tilde, { appliedBy, target, sourceLsn }: Plan): b
   const applying = journal.get<OperationRecord>('SELECT * FROM operations WHERE id = ?', appliedBy);
   if (!applying) return false;
   const [step] = inverseOf(applying);
-  const branch = journal.get<Branch>(`${SELECT_BRANCHES} WHERE b.id = ? AND b.deleted = 0`, target);
+  const branch = findBranchById(journal, target);
   const recordAt = "SELECT 1 FROM marks WHERE branch = ? AND lsn = ? AND op = 'merge'";
   if (!branch || step?.kind !== 'change' || !journal.get(recordAt, target, step.endLsn))
     return applying.undoneBy !== null;

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { uriOf } from '../../branches/locate.ts';
 import { checkout } from '../../copies/checkout.ts';
 import { capturedCopies } from '../../copies/copy.ts';
 import { tendSpares } from '../../copies/spares.ts';
@@ -12,6 +11,7 @@ import { importDatabase } from '../../projects/import.ts';
 import { createProject, deleteProject, finishRemovals } from '../../projects/lifecycle.ts';
 import { checkName } from '../../refs/reference.ts';
 import { parseBytes, parseDurationMs } from '../../refs/units.ts';
+import { uriOf } from '../../server/uri.ts';
 import type { Tilde } from '../../tilde.ts';
 import type { projectOperations } from '../table/projects.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';

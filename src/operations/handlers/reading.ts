@@ -1,10 +1,9 @@
 import { z } from 'zod';
 import { firstItems } from '../../async/batches.ts';
 import { branchOf, locate } from '../../branches/locate.ts';
-import { onlyReading } from '../../branches/write.ts';
 import { displayDocument, displayId } from '../../bson/display.ts';
 import { documentKey } from '../../bson/key.ts';
-import { parseId } from '../../bson/parse.ts';
+import { onlyReading, parseId } from '../../bson/parse.ts';
 import { type Collection, findCollection, isView, shownName } from '../../catalog/collection.ts';
 import { capturedCopies, liveCopy } from '../../copies/copy.ts';
 import { verifyCopy } from '../../copies/verify.ts';
@@ -26,7 +25,7 @@ const NAMES_SHOWN = 10;
 const MAX_PROBLEMS = 1000;
 
 /** Later pages read the position that the first did, wherever the head is by then. */
-export const locatePage = (tilde: Tilde, ref: string, lsn: number | undefined) =>
+const locatePage = (tilde: Tilde, ref: string, lsn: number | undefined) =>
   locate(tilde, lsn === undefined ? ref : { ...parseReference(ref), at: { kind: 'lsn', lsn } });
 
 function collectionIn(state: State, ref: string, name: string): Collection {

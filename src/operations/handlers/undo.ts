@@ -9,6 +9,7 @@ import { hasCode, TildeError } from '../../errors.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { identitiesNamed } from '../../history/log.ts';
 import { headOf, lsnAt } from '../../history/positions.ts';
+import { projectById } from '../../history/projects.ts';
 import { Spool } from '../../history/spool.ts';
 import { State } from '../../history/state.ts';
 import { overviewOf } from '../../merge/overview.ts';
@@ -34,10 +35,7 @@ function lsnOf({ history }: Tilde, branch: Branch, bound: string | number, end: 
   const back = end === 'below' ? 1 : 0;
   if (at.kind === 'time') {
     const timeMs = at.timeMs - back;
-    const [beginning = 0] = history.journal.column<number>(
-      'SELECT createdAt FROM projects WHERE id = ?',
-      branch.project,
-    );
+    const beginning = projectById(history.journal, branch.project).createdAt;
     return timeMs < beginning ? 0 : lsnAt(history, branch, { kind: 'time', timeMs });
   }
   // A pin names a state, so a range from it holds only what came after.

@@ -2,7 +2,7 @@
 import { z } from 'zod';
 
 export const DEFAULT_PAGE_ITEMS = 50;
-export const MAX_PAGE_ITEMS = 10_000;
+const MAX_PAGE_ITEMS = 10_000;
 
 const text = z.string().max(1024);
 

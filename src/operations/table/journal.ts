@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { define } from '../define.ts';
 import * as f from './fields.ts';
 
-export const MAX_EVENT_WAIT_SECONDS = 60;
+const MAX_EVENT_WAIT_SECONDS = 60;
 
 const outcome = z.enum(['running', 'succeeded', 'failed', 'interrupted']);
 
