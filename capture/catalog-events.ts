@@ -124,23 +124,20 @@ function renamed(scope: CatalogScope, collection: Collection, name: string): voi
   scope.needs.images.add(name);
 }
 
-const UNDERSTOOD = new Set([
-  'createIndexes',
-  'dropIndexes',
-  'modify',
-  'rename',
-  'shardCollection',
-  'reshardCollection',
-]);
+/** The events that change a collection, short of creating or dropping it. */
+const ALTERING = new Set(['createIndexes', 'dropIndexes', 'modify', 'rename', 'shardCollection', 'reshardCollection']);
 
 export function applyCatalogEvent(scope: CatalogScope, event: ChangeEvent): void {
   const { journal, writer, catalog } = scope;
   const { type, name, description = documentOf([]) } = event;
   const collection = catalog.get(name);
   if (type === 'create') return created(scope, name, description);
-  if (type === 'dropDatabase') return [...catalog.values()].forEach((each) => logDrop(scope, each));
-  if (type === 'drop') return collection && logDrop(scope, collection);
-  if (!UNDERSTOOD.has(type) || (!collection && catalog.has(BUCKETS + name))) return;
+  if (type === 'drop' && collection) return logDrop(scope, collection);
+  if (type === 'dropDatabase') {
+    for (const each of [...catalog.values()]) logDrop(scope, each);
+    return;
+  }
+  if (!ALTERING.has(type) || (!collection && catalog.has(BUCKETS + name))) return;
   if (!collection) return openGap(journal, writer, null, `an event named a collection that history lacks (${name})`);
 
   if (type === 'modify') return modified(scope, collection, fieldsOf(description));

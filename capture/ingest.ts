@@ -129,7 +129,7 @@ export class Ingest {
       for (const event of events) {
         const feed = this.#feeds.get(event.database);
         if (!feed) continue;
-        ({ branch } = feed.copy);
+        branch = feed.copy.branch;
         try {
           feed.apply(writerFor(branch), event, need);
           this.entries++;

@@ -83,7 +83,8 @@ export class Repairs {
   async #work(branch: number, job: Job): Promise<void> {
     const { history, signal } = this.#parts;
     const hasWork = () => job.catalog || job.everything || openGaps(history.journal, branch).length > 0;
-    for (let [round, overtaken] = [1, 0]; ; round++) {
+    let overtaken = 0;
+    for (let round = 1; ; round++) {
       const copy = signal.aborted ? undefined : liveCopy(history.journal, branch);
       if (!copy || (!hasWork() && job.images.size === 0)) break;
       let busy = false;
@@ -99,7 +100,8 @@ export class Repairs {
         job.problem = error.message;
       }
       overtaken = hasWork() ? overtaken + 1 : 0;
-      if (!job.problem && (overtaken > 0 ? overtaken % ROUNDS_AWAITED !== 0 : !busy)) continue;
+      const mustPause = overtaken > 0 ? overtaken % ROUNDS_AWAITED === 0 : busy;
+      if (!job.problem && !mustPause) continue;
       job.settled?.resolve();
       job.settled = !job.problem && hasWork() ? Promise.withResolvers() : undefined;
       await sleep(job.problem ? FAILURE_PAUSE_MS : IMAGES_PAUSE_MS, undefined, { signal }).catch(() => {});

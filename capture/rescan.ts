@@ -151,7 +151,9 @@ async function hadUnseenDocuments(history: History, branch: number, collection: 
   let unexplained = await countItems(documents(state, collection));
   for (const block of blockIds(history.journal, span, collection.id)) {
     for (const { lsn, deleted, order } of readBlock(history, block).entries) {
-      if (inSpan(span, lsn)) unexplained += deleted ? 1 : -Number(order > 0);
+      if (!inSpan(span, lsn)) continue;
+      if (deleted) unexplained++;
+      else if (order > 0) unexplained--;
     }
     await breathe();
   }

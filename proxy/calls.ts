@@ -31,7 +31,10 @@ export function connectCalls<Remote>(port: MessagePort | Worker, local: object):
   }
 
   port.on('message', (envelope: Envelope) => {
-    if ('method' in envelope) return void run(envelope.id, envelope.method, envelope.args);
+    if ('method' in envelope) {
+      void run(envelope.id, envelope.method, envelope.args);
+      return;
+    }
     const { id, result, error } = envelope;
     if (error) waiting.get(id)?.reject(new TildeError(error.code, error.message, error.hint));
     else waiting.get(id)?.resolve(result);

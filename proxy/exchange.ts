@@ -69,7 +69,8 @@ export class Exchange implements ReplyReader {
   }
 
   #attempt(bytes: Buffer, start: number, end: number, nowMs: number): void {
-    const request = (this.#request = new Request(new Message(bytes, start, end), this.#context, this.client));
+    const request = new Request(new Message(bytes, start, end), this.#context, this.client);
+    this.#request = request;
     let link = this.client.link;
     try {
       if (this.#lost) return this.#interrupt();
@@ -104,7 +105,10 @@ export class Exchange implements ReplyReader {
 
   #connect(nowMs: number): Link {
     const link = this.#context.topology.connect((error) => this.#linkLost(error));
-    if (link) return (this.client.link = link);
+    if (link) {
+      this.client.link = link;
+      return link;
+    }
     if (nowMs - this.beganAtMs < this.#context.limits.primaryWaitMs) throw new Wait('primary', sleep(PRIMARY_POLL_MS));
     throw new Refusal('HostUnreachable', "MongoDB has no primary in reach. See the server's log.");
   }

@@ -94,7 +94,8 @@ export class Request {
       return;
     }
     if (this.#inTransaction) this.#joinTransaction();
-    const home = (this.home = client.bindHome(message, database, command.kind !== 'cursor'));
+    const home = client.bindHome(message, database, command.kind !== 'cursor');
+    this.home = home;
     this.bindings = home.alone;
     if (home.gate) {
       this.pass(home.gate);
@@ -103,10 +104,10 @@ export class Request {
     this.apply(command, message.body);
     if (this.#flush.length > 0 && !client.flushed) {
       const refuse = (error: unknown) => Promise.reject(refusalOf(error, 'OperationFailed'));
-      throw new Wait(
-        'barrier',
-        context.host.barrier([...this.#flush]).then(() => (client.flushed = true), refuse),
-      );
+      const noteFlushed = () => {
+        client.flushed = true;
+      };
+      throw new Wait('barrier', context.host.barrier([...this.#flush]).then(noteFlushed, refuse));
     }
   }
 

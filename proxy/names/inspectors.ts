@@ -30,7 +30,9 @@ function translateValue(request: Request, body: Field): (Binding | undefined)[] 
   return first ? request.message.all(body, [request.message.name(first)]).map((field) => request.translate(field)) : [];
 }
 
-export const readsNamespace: Inspector = (request, body) => void translateValue(request, body);
+export const readsNamespace: Inspector = (request, body) => {
+  translateValue(request, body);
+};
 
 /** Sharding and internal commands are many, and name their namespace alike. */
 export const inspectUnknown: Inspector = (request, body) => {

@@ -118,17 +118,15 @@ const PLAN_PARTS = new Set([
   'innerStage',
   'thenStage',
   'elseStage',
-  ...[
-    'stages',
-    '$cursor',
-    '$geoNearCursor',
-    '$unionWith',
-    'pipeline',
-    'shards',
-    'splitPipeline',
-    'shardsPart',
-    'mergerPart',
-  ],
+  'stages',
+  '$cursor',
+  '$geoNearCursor',
+  '$unionWith',
+  'pipeline',
+  'shards',
+  'splitPipeline',
+  'shardsPart',
+  'mergerPart',
 ]);
 const stageNames = names('$out.db', '$merge.into.db');
 const echoedCommand = names(...commandNames('command'));

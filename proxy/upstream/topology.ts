@@ -110,7 +110,8 @@ export class Topology {
     let retryMs = FIRST_RETRY_MS;
     while (this.#members.get(member.host) === member) {
       try {
-        const monitor = (member.monitor = new Link(member.host, this.#secure, () => {}));
+        const monitor = new Link(member.host, this.#secure, () => {});
+        member.monitor = monitor;
         for (let awaiting = {}; ; retryMs = FIRST_RETRY_MS) {
           const command = { hello: 1, ...awaiting, $db: 'admin' };
           const hello = await monitor.ask(command, HEARTBEAT_MS + this.#limits.memberSilenceMs);

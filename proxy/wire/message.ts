@@ -212,8 +212,12 @@ export class Message {
   keep(array: Field, test: (item: Field) => boolean): Field[] {
     const kept: Field[] = [];
     for (const [index, item] of this.children(array).entries()) {
-      if (!test(item)) this.remove(item);
-      else if (kept.push(item) <= index) this.rename(item, String(kept.length - 1));
+      if (!test(item)) {
+        this.remove(item);
+        continue;
+      }
+      if (kept.length < index) this.rename(item, String(kept.length));
+      kept.push(item);
     }
     return kept;
   }

@@ -12,8 +12,8 @@ export function borrow(length: number): Buffer {
   if (length < STEP_BYTES) return Buffer.allocUnsafe(length);
   usedLately = true;
   const index = spares.findIndex((spare) => spare.length >= length);
-  const [whole = Buffer.allocUnsafeSlow(Math.ceil(length / STEP_BYTES) * STEP_BYTES)] =
-    index < 0 ? [] : spares.splice(index, 1);
+  const reused = index < 0 ? undefined : spares.splice(index, 1)[0];
+  const whole = reused ?? Buffer.allocUnsafeSlow(Math.ceil(length / STEP_BYTES) * STEP_BYTES);
   const bytes = whole.subarray(0, length);
   lent.set(bytes, whole);
   return bytes;

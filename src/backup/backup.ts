@@ -38,7 +38,8 @@ export async function backUp(tilde: Tilde, destination: string, { signal, progre
   const save = async (hash: string, read: () => Buffer | Promise<Buffer>) => {
     signal.throwIfAborted();
     obsolete.delete(hash);
-    if (present.size === present.add(hash).size) return hash;
+    if (present.has(hash)) return hash;
+    present.add(hash);
     const bytes = await putChunk(store, hash, await read());
     written.writtenChunks++;
     written.writtenBytes += bytes;
@@ -58,7 +59,10 @@ export async function backUp(tilde: Tilde, destination: string, { signal, progre
   const createdAt = new Date().toISOString();
   const pieces = createReadStream(path, { highWaterMark: PIECE_BYTES }) as AsyncIterable<Buffer>;
   const hashes = await pMap(pieces, (piece) => save(hashOf(piece), () => piece), { concurrency: PARALLEL_CHUNKS });
-  const copy = stack.adopt(new Database(path, { readonly: true }), (opened) => void opened.close());
+  const copy = new Database(path, { readonly: true });
+  stack.defer(() => {
+    copy.close();
+  });
   const chunks = copy.prepare<[], Pick<Chunk, 'id' | 'hash'>>('SELECT id, hash FROM chunks').all();
   let done = 0;
   const saveChunk = async (chunk: (typeof chunks)[number]) => {

@@ -59,7 +59,10 @@ export async function resetBranch(
     return branch;
   };
   const live = await settledCopy(tilde, given.id);
-  if (!live) return void journal.transaction(reset);
+  if (!live) {
+    journal.transaction(reset);
+    return;
+  }
   using _gate = await shutGate(tilde, live);
   await capture.barrier([given.id]);
   const [copy, branch] = await detach(tilde, live, reset);

@@ -49,7 +49,8 @@ async function changesFor(state: State, collection: Collection | undefined, puts
   for (const readings of deletes) {
     const both = readings.find((id) => puttingKeys.has(documentKey(id)));
     if (both) throw invalid(`Document ${describeId(both)} is both put and deleted.`, 'Keep one of the two.');
-    const document = onlyReading(readings, found.slice(at, (at += readings.length)));
+    const document = onlyReading(readings, found.slice(at, at + readings.length));
+    at += readings.length;
     if (document) deleted.set(documentKey(document), document);
   }
   return [...changes, ...deleted.values().map((document) => ({ collection: 0, before: document, after: undefined }))];
@@ -62,8 +63,11 @@ export async function writeDocuments(tilde: Tilde, given: Branch, input: InputOf
   const puts = input.put.flatMap(parseDocuments);
   const deletes = input.delete.map(parseId);
   const keys = new Set<string>();
-  const repeated = puts.find((put) => keys.size === keys.add(documentKey(put)).size);
-  if (repeated) throw invalid(`Document ${describeId(repeated)} is put twice.`, 'Keep one of the two.');
+  for (const put of puts) {
+    const key = documentKey(put);
+    if (keys.has(key)) throw invalid(`Document ${describeId(put)} is put twice.`, 'Keep one of the two.');
+    keys.add(key);
+  }
   const how = { operation: run.operation, actor: input.actor ?? given.actor, validate: true, writersStopped };
 
   using _lock = await tilde.locks.acquire(given.id);

@@ -55,7 +55,9 @@ function lastOccurrences(bytes: Buffer, fields: Element[]): Element[] {
   const kept = fields.toReversed().filter(({ start, value }) => {
     // As latin1, since two invalid UTF-8 names can decode to the same text.
     const name = bytes.toString('latin1', start + 1, value);
-    return !seen.has(name) && seen.add(name);
+    const isLast = !seen.has(name);
+    seen.add(name);
+    return isLast;
   });
   return kept.reverse();
 }

@@ -94,7 +94,8 @@ function checkIdNames(bytes: Buffer, { type, value }: Element, place: Place): vo
   const fields = elements(bytes, value);
   const names = fields.map((item) => nameOf(bytes, item));
   const isText = (index: number, name: string) => names[index] === name && fields[index]?.type === Type.string;
-  const dbRefFields = isText(0, '$ref') && names[1] === '$id' ? (isText(2, '$db') ? 3 : 2) : 0;
+  let dbRefFields = 0;
+  if (isText(0, '$ref') && names[1] === '$id') dbRefFields = isText(2, '$db') ? 3 : 2;
   const refused = names.slice(dbRefFields).find((name) => name.startsWith('$'));
   if (refused !== undefined) {
     const hint = 'Give the _id itself rather than a query, with no name that starts with $.';

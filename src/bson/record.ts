@@ -22,8 +22,10 @@ export function decodeRecord<Fields>(record: Buffer): Fields {
   const fields: RecordFields = {};
   for (const element of elements(record)) {
     const { type, value } = element;
-    fields[nameOf(record, element)] =
-      type === Type.double ? record.readDoubleLE(value) : (type === Type.string ? stringOf : valueOf)(record, element);
+    const name = nameOf(record, element);
+    if (type === Type.double) fields[name] = record.readDoubleLE(value);
+    else if (type === Type.string) fields[name] = stringOf(record, element);
+    else fields[name] = valueOf(record, element);
   }
   return fields as Fields;
 }

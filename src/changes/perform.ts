@@ -68,7 +68,8 @@ async function writeDocuments(tilde: Tilde, target: Target, set: Performance, wa
       });
     }
     await tilde.hook?.('change batch');
-    watch.progress({ step: 'Writing documents', done: (done += batch.length), ...(set.count && { total: set.count }) });
+    done += batch.length;
+    watch.progress({ step: 'Writing documents', done, ...(set.count && { total: set.count }) });
   }
   const returning = mapBatches(waiting.records(), (record) => decodeRecord<DocumentChange>(record));
   for await (const batch of rebatch(returning, STEP, changeBytes)) await putBack(target, batch, set.refused);

@@ -1,4 +1,4 @@
-// Checks that a change still finds the catalog that it expects.
+// Checks that a change still finds the catalog and the documents that it expects.
 import { countItems } from '../async/batches.ts';
 import { describeId } from '../bson/display.ts';
 import { documentKey } from '../bson/key.ts';

@@ -15,11 +15,11 @@ export async function readText(file: string): Promise<string> {
   const chunks: Buffer[] = [];
   let size = 0;
   try {
-    for await (const chunk of (file === '-'
-      ? process.stdin
-      : fs.createReadStream(absolutePath(file))) as AsyncIterable<Buffer>) {
+    const source: AsyncIterable<Buffer> = file === '-' ? process.stdin : fs.createReadStream(absolutePath(file));
+    for await (const chunk of source) {
       chunks.push(chunk);
-      if ((size += chunk.length) > MAX_BODY_BYTES) break;
+      size += chunk.length;
+      if (size > MAX_BODY_BYTES) break;
     }
   } catch (cause) {
     const message = `${name} cannot be read (${(cause as NodeJS.ErrnoException).code}).`;

@@ -23,7 +23,8 @@ export async function setExpiries(
   const collections = byIdentity(catalog);
   for (const { collection, index, seconds } of expiries) {
     const change: Fields = new Map();
-    setField(change, 'expireAfterSeconds', mode === 'run' ? seconds : index === null ? 'off' : PAUSED_SECONDS);
+    const paused = index === null ? 'off' : PAUSED_SECONDS;
+    setField(change, 'expireAfterSeconds', mode === 'run' ? seconds : paused);
     if (index !== null) setField(change, 'name', index);
     const nested = new Map([['index', field(Type.document, 'index', documentOf([...change.values()]))]]);
     await collMod(

@@ -91,7 +91,8 @@ async function update(place: Place, from: State, to: State, collection: Collecti
       place,
       images(batch, 'after', (delta) => clashes || !delta.before),
     );
-    watch.progress({ step: `Updating ${shownName(collection.name)}`, done: (done += batch.length) });
+    done += batch.length;
+    watch.progress({ step: `Updating ${shownName(collection.name)}`, done });
   }
 }
 

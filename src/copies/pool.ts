@@ -110,8 +110,11 @@ function nearestSpare(tilde: Tilde, { project, state, unused }: Demand): Copy | 
 /** A copy in the wanted state, with the role `moving`: the nearest spare if that is cheaper, or else a new one. */
 export function obtainCopy(tilde: Tilde, demand: Demand, watch: Watch): Promise<Copy> {
   const attempt = async (): Promise<Copy> => {
-    if (tilde.locks.isHeld(followingLock(demand.project)))
-      (await tilde.locks.acquire(followingLock(demand.project)))[Symbol.dispose]();
+    const following = followingLock(demand.project);
+    if (tilde.locks.isHeld(following)) {
+      // Taken only to wait for its holder.
+      using _turn = await tilde.locks.acquire(following);
+    }
     const spare = nearestSpare(tilde, demand);
     using from = spare && stateOf(tilde, spare);
     const start = spare ?? (await demand.create());

@@ -91,12 +91,8 @@ export const pastLock = (project: number, { branch, lsn }: Pick<Copy, 'branch' |
 /** `stillWanted` is asked behind the gate. */
 export async function retirePast(tilde: Tilde, given: Copy, stillWanted = async () => true): Promise<void> {
   using _lock = await tilde.locks.acquire(pastLock(given.project, given));
-  if (
-    !copiesOf(tilde.journal, given.project, 'past').some(
-      ({ id, generation }) => id === given.id && generation === given.generation,
-    )
-  )
-    return;
+  const current = copiesOf(tilde.journal, given.project, 'past').find(({ id }) => id === given.id);
+  if (current?.generation !== given.generation) return;
   let copy: Copy;
   {
     using _gate = await shutGate(tilde, given);

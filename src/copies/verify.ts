@@ -55,7 +55,8 @@ async function compareDocuments({ history, upstream, capture }: Tilde, copy: Liv
   async function* counted() {
     for await (const batch of scanned.sorted()) {
       watch.signal.throwIfAborted();
-      watch.progress({ step, done: (count += batch.length) });
+      count += batch.length;
+      watch.progress({ step, done: count });
       yield batch;
     }
   }

@@ -123,7 +123,8 @@ function isReachedInSeveralWays(reaches: Iterable<Map<string, number>>, lsn: num
     const takers = [...reach.keys()].filter((taker) => (reach.get(taker) ?? 0) >= lsn);
     if (takers.length === 0) continue;
     const way = takers.sort().join();
-    if (way !== (first ??= way)) return true;
+    first ??= way;
+    if (way !== first) return true;
   }
   return false;
 }

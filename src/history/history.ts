@@ -19,7 +19,7 @@ export interface Sizes {
 const SIZES: Sizes = { blockBytes: 64 * 1024, chunkBytes: 64 * 1024, sortBytes: 16 * 2 ** 20 };
 const CACHE_BYTES = 8 * 2 ** 20;
 
-/** Everything that is stored, and what its readers and writers share. It knows nothing of MongoDB. */
+/** Everything that is stored, and what its readers and writers share. It needs no upstream. */
 export interface History {
   journal: Journal;
   store: ChunkStore;

@@ -44,8 +44,9 @@ async function* cut(history: History, collection: Collection, source: AsyncItera
     for (const document of await openPart(history, collection, part)) {
       held.push(document);
       bytes += document.image.length;
-      if (bytes < half || (bytes < 8 * half && keyHash(document.key) / 2 ** 32 >= document.image.length / half))
-        continue;
+      if (bytes < half) continue;
+      const endsChunk = keyHash(document.key) / 2 ** 32 < document.image.length / half;
+      if (!endsChunk && bytes < 8 * half) continue;
       yield held;
       [held, bytes] = [[], 0];
     }

@@ -30,7 +30,9 @@ export class StoreTurns {
     this.#adding++;
     let finished = false;
     return {
-      finished: () => void (finished = true),
+      finished() {
+        finished = true;
+      },
       [Symbol.dispose]: () => {
         this.#hadStrays ||= !finished;
         this.#adding--;

@@ -97,10 +97,14 @@ function createApp({ tls, log }: HttpOptions): FastifyInstance {
     return503OnClosing: false,
     routerOptions: { maxParamLength: MAX_PATH_ARGUMENT_CHARS },
     clientErrorHandler: refuseConnection,
-    frameworkErrors: (error, _request, reply) => void sendFailure(error, reply),
+    frameworkErrors: (error, _request, reply) => {
+      sendFailure(error, reply);
+    },
   });
   app.server.maxConnections = MAX_CONNECTIONS;
-  app.addHook('onRequest', async (_request, reply) => void reply.raw.setHeaders(HEADERS));
+  app.addHook('onRequest', async (_request, reply) => {
+    reply.raw.setHeaders(HEADERS);
+  });
   app.setErrorHandler((error, _request, reply) => sendFailure(error, reply));
   return app.setNotFoundHandler(noSuchRoute);
 }

@@ -122,7 +122,8 @@ export async function compareSides(history: History, plan: PlanRef, sides: Sides
         });
         await note(noted);
         conflicts += noted.length;
-        watch.progress({ step: `Comparing ${name}`, done: (done += batch.length) });
+        done += batch.length;
+        watch.progress({ step: `Comparing ${name}`, done });
       }
       slot.documents = done - slot.skip;
     }

@@ -52,7 +52,8 @@ export class Judge implements Disposable {
 
   async #create(options: Buffer, indexes: Buffer[] = []): Promise<Place> {
     const { upstream } = this.#tilde;
-    const { database } = (this.#scratch ??= insertCopy(this.#tilde, this.#project));
+    this.#scratch ??= insertCopy(this.#tilde, this.#project);
+    const { database } = this.#scratch;
     const definition = { name: `c${++this.#collections}`, options, indexes };
     const place = { upstream, database, name: definition.name };
     await createCollection(upstream, database, definition);

@@ -96,7 +96,10 @@ export class DiffPages {
     max: KEPT_STREAMS,
     ttl: KEPT_MS,
     ttlAutopurge: true,
-    dispose: (reader, _key, reason) => reason !== 'delete' && void reader[Symbol.asyncDispose]().catch(() => {}),
+    dispose(reader, _key, reason) {
+      // One that `read` deletes is in use again.
+      if (reason !== 'delete') reader[Symbol.asyncDispose]().catch(() => {});
+    },
   });
 
   /** `start` must open states of its own. `cursorAt` names the place after a page. */

@@ -80,7 +80,8 @@ export async function outcomeOf(history: History, plan: PlanRef, slots: Slot[], 
   /** What settles a violation decides the whole document, whatever was said about its fields. */
   const ruled = (number: number, ours: Buffer | undefined, theirs: Buffer | undefined): Buffer | undefined => {
     const { choice = 'ours', value } = settled(number) ?? {};
-    return choice === 'ours' ? ours : choice === 'theirs' ? theirs : unwrap(value)?.value;
+    if (choice === 'ours') return ours;
+    return choice === 'theirs' ? theirs : unwrap(value)?.value;
   };
 
   function resultOf({ collection, conflict, whole, base, ours, theirs }: PlannedDocument) {

@@ -20,17 +20,26 @@ export type Overview = Pick<OutputOf<'diff'>, 'summary' | 'collections'>;
 
 type Sides = { before: Buffer | undefined; after: Buffer | undefined };
 
-const kindOf = ({ before, after }: Sides) => (before ? (after ? 'modified' : 'removed') : 'added');
+function kindOf({ before, after }: Sides) {
+  if (!before) return 'added';
+  return after ? 'modified' : 'removed';
+}
 
 type Counts = Record<ReturnType<typeof kindOf>, number>;
+
+function fateOf({ before, after }: CollectionChange) {
+  if (!before) return 'created';
+  if (!after) return 'dropped';
+  if (before.name !== after.name) return 'renamed';
+  return altersCatalog({ before, after }) ? 'altered' : 'unchanged';
+}
 
 function showCollection(change: CollectionChange, counts: Counts): Overview['collections'][number] {
   const { before, after } = change;
   const renamed = before && after && before.name !== after.name;
-  const kept = renamed ? 'renamed' : altersCatalog(change) ? 'altered' : 'unchanged';
   return {
     name: shownName(eitherSide(change).name),
-    change: before ? (after ? kept : 'dropped') : 'created',
+    change: fateOf(change),
     view: isView(eitherSide(change)),
     renamedFrom: renamed ? shownName(before.name) : null,
     ...definitionChanges(before, after),

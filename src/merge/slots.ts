@@ -48,8 +48,10 @@ async function modeOf(sides: Sides, { base, ours, theirs }: Triple): Promise<Slo
 }
 
 function partConflict({ path, base, ours, theirs }: PartConflict) {
-  const display =
-    { name: (bytes?: Buffer) => bytes?.toString(), options: displayOption }[path[0] ?? ''] ?? displayIndex;
+  const display = (bytes: Buffer | undefined) => {
+    if (path[0] === 'name') return bytes?.toString();
+    return path[0] === 'options' ? displayOption(bytes) : displayIndex(bytes);
+  };
   const shown = { base: display(base), ours: display(ours), theirs: display(theirs) };
   return {
     kind: 'catalog' as const,
@@ -88,7 +90,8 @@ function markNameClashes(slots: Slot[], ours: State, conflicts: NewConflict[]): 
       if (!name || !isTaken(name, slot)) continue;
       const shown = JSON.stringify({ ours: displayDefinition(holders.get(name)), theirs: displayDefinition(wanted) });
       const message = `Each side has given the name ${name} to a collection of its own.`;
-      slot.clash = conflicts.push({ kind: 'catalog', collection, name, path: '["name"]', shown, message });
+      conflicts.push({ kind: 'catalog', collection, name, path: '["name"]', shown, message });
+      slot.clash = conflicts.length;
     }
   }
 }

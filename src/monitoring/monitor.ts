@@ -43,7 +43,12 @@ export class Monitor {
       name: `tilde_${name}`,
       help,
       registers: [this.#registry],
-      ...(total && { collect: () => (counter.reset(), counter.inc(total())) }),
+      ...(total && {
+        collect() {
+          counter.reset();
+          counter.inc(total());
+        },
+      }),
     });
     return counter;
   }

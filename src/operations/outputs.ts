@@ -97,7 +97,8 @@ export async function writeOutput(
         held.push(record);
         row.records++;
         row.bytes += record.length;
-        if ((heldBytes += record.length) >= CHUNK_BYTES) yield take();
+        heldBytes += record.length;
+        if (heldBytes >= CHUNK_BYTES) yield take();
       }
       if (row.truncated) break;
     }
@@ -113,17 +114,16 @@ export async function writeOutput(
   // A small output never needs the store, and so never waits for a sweep.
   let turn: ReturnType<History['turns']['add']> | undefined;
   const store = async ({ bytes, content }: ReturnType<typeof take>) => {
-    await (turn ??= history.turns.add());
+    turn ??= history.turns.add();
+    await turn;
     return await storeChunk(history, bytes, content);
   };
   try {
     const chunks: Stored[] = [];
-    const list = () =>
-      addToManifest(
-        journal,
-        (row.manifest ??= journal.insert('INSERT INTO manifests DEFAULT VALUES')),
-        chunks.splice(0),
-      );
+    const list = () => {
+      row.manifest ??= journal.insert('INSERT INTO manifests DEFAULT VALUES');
+      addToManifest(journal, row.manifest, chunks.splice(0));
+    };
     for await (const chunk of pMapIterable(full(), store, { concurrency: PARALLEL_CHUNKS })) {
       row.stored += chunk.stored;
       if (chunks.push(chunk) >= ROWS_PER_COMMIT) list();
@@ -154,7 +154,11 @@ export async function writeOutput(
 
 function split(bytes: Buffer): Buffer[] {
   const records: Buffer[] = [];
-  for (let at = CHUNK_TAG.length; at < bytes.length; ) records.push(bytes.subarray(at, (at += bytes.readInt32LE(at))));
+  for (let at = CHUNK_TAG.length; at < bytes.length; ) {
+    const end = at + bytes.readInt32LE(at);
+    records.push(bytes.subarray(at, end));
+    at = end;
+  }
   return records;
 }
 

@@ -150,7 +150,8 @@ async function copy(
     for await (const batch of scanChanges({ upstream, database, name }, given, start)) {
       for (const { image } of batch) source.largest = Math.max(source.largest, image.length);
       await scanned.add(batch.map((change) => ({ ...change, key: prefixOf(index) + change.key })));
-      progress({ step: `Reading ${shownName(name)}`, done: (done += batch.length), total });
+      done += batch.length;
+      progress({ step: `Reading ${shownName(name)}`, done, total });
     }
     await tilde.hook?.('scanned');
   }

@@ -30,7 +30,9 @@ export function certificateReloader(
     try {
       const found = readCertificate(files);
       failing = false;
-      if (found.cert !== current.cert || found.key !== current.key) use((current = found));
+      if (found.cert === current.cert && found.key === current.key) return;
+      current = found;
+      use(found);
     } catch (error) {
       if (failing) return;
       failing = true;

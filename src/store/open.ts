@@ -9,7 +9,7 @@ import { type Objects, remoteStore } from './remote-store.ts';
 
 export interface StoreOptions {
   url: string;
-  /** An installation's id. Stores at one URL with different prefixes, or with none, never see each other's objects. */
+  /** Stores at one URL with different prefixes, or with none, never see each other's objects. */
   prefix?: string | undefined;
   /** Where a remote store keeps its local cache. Give each store a directory of its own. */
   cacheDir?: string | undefined;

@@ -39,7 +39,8 @@ async function findClashes(tilde: Tilde, undo: Undo, { project }: Owner, set: St
   let changesOf: Awaited<ReturnType<typeof readersOf>> | undefined;
   for (const [collection, { before, after }] of set.collections.entries()) {
     if (!before || !after || !canClash(after)) continue;
-    const read = (changesOf ??= await readersOf(set));
+    changesOf ??= await readersOf(set);
+    const read = changesOf;
     const live = { upstream: tilde.upstream, database: await undo.database() };
     for await (const batch of judge.clashing(live, undo.head, before, after, () => read(collection))) {
       for (const { document, message } of batch) {

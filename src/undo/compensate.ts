@@ -131,7 +131,9 @@ export function compensate(undo: Undo): ChangeSet {
   }
   async function* all(): AsyncGenerator<DocumentChange[]> {
     const notes: Skipped[] = [];
-    const note = (collection: string, reason: string) => void notes.push({ collection: shownName(collection), reason });
+    const note = (collection: string, reason: string) => {
+      notes.push({ collection: shownName(collection), reason });
+    };
     const lives = livesOf(undo.before, undo.selection);
     const going = new Set<Life>();
     for (const life of lives) {

@@ -91,7 +91,8 @@ export class Upstream implements AsyncDisposable {
   async describe(): Promise<void> {
     await this.client.connect();
     const hello = await this.run('admin', { hello: 1 });
-    this.kind = hello.msg === 'isdbgrid' ? 'sharded' : hello.setName ? 'replicaSet' : 'standalone';
+    if (hello.msg === 'isdbgrid') this.kind = 'sharded';
+    else this.kind = hello.setName ? 'replicaSet' : 'standalone';
     this.version = (await this.run('admin', { buildInfo: 1 })).versionArray as number[];
   }
 

@@ -24,13 +24,16 @@ export function scan({ upstream, database, name }: Place, options?: RunOptions, 
 }
 
 function* idGroups(documents: readonly Buffer[]): Generator<Buffer[]> {
-  let [group, bytes]: [Buffer[], number] = [[], 0];
+  let group: Buffer[] = [];
+  let bytes = 0;
   for (const document of documents) {
     const id = idDocument(document);
     bytes += id.length;
-    if (group.push(id) < IDS_PER_COMMAND && bytes < ID_BYTES_PER_COMMAND) continue;
+    group.push(id);
+    if (group.length < IDS_PER_COMMAND && bytes < ID_BYTES_PER_COMMAND) continue;
     yield group;
-    [group, bytes] = [[], 0];
+    group = [];
+    bytes = 0;
   }
   if (group.length > 0) yield group;
 }
@@ -85,6 +88,7 @@ const NO_LIMIT = field(Type.int32, 'limit', Buffer.alloc(4));
 
 /** Deletes the documents with the `_id`s of these. */
 export async function remove(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
+  if (documents.length === 0) return;
   const nest = (name: string, inner: Buffer) => field(Type.document, name, documentOf([inner]));
   const deletes = idGroups(documents).map((ids) => {
     const values = ids.flatMap((id, index) => {
@@ -93,7 +97,6 @@ export async function remove(place: Place, documents: readonly Buffer[], options
     });
     return documentOf([nest('q', nest('_id', field(Type.array, '$in', documentOf(values)))), NO_LIMIT]);
   });
-  if (documents.length === 0) return;
   await write(place, { delete: place.name, deletes: sequence('deletes', [...deletes]) }, false, options);
 }
 

@@ -11,12 +11,10 @@ const MAX_LISTED_INPUT_CHARS = 80;
 type Operation = OutputOf<'op.pin'>;
 type Output = OutputOf<'op.show'>['outputs'][number];
 
-const took = ({ durationMs }: Operation) =>
-  durationMs === null
-    ? null
-    : durationMs < 1000
-      ? `${Math.round(durationMs)} ms`
-      : `${(durationMs / 1000).toFixed(1)} s`;
+function took({ durationMs }: Operation): string | null {
+  if (durationMs === null) return null;
+  return durationMs < 1000 ? `${Math.round(durationMs)} ms` : `${(durationMs / 1000).toFixed(1)} s`;
+}
 
 function undoState({ id, inverse, undoneBy }: Operation): string {
   if (undoneBy !== null) return `undone by ${undoneBy}`;

@@ -66,7 +66,10 @@ async function waitUnless(wait: Promise<unknown>, giveUp: () => boolean): Promis
     () => true,
     () => true,
   );
-  while (!(await Promise.race([done, sleep(PATIENCE_MS, false, { ref: false })])) && !giveUp());
+  for (;;) {
+    const isDone = await Promise.race([done, sleep(PATIENCE_MS, false, { ref: false })]);
+    if (isDone || giveUp()) return;
+  }
 }
 
 /** The barrier, for what must also answer while capture has stopped. */

@@ -31,6 +31,7 @@ function describe(journal: Journal, record: OperationRecord) {
 
 function setPinned({ journal }: Tilde, id: number, pinned: 0 | 1) {
   const gone = outputsOf(journal, id).find(({ agedOut }) => agedOut);
+  // Asking for an output that has aged out throws the refusal.
   if (pinned && gone) outputNamed(journal, id, gone.name);
   journal.run('UPDATE operations SET pinned = ? WHERE id = ?', pinned, id);
   return describe(journal, operationById(journal, id));

@@ -46,13 +46,13 @@ function isUndone({ journal }: Tilde, { appliedBy, target, sourceLsn }: Plan): b
 function describePlan(tilde: Tilde, plan: Plan) {
   const { journal } = tilde;
   const [output] = outputsOf(journal, plan.id);
-  const undone = isUndone(tilde, plan);
   const expired = plan.state === 'open' && (!output || output.agedOut);
+  const state = expired ? ('expired' as const) : plan.state;
   return {
     plan: plan.id,
     source: plan.sourceAlias,
     target: plan.targetAlias,
-    state: undone ? ('undone' as const) : expired ? ('expired' as const) : plan.state,
+    state: isUndone(tilde, plan) ? ('undone' as const) : state,
     conflicts: plan.conflicts,
     unresolved: plan.state === 'applied' ? 0 : plan.conflicts - resolvedCount(journal, plan.id),
     summary: (JSON.parse(plan.overview) as Overview).summary,

@@ -90,7 +90,8 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
       const keys = readings.map((reading) => documentKey(reading));
       const seen = async (key: string) =>
         (await readLog(history, position, { collections, key }, 1)).entries.length > 0 ? key : undefined;
-      filter.key = (readings.length > 1 && onlyReading(readings, await Promise.all(keys.map(seen)))) || keys[0];
+      const meant = readings.length > 1 ? onlyReading(readings, await Promise.all(keys.map(seen))) : undefined;
+      filter.key = meant ?? keys[0];
     }
     const { entries, more, reclaimed } = await readLog(history, position, { ...filter, before: place?.before }, limit);
     const aliases = new Map<number, string>();
@@ -137,7 +138,9 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
     const { journal, history } = tilde;
     const only = alias === undefined ? undefined : branchOf(tilde, alias);
     const problems = new Set<string>();
-    const report = (problem: string) => problems.size < MAX_PROBLEMS && problems.add(problem);
+    const report = (problem: string) => {
+      if (problems.size < MAX_PROBLEMS) problems.add(problem);
+    };
     const result = { blocks: 0, chunks: 0, copies: [] as { alias: string; documents: number }[] };
     const projects = only ? [only.project] : readyProjects(journal).map(({ id }) => id);
     for (const project of projects) {
