@@ -5,7 +5,7 @@ import path from 'node:path';
 import getPort from 'get-port';
 import { MongoClient } from 'mongodb';
 import { GenericContainer, Network, Wait } from 'testcontainers';
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { createClient } from '../../src/client/index.ts';
 import { startLoad } from '../production/load.ts';
 import { createCertificate } from '../support/certificate.ts';
@@ -120,6 +120,8 @@ test('an application keeps writing through the image, with logins and TLS, acros
     server.child.stderr.on('data', (text) => (log += text));
     await server.prints(/Tilde is ready/);
     const pid = await vi.waitUntil(() => Number(/"pid":(\d+)/.exec(log)?.[1]), SOON);
+    // It would outlive buildah if the test failed.
+    onTestFinished(() => void (server.child.exitCode === null && process.kill(pid, 'SIGKILL')));
     expect(fs.statSync(`/proc/${pid}`).uid).toBe(1000);
     return async () => {
       process.kill(pid, 'SIGTERM');
