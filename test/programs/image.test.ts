@@ -121,7 +121,9 @@ test('an application keeps writing through the image, with logins and TLS, acros
     await server.prints(/Tilde is ready/);
     const pid = await vi.waitUntil(() => Number(/"pid":(\d+)/.exec(log)?.[1]), SOON);
     // It would outlive buildah if the test failed.
-    onTestFinished(() => void (server.child.exitCode === null && process.kill(pid, 'SIGKILL')));
+    onTestFinished(() => {
+      if (server.child.exitCode === null) process.kill(pid, 'SIGKILL');
+    });
     expect(fs.statSync(`/proc/${pid}`).uid).toBe(1000);
     return async () => {
       process.kill(pid, 'SIGTERM');
