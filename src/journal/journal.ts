@@ -18,6 +18,8 @@ export class Journal {
   /** Wakes those who wait for the event feed. */
   readonly feed = new EventEmitter<{ event: [] }>().setMaxListeners(0);
   readonly #statements = new Map<string, Database.Statement>();
+  /** Apart from the others, since a statement that has plucked goes on doing so. */
+  readonly #plucking = new Map<string, Database.Statement>();
   readonly #transact: Database.Transaction<(work: () => unknown) => unknown>;
 
   constructor(path: string) {
@@ -47,11 +49,11 @@ export class Journal {
     }
   }
 
-  #prepare(sql: string): Database.Statement {
-    let statement = this.#statements.get(sql);
+  #prepare(sql: string, statements = this.#statements): Database.Statement {
+    let statement = statements.get(sql);
     if (!statement) {
       statement = this.db.prepare(withFixedPlan(sql));
-      this.#statements.set(sql, statement);
+      statements.set(sql, statement);
     }
     return statement;
   }
@@ -75,7 +77,7 @@ export class Journal {
 
   /** The first column of each row. */
   column<Value>(sql: string, ...parameters: unknown[]): Value[] {
-    return this.#prepare(sql)
+    return this.#prepare(sql, this.#plucking)
       .pluck()
       .all(...parameters) as Value[];
   }
