@@ -91,7 +91,11 @@ function created(scope: CatalogScope, name: string, description: Buffer): void {
   // A collection that moves to another shard is created there again, and filled without events.
   if (known && !isView(known) && isSameKind(known, definition)) {
     const { journal, writer, needs } = scope;
-    if (!findOpenGap(journal, writer.branch.id, known.id)) suspectGap(journal, writer, known, 'it was created again');
+    const reason = 'it was created again';
+    // A gap that covers it already only has to know that any rescan under way is out of date.
+    const covering = [null, known].find((each) => findOpenGap(journal, writer.branch.id, each?.id ?? null));
+    if (covering === undefined) suspectGap(journal, writer, known, reason);
+    else openGap(journal, writer, covering, reason);
     needs.catalog = true;
     return;
   }

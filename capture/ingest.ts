@@ -104,6 +104,7 @@ export class Ingest {
     this.#markers.remove(due);
     for (const [branch, itsNeeds] of needs) this.#report(branch, itsNeeds);
     for (const each of settle) each();
+    this.#markers.stored(events.at(-1)?.clusterTime ?? 0n);
   }
 
   /** Returns how to answer the waiter once the commit has succeeded. */

@@ -6,6 +6,10 @@ import { unavailable } from '../src/upstream/errors.ts';
 /** A barrier gives up after this long without progress. It is well above what an election takes. */
 const STALL_LIMIT_MS = 30_000;
 const RETRY_MS = 200;
+/** A majority write's event comes at once. One that changed nothing has none, and a `w: 1` write's needs a marker's flush. */
+const EVENT_WAIT_MS = 8;
+/** Where writes wait for their events, the next is soon to come, and a pause would only delay it. */
+const EAGER_MS = 1000;
 
 export interface Waiter {
   /** The first marker that is written after it began to wait. */
@@ -22,6 +26,9 @@ export class Markers {
   readonly #write: (seq: number) => Promise<void>;
   readonly #fatal: (error: Error) => void;
   #waiters: Waiter[] = [];
+  readonly #eventWaiters = new Set<{ clusterTime: bigint; resolve: () => void }>();
+  #storedAt = 0n;
+  #eagerUntilMs = 0;
   #started: number;
   #written: number;
   #writing = false;
@@ -52,9 +59,36 @@ export class Markers {
     return promise;
   }
 
+  /** Waits until an event at or after a cluster time has been stored, or else a marker. */
+  async waitForEvent(clusterTime: bigint): Promise<void> {
+    this.#eagerUntilMs = performance.now() + EAGER_MS;
+    if (clusterTime <= this.#storedAt) return;
+    const { promise, resolve, reject } = Promise.withResolvers<void>();
+    const waiter = { clusterTime, resolve };
+    let seenAt = this.#storedAt;
+    const timer = setTimeout(() => {
+      // While other events keep coming, this one or a later one soon will.
+      if (seenAt === this.#storedAt) this.wait().then(resolve, reject);
+      else timer.refresh();
+      seenAt = this.#storedAt;
+    }, EVENT_WAIT_MS);
+    this.#eventWaiters.add(waiter);
+    this.#wake?.();
+    await promise.finally(() => {
+      clearTimeout(timer);
+      this.#eventWaiters.delete(waiter);
+    });
+  }
+
+  /** The events up to one with this cluster time are in the journal. */
+  stored(clusterTime: bigint): void {
+    if (clusterTime > this.#storedAt) this.#storedAt = clusterTime;
+    for (const waiter of this.#eventWaiters) if (waiter.clusterTime <= this.#storedAt) waiter.resolve();
+  }
+
   /** Sleeps, but not while anyone waits. */
   async pause(ms: number): Promise<void> {
-    if (this.isAwaited) return;
+    if (this.isAwaited || performance.now() < this.#eagerUntilMs) return;
     const { promise, resolve } = Promise.withResolvers<void>();
     const timer = setTimeout(resolve, ms);
     this.#wake = resolve;

@@ -52,9 +52,10 @@ export function startCapture(options: CaptureOptions): RunningCapture {
   for (const { branch } of capturedCopies(history.journal)) inspect(branch);
 
   return {
-    async barrier(branches = []) {
+    async barrier(branches = [], writtenAt) {
       const stopTimer = options.waits.startTimer();
-      await markers.wait();
+      // On a sharded cluster, writes on different shards can share a time.
+      await (writtenAt && upstream.kind !== 'sharded' ? markers.waitForEvent(writtenAt) : markers.wait());
       for (const branch of branches) await repairs.settled(branch);
       stopTimer();
     },

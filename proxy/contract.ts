@@ -30,8 +30,11 @@ export interface Route {
 export interface ProxyHost {
   /** Called for a name without a route, in lower case. Checks it out if need be, and calls `setRoute` before it resolves. */
   resolve(name: string): Promise<void>;
-  /** Resolves once all writes made so far to these physical databases are in the journal. */
-  barrier(databases: string[]): Promise<void>;
+  /**
+   * Resolves once all writes made so far to these physical databases are in the journal. With `writtenAt`, only one
+   * write is waited for: that of a single document, at or before that cluster time.
+   */
+  barrier(databases: string[], writtenAt?: bigint): Promise<void>;
   /** Every branch and `--map` name, with its physical database if it is live. For `listDatabases`. */
   aliases(): Promise<{ alias: string; database: string | null }[]>;
   /**

@@ -13,7 +13,7 @@ const thread = {
   async start(options: ProxyOptions): Promise<number> {
     const control = await serve(options, {
       resolve: (name) => host.call('resolve', name),
-      barrier: (databases) => host.call('barrier', databases),
+      barrier: (databases, writtenAt) => host.call('barrier', databases, writtenAt),
       aliases: () => host.call('aliases'),
       command: (body, user) => host.call('command', body, user),
       log: (level, message, fields) => void host.call('log', level, message, fields).catch(() => {}),

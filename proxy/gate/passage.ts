@@ -1,6 +1,6 @@
 // The books that are kept as a request goes to the upstream and its reply comes back.
 import { serialize } from 'bson';
-import { documentOf, find } from '../../src/bson/raw.ts';
+import { documentOf, find, Type } from '../../src/bson/raw.ts';
 import { toTildeError } from '../../src/errors.ts';
 import type { Outcome } from '../names/replies.ts';
 import { CODES } from '../refusal.ts';
@@ -50,10 +50,20 @@ export function trackCursor(request: Request, { code, cursor: open }: Outcome, l
 export const needsBarrier = ({ context, written, transaction, command, silent }: Request): boolean =>
   context.options.barrier && written.length > 0 && !silent && (!transaction || command.kind === 'end');
 
+const COUNTING = new Set(['insert', 'update', 'delete']);
+
+/** The cluster time of a write that changed at most one document. Several documents may share one time. */
+function timeOfSingleWrite({ command: { name }, transaction }: Request, body: Buffer): bigint | undefined {
+  const [n, time] = [find(body, 'n'), find(body, 'operationTime')];
+  const one = COUNTING.has(name) && n?.type === Type.int32 && body.readInt32LE(n.value) === 1;
+  const single = one || (name === 'findAndModify' && find(body, 'lastErrorObject'));
+  return single && time && !transaction && !find(body, 'writeErrors') ? body.readBigUInt64LE(time.value) : undefined;
+}
+
 /** The reply's body, once the write is in the journal. The write did happen, so a failure is its write concern's. */
-export async function afterBarrier({ context, written }: Request, body: Buffer): Promise<Buffer> {
+export async function afterBarrier(request: Request, body: Buffer): Promise<Buffer> {
   try {
-    await context.host.barrier([...written]);
+    await request.context.host.barrier([...request.written], timeOfSingleWrite(request, body));
     return body;
   } catch (error) {
     if (find(body, 'writeConcernError')) return body;

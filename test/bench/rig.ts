@@ -45,7 +45,7 @@ export async function startServer(mongod, flags = []) {
       return child.pid;
     },
     async start() {
-      const ports = ['--listen', `127.0.0.1:${server.port}`, '--admin', '127.0.0.1:0', '--log-level', 'warn'];
+      const ports = ['--listen', `127.0.0.1:${server.port}`, '--admin', '127.0.0.1:0', '--log-level', 'error'];
       const args = [launcher, 'serve', '--json', '--upstream', mongod.uri, '--state-dir', stateDir, ...ports, ...flags];
       child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit'] });
       const [line] = await once(readline.createInterface(child.stdout), 'line');

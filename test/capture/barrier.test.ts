@@ -1,4 +1,4 @@
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { Markers } from '../../capture/markers.ts';
 import { startServe } from '../support/cli.ts';
 import { numbered } from '../support/contents.ts';
@@ -59,6 +59,23 @@ test('those who come during a marker share the next, and never one that began be
   writes[1].resolve();
   await vi.waitFor(() => expect(writes).toHaveLength(3));
   expect(markers.due(2)).toHaveLength(4);
+});
+
+test("a single write's own event answers its barrier, and a marker does where none comes", async () => {
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+  onTestFinished(() => vi.useRealTimers());
+  const write = vi.fn(async () => {});
+  const markers = new Markers(0, write, expect.unreachable);
+  const answered = [];
+  for (const time of [5n, 6n]) void markers.waitForEvent(time).then(() => answered.push(time));
+  markers.stored(5n);
+  await vi.advanceTimersByTimeAsync(0);
+  expect([answered, write.mock.calls]).toEqual([[5n], []]);
+  await vi.runAllTimersAsync();
+  expect([answered, write.mock.calls]).toEqual([[5n], [[1]]]);
+  markers.due(1)[0].resolve(undefined);
+  await vi.advanceTimersByTimeAsync(0);
+  expect(answered).toEqual([5n, 6n]);
 });
 
 test('a barrier gives up when capture stalls, but not while it works through a backlog', async () => {
