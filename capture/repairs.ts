@@ -94,9 +94,10 @@ export class Repairs {
         if (hasWork()) await this.#rescan(copy, job).catch(ignoring(...CUT_SCAN_CODES));
         job.problem = null;
       } catch (cause) {
+        // A copy that has been taken away meanwhile needs no repair, and its history may be gone.
+        if (signal.aborted || liveCopy(history.journal, branch)?.generation !== copy.generation) continue;
         const error = explain(cause);
-        if (error.message !== job.problem && !signal.aborted)
-          this.#log.error({ err: error, branch }, 'A rescan failed');
+        if (error.message !== job.problem) this.#log.error({ err: error, branch }, 'A rescan failed');
         job.problem = error.message;
       }
       overtaken = hasWork() ? overtaken + 1 : 0;

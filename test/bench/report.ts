@@ -22,7 +22,7 @@ function judge({ subject, baseline, least, most }) {
 
 export const isMet = (row) => (row.peakMiB ? row.peakMiB < MEMORY_LIMIT_MIB : judge(row).met);
 
-export const HEADER = '| Work | Baseline | Tilde | Baseline | Ratio (range) | Target |\n|---|---|--:|--:|--:|---|';
+export const HEADER = '| Work | Against | Tilde | Baseline | Ratio (range) | Target |\n|---|---|--:|--:|--:|---|';
 
 export function line(row) {
   const missed = isMet(row) ? '' : ', **missed**';
