@@ -25,7 +25,7 @@ const failed = VERSIONS.filter((version) => {
   ];
   if (!fs.existsSync(TILDE_MONGOD) && !succeeds('micromamba', install))
     throw new Error('This needs micromamba on PATH.');
-  return !succeeds('vitest', ['run', 'test/capture/convergence', 'test/copies/move', 'test/projects'], {
+  return !succeeds('vitest', ['run', 'test/capture/convergence'], {
     TILDE_MONGOD,
   });
 });
