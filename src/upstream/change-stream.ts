@@ -2,6 +2,7 @@
 import { deserialize } from 'bson';
 import { type Document, Timestamp } from 'mongodb';
 import { closingOffset, elementAt, find, isNamed, stringOf, Type, valueOf } from '../bson/raw.ts';
+import { unavailable } from './errors.ts';
 
 export interface ChangeEvent {
   type: string;
@@ -96,4 +97,8 @@ export const isDocumentEvent = ({ type }: ChangeEvent): boolean =>
   type === 'insert' || type === 'update' || type === 'replace' || type === 'delete';
 
 /** Its cluster time, from any reply. */
-export const operationTime = (reply: Document): bigint => (reply.operationTime as Timestamp).toBigInt();
+export function operationTime(reply: Document): bigint {
+  // With authentication, a member that has just started gives none until it has loaded its signing keys.
+  if (!reply.operationTime) throw unavailable('it gives no cluster time yet');
+  return (reply.operationTime as Timestamp).toBigInt();
+}
