@@ -5,6 +5,12 @@ import { LOOPBACK, type Mongod, POLL_MS, START_TIMEOUT_MS } from './process.ts';
 
 /** What a member answers while it is still loading a stored configuration, or has one already. */
 const TOO_EARLY = ['AlreadyInitialized', 'ConfigurationInProgress', 'NotYetInitialized', 'NotWritablePrimary'];
+/** What it answers when it has lost an election, as it does until it has caught up. */
+const LOST = ['CommandFailed'];
+
+const unless = (codeNames: string[]) => (error: unknown) => {
+  if (!(error instanceof MongoServerError && codeNames.includes(error.codeName ?? ''))) throw error;
+};
 
 const hostOf = (member: Mongod) => `${LOOPBACK}:${member.port}`;
 
@@ -22,21 +28,16 @@ export async function formReplicaSet(name: string, members: readonly [Mongod, ..
       const message = `MongoDB did not become primary in ${START_TIMEOUT_MS / 1000} s.`;
       throw new TildeError('STARTUP_FAILED', message, `See ${first.logPath}.`);
     }
-    if (!hello.setName) {
-      await configure(admin, name, hosts).catch((error: unknown) => {
-        if (!(error instanceof MongoServerError && TOO_EARLY.includes(error.codeName ?? ''))) throw error;
-      });
-    }
+    if (!hello.setName) await configure(admin, name, hosts).catch(unless(TOO_EARLY));
+    // Any member can win the first election.
+    else if (hello.secondary && hello.primary) await admin.command({ replSetStepUp: 1 }).catch(unless(LOST));
     await sleep(POLL_MS);
   }
 }
 
 async function configure(admin: Db, name: string, hosts: string[]): Promise<void> {
   const members = hosts.map((host, _id) => ({ _id, host }));
-  const stored = await admin.command({ replSetGetConfig: 1 }).catch((error: unknown) => {
-    if (error instanceof MongoServerError && error.codeName === 'NotYetInitialized') return undefined;
-    throw error;
-  });
+  const stored = await admin.command({ replSetGetConfig: 1 }).catch(unless(['NotYetInitialized']));
   if (!stored) {
     await admin.command({ replSetInitiate: { _id: name, members } });
   } else if (stored.config.members[0].host !== hosts[0]) {
