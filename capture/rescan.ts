@@ -12,7 +12,7 @@ import { branchById } from '../src/history/branches.ts';
 import { closeGap, confirmGap, findOpenGap, type Gap, openGap } from '../src/history/gaps.ts';
 import type { History } from '../src/history/history.ts';
 import { documents } from '../src/history/materialize.ts';
-import type { Change } from '../src/history/sorter.ts';
+import type { Revision } from '../src/history/sorter.ts';
 import { appendTo, type BranchWriter } from '../src/history/writer.ts';
 import { readCatalog, shardedCollections } from '../src/upstream/catalog.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
@@ -90,8 +90,8 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
 
   /** Logs what `amend` makes of each change, given the entries that its document has had since the scan began. */
   const logAll = async (
-    changes: Batches<Change>,
-    amend: (change: Change, since: DocumentEntry[]) => Change | false,
+    changes: Batches<Revision>,
+    amend: (change: Revision, since: DocumentEntry[]) => Revision | false,
   ) => {
     let logged = false;
     for await (const batch of rebatch(changes, { items: 2048, bytes: 2 ** 22 }, ({ image }) => image.length)) {

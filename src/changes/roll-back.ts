@@ -9,7 +9,7 @@ import { weigh } from '../history/blocks.ts';
 import { branchById } from '../history/branches.ts';
 import { lookUp } from '../history/lookup.ts';
 import { documents, documentsInOrder } from '../history/materialize.ts';
-import type { Change } from '../history/sorter.ts';
+import type { Revision } from '../history/sorter.ts';
 import { State } from '../history/state.ts';
 import { type Tilde, unwatched } from '../tilde.ts';
 import { dropCollection, dropIndexes } from '../upstream/ddl.ts';
@@ -53,7 +53,7 @@ async function* compensations(now: State, change: ChangeRecord, set: ChangeSet, 
   }
 }
 
-const imagesOf = (source: Batches<Change>) =>
+const imagesOf = (source: Batches<Revision>) =>
   rebatch(
     mapBatches(source, ({ image }) => image),
     STEP,

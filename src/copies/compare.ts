@@ -8,7 +8,7 @@ import { entriesOfKey } from '../history/blocks.ts';
 import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
 import type { History } from '../history/history.ts';
 import { IS_CATALOG_OP } from '../history/marks.ts';
-import { type Change, Sorter } from '../history/sorter.ts';
+import { type Revision, Sorter } from '../history/sorter.ts';
 import { State } from '../history/state.ts';
 import type { RunOptions } from '../upstream/connection.ts';
 import { type Place, scan } from '../upstream/documents.ts';
@@ -20,7 +20,7 @@ const FIRST_SCANNED_ORDER = -(2 ** 52) + 1;
 export const stateAtTip = (history: History, branch: number): State =>
   new State(history, { branch, lsn: branchById(history.journal, branch).tip });
 
-export async function* scanChanges(place: Place, options?: RunOptions, after?: bigint): Batches<Change> {
+export async function* scanChanges(place: Place, options?: RunOptions, after?: bigint): Batches<Revision> {
   let order = FIRST_SCANNED_ORDER;
   for await (const batch of scan(place, options, after)) {
     yield batch.map((image) => ({ key: documentKey(image), image, deleted: false, order: order++ }));

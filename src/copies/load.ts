@@ -7,7 +7,7 @@ import { fieldsOf, plainField, setField, sortedDocument } from '../catalog/field
 import { readChunk } from '../history/chunks.ts';
 import { documentsInOrder, type Part, parts, READ_AHEAD } from '../history/materialize.ts';
 import type { Watch } from '../history/snapshots.ts';
-import type { Change } from '../history/sorter.ts';
+import type { Revision } from '../history/sorter.ts';
 import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import { createCollection, dropIndexes, finishAlteration } from '../upstream/ddl.ts';
@@ -24,7 +24,7 @@ interface Piece {
   documents: number;
 }
 
-const piecesOf = (changes: Change[]): Piece[] => changes.map(({ image }) => ({ bytes: image, documents: 1 }));
+const piecesOf = (changes: Revision[]): Piece[] => changes.map(({ image }) => ({ bytes: image, documents: 1 }));
 
 function pieces(state: State, collection: Collection): Batches<Piece> {
   const open = async (part: Part): Promise<Piece[]> =>

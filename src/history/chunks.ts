@@ -7,7 +7,7 @@ import type { Journal } from '../journal/journal.ts';
 import { getChunk } from '../store/cas.ts';
 import { type Branch, SELECT_BRANCHES } from './branches.ts';
 import type { History } from './history.ts';
-import type { Change } from './sorter.ts';
+import type { Revision } from './sorter.ts';
 
 export interface Chunk {
   id: number;
@@ -21,7 +21,7 @@ export interface Chunk {
 
 const ORDER_BYTES = 8;
 
-export function encodeChunk(documents: Change[], capped: boolean): Buffer {
+export function encodeChunk(documents: Revision[], capped: boolean): Buffer {
   if (!capped) return Buffer.concat(documents.map(({ image }) => image));
   return Buffer.concat(
     documents.flatMap(({ image, order }) => {
@@ -32,8 +32,8 @@ export function encodeChunk(documents: Change[], capped: boolean): Buffer {
   );
 }
 
-export function decodeChunk(bytes: Buffer, capped: boolean): Change[] {
-  const documents: Change[] = [];
+export function decodeChunk(bytes: Buffer, capped: boolean): Revision[] {
+  const documents: Revision[] = [];
   for (let at = 0; at < bytes.length; ) {
     const end = at + bytes.readInt32LE(at);
     const order = capped ? bytes.readDoubleLE(end) : 0;

@@ -5,7 +5,7 @@ import { weigh } from './blocks.ts';
 import { divergence, isWhole, type Leg } from './lineage.ts';
 import { LOOKUP_BATCH, lookUp } from './lookup.ts';
 import { changesIn, documents, openPart, type Part, parts } from './materialize.ts';
-import type { Change } from './sorter.ts';
+import type { Revision } from './sorter.ts';
 import type { State } from './state.ts';
 
 /** A document that differs. Undefined is its absence. */
@@ -27,7 +27,7 @@ const delta = (key: Key, before: Buffer | undefined, after: Buffer | undefined):
   sameBytes(before, after) ? undefined : { key, before, after };
 
 /** The difference of two streams of documents in key order. */
-export const compare = (before: Batches<Change>, after: Batches<Change>): Batches<Delta> =>
+export const compare = (before: Batches<Revision>, after: Batches<Revision>): Batches<Delta> =>
   joinByKey(before, after, (key, a, b) => delta(key, a?.image, b?.image));
 
 /** The entries that separate two states, if all of them are still stored. */
@@ -50,11 +50,11 @@ async function* byEntries(from: State, to: State, collection: Collection, legs: 
     changesIn(history, legs[1], collection.id, after),
     (key, ours, theirs) => ({ key, ours, theirs }),
   );
-  const imageOf = (change: Change) => (change.deleted ? undefined : change.image);
+  const imageOf = (change: Revision) => (change.deleted ? undefined : change.image);
   // The size of an image that is still to be looked up is unknown, so count a typical one.
   const { documents: count, bytes } = from.estimate(collection);
   const typical = bytes / Math.max(count, 1);
-  const sizeOf = ({ ours, theirs }: { ours?: Change | undefined; theirs?: Change | undefined }) =>
+  const sizeOf = ({ ours, theirs }: { ours?: Revision | undefined; theirs?: Revision | undefined }) =>
     typical + (ours?.image.length ?? 0) + (theirs?.image.length ?? 0);
   for await (const batch of rebatch(touched, LOOKUP_BATCH, sizeOf)) {
     // What one side did not touch is there as it was where they parted.
@@ -94,7 +94,7 @@ async function* byParts(from: State, ours: Collection, to: State, theirs: Collec
       const known = (part: Part | undefined, key: Key) =>
         !part || (Array.isArray(part) ? key <= (part.at(-1)?.key ?? '') : key < part.firstKey);
       const [leftPart, rightPart] = [a, b];
-      const split = (part: Part | undefined): [Change[], Part | undefined] => {
+      const split = (part: Part | undefined): [Revision[], Part | undefined] => {
         if (!Array.isArray(part)) return [[], part];
         const cut = part.findIndex(({ key }) => !known(leftPart, key) || !known(rightPart, key));
         return cut < 0 ? [part, undefined] : [part.slice(0, cut), part.slice(cut)];
@@ -111,7 +111,8 @@ const POINT_READ_COST = 20;
 
 /** The documents that differ between two sides, in key order, from above a key. */
 export function difference(from: Side, to: Side, after: Key = ''): Batches<Delta> {
-  const all = ({ state, collection }: Side) => (collection ? documents(state, collection, after) : batchesOf<Change>());
+  const all = ({ state, collection }: Side) =>
+    collection ? documents(state, collection, after) : batchesOf<Revision>();
   if (!from.collection || !to.collection) return compare(all(from), all(to));
   const { journal } = from.state.history;
   const { id } = to.collection;

@@ -8,11 +8,11 @@ import { blockIds, inSpan, readBlock } from './blocks.ts';
 import { type Chunk, chunksAfter, decodeChunk, readChunk } from './chunks.ts';
 import type { History } from './history.ts';
 import type { Span } from './lineage.ts';
-import { type Change, fold, sortChanges } from './sorter.ts';
+import { fold, type Revision, sortChanges } from './sorter.ts';
 import type { State } from './state.ts';
 
 /** Part of a collection: a chunk that no entry touches, which need not be opened, or some documents. */
-export type Part = Chunk | Change[];
+export type Part = Chunk | Revision[];
 
 /** Chunks that are read ahead. */
 export const READ_AHEAD = 8;
@@ -20,7 +20,7 @@ export const READ_AHEAD = 8;
 async function* replay(history: History, spans: readonly Span[], collection: number, after: Key) {
   for (const span of spans.toReversed()) {
     for (const id of blockIds(history.journal, span, collection)) {
-      const changes: Change[] = [];
+      const changes: Revision[] = [];
       for (const { lsn, image, deleted, order } of readBlock(history, id).entries) {
         if (!inSpan(span, lsn)) continue;
         const key = documentKey(image);
@@ -38,13 +38,16 @@ export function changesIn(history: History, spans: readonly Span[], collection: 
   return sortChanges(history, replay(history, spans, collection, after));
 }
 
-export async function* takeWhile(reader: BatchReader<Change>, wanted: (key: Key) => boolean): AsyncGenerator<Change[]> {
+export async function* takeWhile(
+  reader: BatchReader<Revision>,
+  wanted: (key: Key) => boolean,
+): AsyncGenerator<Revision[]> {
   for (let first = await reader.fill(); first && wanted(first.key); first = await reader.fill()) {
     if (wanted(reader.last?.key ?? '')) {
       yield reader.take();
       continue;
     }
-    const taken: Change[] = [];
+    const taken: Revision[] = [];
     for (let change = reader.item; change && wanted(change.key); change = reader.item) {
       taken.push(change);
       reader.advance();
@@ -53,7 +56,7 @@ export async function* takeWhile(reader: BatchReader<Change>, wanted: (key: Key)
   }
 }
 
-function overlay(stored: Change[], changes: Batches<Change>): Batches<Change> {
+function overlay(stored: Revision[], changes: Batches<Revision>): Batches<Revision> {
   return joinByKey(batchesOf(stored), changes, (_key, document, change) => {
     if (!change) return document;
     return change.deleted ? undefined : fold(document, change);
@@ -91,22 +94,22 @@ export async function* parts(state: State, collection: Collection, after: Key = 
   );
 }
 
-export async function openPart(history: History, collection: Collection, part: Part): Promise<Change[]> {
+export async function openPart(history: History, collection: Collection, part: Part): Promise<Revision[]> {
   return Array.isArray(part) ? part : decodeChunk(await readChunk(history, part), isCapped(collection));
 }
 
 /** The same, with every chunk opened. */
-export function documents(state: State, collection: Collection, after: Key = ''): Batches<Change> {
+export function documents(state: State, collection: Collection, after: Key = ''): Batches<Revision> {
   return pMapIterable(parts(state, collection, after), (part) => openPart(state.history, collection, part), {
     concurrency: READ_AHEAD,
   });
 }
 
 /** Sorts a capped collection's documents by their places, which are integers of either sign within 2^52 of zero. */
-export const placeKey = ({ order, key }: Change): Key => (order + 2 ** 52).toString(16).padStart(14, '0') + key;
+export const placeKey = ({ order, key }: Revision): Key => (order + 2 ** 52).toString(16).padStart(14, '0') + key;
 
 /** A capped collection's documents, in the order they were inserted. */
-export function documentsInOrder(state: State, collection: Collection): Batches<Change> {
+export function documentsInOrder(state: State, collection: Collection): Batches<Revision> {
   const placed = mapBatches(documents(state, collection), (document) => ({ ...document, key: placeKey(document) }));
   return sortChanges(state.history, placed);
 }

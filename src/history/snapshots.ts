@@ -9,7 +9,7 @@ import { keyHash } from './key-hash.ts';
 import { holderOf, type Position } from './lineage.ts';
 import { addToManifest, ROWS_PER_COMMIT, type Stored, storeChunk } from './manifests.ts';
 import { openPart, type Part, parts } from './materialize.ts';
-import type { Change } from './sorter.ts';
+import type { Revision } from './sorter.ts';
 import { State } from './state.ts';
 
 export interface Snapshot extends Position {
@@ -38,7 +38,7 @@ export function findSnapshot(journal: Journal, position: Position): Snapshot | u
  */
 async function* cut(history: History, collection: Collection, source: AsyncIterable<Part>): AsyncGenerator<Part> {
   const half = history.sizes.chunkBytes / 2;
-  let held: Change[] = [];
+  let held: Revision[] = [];
   let bytes = 0;
   async function* feed(part: Part) {
     for (const document of await openPart(history, collection, part)) {

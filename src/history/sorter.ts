@@ -7,7 +7,7 @@ import type { Key } from '../bson/key.ts';
 import type { History } from './history.ts';
 
 /** A document, or the news that it is gone. */
-export interface Change {
+export interface Revision {
   key: Key;
   image: Buffer;
   deleted: boolean;
@@ -15,15 +15,15 @@ export interface Change {
   order: number;
 }
 
-/** The rule of replay: the later change wins, and an update keeps its document's place. */
-export function fold(earlier: Change | undefined, later: Change): Change {
+/** The rule of replay: the later revision wins, and an update keeps its document's place. */
+export function fold(earlier: Revision | undefined, later: Revision): Revision {
   return later.order === 0 && earlier?.order && !later.deleted ? { ...later, order: earlier.order } : later;
 }
 
-/** How the changes of one key combine. It must be associative. */
-export type Fold = (earlier: Change | undefined, later: Change) => Change;
+/** How the revisions of one key combine. It must be associative. */
+export type Fold = (earlier: Revision | undefined, later: Revision) => Revision;
 
-/** What a change costs in memory besides its image. */
+/** What a revision costs in memory besides its image. */
 const OVERHEAD_BYTES = 256;
 const FRAME_BYTES = 64 * 1024;
 /** Runs that are merged at once. Each holds a frame in memory meanwhile. */
@@ -36,10 +36,10 @@ interface Run {
   frames: { offset: number; length: number }[];
 }
 
-function encodeFrame(changes: Change[], bytes: number): Buffer {
+function encodeFrame(revisions: Revision[], bytes: number): Buffer {
   const frame = Buffer.allocUnsafe(bytes);
   let at = 0;
-  for (const { key, image, deleted, order } of changes) {
+  for (const { key, image, deleted, order } of revisions) {
     frame.writeUInt16LE(key.length, at);
     frame.writeUInt32LE(image.length, at + 2);
     frame.writeDoubleLE(order, at + 6);
@@ -52,12 +52,12 @@ function encodeFrame(changes: Change[], bytes: number): Buffer {
   return frame;
 }
 
-function decodeFrame(frame: Buffer): Change[] {
-  const changes: Change[] = [];
+function decodeFrame(frame: Buffer): Revision[] {
+  const revisions: Revision[] = [];
   for (let at = 0; at < frame.length; ) {
     const imageStart = at + RECORD_HEADER_BYTES + frame.readUInt16LE(at);
     const end = imageStart + frame.readUInt32LE(at + 2);
-    changes.push({
+    revisions.push({
       key: frame.toString('latin1', at + RECORD_HEADER_BYTES, imageStart),
       image: frame.subarray(imageStart, end),
       deleted: frame[at + 14] === 1,
@@ -65,23 +65,23 @@ function decodeFrame(frame: Buffer): Change[] {
     });
     at = end;
   }
-  return changes;
+  return revisions;
 }
 
 /** Merges streams that are given oldest first. */
-function mergeAll(streams: Batches<Change>[], combine: Fold): Batches<Change> {
+function mergeAll(streams: Batches<Revision>[], combine: Fold): Batches<Revision> {
   if (streams.length === 1 && streams[0]) return streams[0];
   const half = streams.length >> 1;
   const [earlier, later] = [mergeAll(streams.slice(0, half), combine), mergeAll(streams.slice(half), combine)];
   return joinByKey(earlier, later, (_key, a, b) => (b ? combine(a, b) : a));
 }
 
-/** Sorts any number of changes by key in bounded memory, and folds those of one key in the order they were added. */
+/** Sorts any number of revisions by key in bounded memory, and folds those of one key in the order they were added. */
 export class Sorter implements AsyncDisposable {
   readonly #history: Pick<History, 'sizes' | 'spillDir'>;
   readonly #fold: Fold;
   readonly #runs: Run[] = [];
-  #held: Change[] = [];
+  #held: Revision[] = [];
   #heldBytes = 0;
   #lastKey = '';
   #file: FileHandle | undefined;
@@ -92,45 +92,45 @@ export class Sorter implements AsyncDisposable {
     this.#fold = combine;
   }
 
-  async add(changes: Change[]): Promise<void> {
-    for (const change of changes) {
-      this.#held.push(change);
-      this.#heldBytes += change.image.length + OVERHEAD_BYTES;
+  async add(revisions: Revision[]): Promise<void> {
+    for (const revision of revisions) {
+      this.#held.push(revision);
+      this.#heldBytes += revision.image.length + OVERHEAD_BYTES;
     }
     await (this.#heldBytes >= this.#history.sizes.sortBytes ? this.#spill() : breathe());
   }
 
   /** Can be read more than once. */
-  sorted(): Batches<Change> {
+  sorted(): Batches<Revision> {
     return mergeAll([...this.#runs.map((run) => this.#read(run)), this.#slices(this.#sortHeld())], this.#fold);
   }
 
-  #sortHeld(): Change[] {
-    const folded: Change[] = [];
-    for (const change of this.#held.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : 0))) {
-      folded.push(folded.at(-1)?.key === change.key ? this.#fold(folded.pop(), change) : change);
+  #sortHeld(): Revision[] {
+    const folded: Revision[] = [];
+    for (const revision of this.#held.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : 0))) {
+      folded.push(folded.at(-1)?.key === revision.key ? this.#fold(folded.pop(), revision) : revision);
     }
     this.#held = folded;
     return folded;
   }
 
-  async *#slices(changes: Change[]): AsyncGenerator<Change[]> {
-    for (let start = 0; start < changes.length; start += 512) {
+  async *#slices(revisions: Revision[]): AsyncGenerator<Revision[]> {
+    for (let start = 0; start < revisions.length; start += 512) {
       await breathe();
-      yield changes.slice(start, start + 512);
+      yield revisions.slice(start, start + 512);
     }
   }
 
   async #spill(): Promise<void> {
-    const changes = this.#sortHeld();
+    const revisions = this.#sortHeld();
     this.#held = [];
     this.#heldBytes = 0;
-    const frames = await this.#write(this.#slices(changes));
+    const frames = await this.#write(this.#slices(revisions));
     const last = this.#runs.at(-1);
     // Ascending keys, as in a bulk load, extend one run and need no merge.
-    if (last && (changes[0]?.key ?? '') > this.#lastKey) last.frames.push(...frames);
+    if (last && (revisions[0]?.key ?? '') > this.#lastKey) last.frames.push(...frames);
     else this.#runs.push({ level: 0, frames });
-    this.#lastKey = changes.at(-1)?.key ?? '';
+    this.#lastKey = revisions.at(-1)?.key ?? '';
     for (let level = 0; this.#runs.at(-FAN_IN)?.level === level; level++) {
       const merged = mergeAll(
         this.#runs.splice(-FAN_IN).map((run) => this.#read(run)),
@@ -140,7 +140,7 @@ export class Sorter implements AsyncDisposable {
     }
   }
 
-  async #write(source: Batches<Change>): Promise<Run['frames']> {
+  async #write(source: Batches<Revision>): Promise<Run['frames']> {
     if (!this.#file) {
       const path = join(this.#history.spillDir, `sort-${randomUUID()}`);
       this.#file = await open(path, 'wx+', 0o600);
@@ -148,24 +148,24 @@ export class Sorter implements AsyncDisposable {
       await unlink(path);
     }
     const frames: Run['frames'] = [];
-    for await (const changes of source) {
+    for await (const revisions of source) {
       const encoded: Buffer[] = [];
       let [start, bytes] = [0, 0];
-      for (const [index, change] of changes.entries()) {
-        bytes += RECORD_HEADER_BYTES + change.key.length + change.image.length;
-        if (bytes < FRAME_BYTES && index < changes.length - 1) continue;
-        encoded.push(encodeFrame(changes.slice(start, index + 1), bytes));
+      for (const [index, revision] of revisions.entries()) {
+        bytes += RECORD_HEADER_BYTES + revision.key.length + revision.image.length;
+        if (bytes < FRAME_BYTES && index < revisions.length - 1) continue;
+        encoded.push(encodeFrame(revisions.slice(start, index + 1), bytes));
         frames.push({ offset: this.#fileBytes, length: bytes });
         this.#fileBytes += bytes;
         [start, bytes] = [index + 1, 0];
       }
       await this.#file.writeFile(Buffer.concat(encoded));
-      this.#lastKey = changes.at(-1)?.key ?? this.#lastKey;
+      this.#lastKey = revisions.at(-1)?.key ?? this.#lastKey;
     }
     return frames;
   }
 
-  async *#read(run: Run): AsyncGenerator<Change[]> {
+  async *#read(run: Run): AsyncGenerator<Revision[]> {
     for (const { offset, length } of run.frames) {
       const frame = Buffer.allocUnsafe(length);
       const read = await this.#file?.read(frame, 0, length, offset);
@@ -182,9 +182,9 @@ export class Sorter implements AsyncDisposable {
 /** Sorts a stream. */
 export async function* sortChanges(
   history: Pick<History, 'sizes' | 'spillDir'>,
-  source: Batches<Change>,
-): AsyncGenerator<Change[]> {
+  source: Batches<Revision>,
+): AsyncGenerator<Revision[]> {
   await using sorter = new Sorter(history);
-  for await (const changes of source) await sorter.add(changes);
+  for await (const revisions of source) await sorter.add(revisions);
   yield* sorter.sorted();
 }

@@ -10,7 +10,7 @@ import { changeBytes, type DocumentChange, differs, eitherSide } from '../change
 import type { Copy } from '../copies/copy.ts';
 import { discard, insertCopy } from '../copies/pool.ts';
 import { documents } from '../history/materialize.ts';
-import { type Change, Sorter } from '../history/sorter.ts';
+import { type Revision, Sorter } from '../history/sorter.ts';
 import type { State } from '../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import { createCollection, createIndexes } from '../upstream/ddl.ts';
@@ -115,7 +115,7 @@ export class Judge implements Disposable {
     const collection = state.catalog.get(before.name);
     const all = collection && !indexes.every(isOld) ? documents(state, collection) : undefined;
     const source = { ...live, name: before.name };
-    const item = (image: Buffer, deleted: boolean): Change => ({ key: documentKey(image), image, deleted, order: 0 });
+    const item = (image: Buffer, deleted: boolean): Revision => ({ key: documentKey(image), image, deleted, order: 0 });
     const isKept = keepsKeys(indexes);
     const differing = () => mapBatches(changes(), (change) => (differs(change) && !isKept(change) ? change : []));
 

@@ -12,7 +12,7 @@ import { TildeError } from '../errors.ts';
 import type { Branch } from '../history/branches.ts';
 import { takeWhile } from '../history/materialize.ts';
 import { type Watch, writeSnapshot } from '../history/snapshots.ts';
-import { type Change, Sorter } from '../history/sorter.ts';
+import { type Revision, Sorter } from '../history/sorter.ts';
 import type { Tilde } from '../tilde.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import { isDocumentEvent, operationTime, parseEvent, streamStage, timeOfToken } from '../upstream/change-stream.ts';
@@ -73,7 +73,7 @@ async function collectWritten(
   const first = { ...(await openStream(cursor, from)), token: undefined };
   for (let batch: RawBatch = first; ; batch = await cursor.more({ maxTimeMS: 100 })) {
     const events = batch.documents.map(parseEvent);
-    const changes: Change[] = [];
+    const changes: Revision[] = [];
     for (const event of events.filter(({ clusterTime, name }) => clusterTime <= to && isVersioned(name))) {
       const index = indexes.get(event.name);
       if (event.type === 'startIndexBuild') continue;
@@ -98,7 +98,7 @@ async function* readAgain(
   written: Sorter,
   at: bigint,
   warn: (warning: string) => void,
-): AsyncGenerator<Change[]> {
+): AsyncGenerator<Revision[]> {
   const { upstream, database, definitions, signal } = source;
   for await (const batch of rebatch(written.sorted(), READ_BATCH, () => source.largest)) {
     for (const [index, ids] of Map.groupBy(batch, ({ key }) => Number(key.slice(0, INDEX_DIGITS)))) {
