@@ -7,14 +7,14 @@ import { upstreamLost } from '../refusal.ts';
 import type { Request } from '../request.ts';
 import type { Field } from '../wire/message.ts';
 
-interface Entry {
+interface Listed {
   name: string;
   sizeOnDisk?: Long;
 }
 
 const MEBIBYTE = 2 ** 20;
 
-async function visibleEntries({ context }: Request, identity: Identity, physical: Entry[], blank: Document) {
+async function visibleEntries({ context }: Request, identity: Identity, physical: Listed[], blank: Document) {
   const { routes, host } = context;
   const byName = new Map(physical.map((entry) => [entry.name, entry]));
   const aliases = await host.aliases();
@@ -24,7 +24,7 @@ async function visibleEntries({ context }: Request, identity: Identity, physical
   const sharesCopy = (alias: string, database: string | null) =>
     !alias.includes('~') && !!database && copies.has(database);
   const shown = aliases.filter((item) => permitted.has(item) || sharesCopy(item.alias, item.database));
-  const entries: Entry[] = [
+  const entries: Listed[] = [
     ...physical.filter(({ name }) => !isReserved(name) && !routes.isAlias(name.toLowerCase())),
     ...shown.map(({ alias, database }) => ({ ...(byName.get(database ?? '') ?? blank), name: alias })),
   ];
@@ -32,7 +32,7 @@ async function visibleEntries({ context }: Request, identity: Identity, physical
 }
 
 /** MongoDB would have matched physical names, so it is handed the finished list to match instead. */
-async function matching({ client, context }: Request, entries: Entry[], filter: Buffer): Promise<Entry[]> {
+async function matching({ client, context }: Request, entries: Listed[], filter: Buffer): Promise<Listed[]> {
   if (!client.link) throw upstreamLost();
   const stages = [serialize({ $documents: entries }), documentOf([field(Type.document, '$match', filter)])];
   const command = documentOf([
@@ -41,7 +41,7 @@ async function matching({ client, context }: Request, entries: Entry[], filter: 
     field(Type.string, '$db', stringValue('admin')),
   ]);
   const { cursor } = await client.link.ask(command, context.limits.errandMs);
-  const names = new Set((cursor as { firstBatch: Entry[] }).firstBatch.map(({ name }) => name));
+  const names = new Set((cursor as { firstBatch: Listed[] }).firstBatch.map(({ name }) => name));
   return entries.filter(({ name }) => names.has(name));
 }
 
@@ -57,7 +57,7 @@ export function inspectListDatabases(request: Request, body: Field): void {
     const sized = 'totalSize' in reply;
     // A branch that is not live takes no room, but tools pass over a database that is called empty.
     const blank = sized ? { sizeOnDisk: Long.ZERO, empty: false } : {};
-    const visible = await visibleEntries(request, identity, reply.databases as Entry[], blank);
+    const visible = await visibleEntries(request, identity, reply.databases as Listed[], blank);
     const databases = filter ? await matching(request, visible, filter) : visible;
     const total = databases.reduce((sum, { sizeOnDisk }) => sum + Number(sizeOnDisk ?? 0), 0);
     const totals = { totalSize: Long.fromNumber(total), totalSizeMb: Long.fromNumber(Math.floor(total / MEBIBYTE)) };

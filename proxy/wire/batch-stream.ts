@@ -11,7 +11,7 @@ const CURSOR_OFFSET = BODY_OFFSET + 4 + CURSOR.length;
 /** Of the frame, the body and the cursor. */
 const LENGTH_OFFSETS = [0, BODY_OFFSET, CURSOR_OFFSET];
 
-export interface BatchReader {
+export interface BatchRelay {
   /** By how many bytes `rewrite` will lengthen the reply. */
   growth: number;
   send(bytes: Buffer, start: number, end: number): void;
@@ -36,29 +36,29 @@ function batchOffset(frame: Buffer): number | undefined {
 }
 
 /** `beginning` is what has arrived of a reply. Returns nothing unless it opens with a large batch. */
-export function streamBatch(beginning: Buffer, reader: BatchReader): Diversion | undefined {
+export function streamBatch(beginning: Buffer, relay: BatchRelay): Diversion | undefined {
   const at = batchOffset(beginning);
   if (at === undefined) return undefined;
   const batchBytes = beginning.readInt32LE(at);
   if (batchBytes < MIN_BATCH_BYTES || at + batchBytes >= beginning.readInt32LE(0)) return undefined;
   const hollowHead = resized(beginning.subarray(0, at), EMPTY_ARRAY.length - batchBytes);
-  reader.send(resized(beginning.subarray(0, at), reader.growth), 0, at);
+  relay.send(resized(beginning.subarray(0, at), relay.growth), 0, at);
   let sentAlready = at;
   return {
     length: at + batchBytes,
     pass(bytes, start, end) {
-      reader.send(bytes, start + sentAlready, end);
+      relay.send(bytes, start + sentAlready, end);
       sentAlready = 0;
     },
     rest(tail) {
       const reply = messageIn(Buffer.concat([hollowHead, EMPTY_ARRAY, tail]));
-      reader.rewrite(reply);
+      relay.rewrite(reply);
       const rewritten = reply.toBuffer();
-      if (rewritten.length !== reply.bytes.length + reader.growth) {
+      if (rewritten.length !== reply.bytes.length + relay.growth) {
         throw new ProtocolError("A cursor's reply names another database than its request.");
       }
-      reader.send(rewritten, at + EMPTY_ARRAY.length, rewritten.length);
-      reader.finished(reply);
+      relay.send(rewritten, at + EMPTY_ARRAY.length, rewritten.length);
+      relay.finished(reply);
     },
   };
 }

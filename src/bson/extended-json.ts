@@ -3,7 +3,7 @@ import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
 import { displayValue } from './display.ts';
 import { documentOf, doubleValue, field, Type } from './raw.ts';
-import { type Fields, fieldsOf, integerValue, modernised, NO_BYTES, textValue, wrappers } from './wrappers.ts';
+import { integerValue, type Members, membersOf, modernised, NO_BYTES, textValue, wrappers } from './wrappers.ts';
 
 /** A BSON value without a name. */
 export interface Value {
@@ -31,34 +31,34 @@ export const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 export const MAX_DEPTH = 180;
 
 /** Where a value is, for messages: `subject` is such as "Document 2". */
-export interface Place {
+export interface Spot {
   subject: string;
   path: string[];
 }
 
-export function refusal({ subject, path }: Place, what: string, hint: string): TildeError {
+export function refusal({ subject, path }: Spot, what: string, hint: string): TildeError {
   const where = path.length > 0 ? `${subject}, at ${quote(path.join('.'))},` : subject;
   return new TildeError('INVALID_DOCUMENT', `${where} ${what}.`, hint);
 }
 
-export function encodeValue(input: unknown, place: Place): Value {
+export function encodeValue(input: unknown, spot: Spot): Value {
   if (input instanceof ExactValue) return input;
   if (input === null) return { type: Type.null, value: NO_BYTES };
   if (typeof input === 'boolean') return { type: Type.boolean, value: Buffer.of(Number(input)) };
-  if (typeof input === 'number') return encodeNumber(input, place);
-  if (typeof input === 'bigint') return encodeBigInteger(input, place);
+  if (typeof input === 'number') return encodeNumber(input, spot);
+  if (typeof input === 'bigint') return encodeBigInteger(input, spot);
   if (typeof input === 'string') {
     const value = textValue(input);
-    if (!value) throw refusal(place, 'has half of a surrogate pair', 'Complete or remove that \\u escape.');
+    if (!value) throw refusal(spot, 'has half of a surrogate pair', 'Complete or remove that \\u escape.');
     return { type: Type.string, value };
   }
-  if (Array.isArray(input)) return { type: Type.array, value: encodeFields(input.entries(), place) };
-  const fields = fieldsOf(input);
-  if (!fields) throw refusal(place, 'is not a JSON value', 'Give it as Extended JSON, such as {"$oid": "..."}.');
-  return encodeWrapper(modernised(fields), place) ?? { type: Type.document, value: encodeFields(fields, place) };
+  if (Array.isArray(input)) return { type: Type.array, value: encodeFields(input.entries(), spot) };
+  const fields = membersOf(input);
+  if (!fields) throw refusal(spot, 'is not a JSON value', 'Give it as Extended JSON, such as {"$oid": "..."}.');
+  return encodeWrapper(modernised(fields), spot) ?? { type: Type.document, value: encodeFields(fields, spot) };
 }
 
-function encodeNumber(number: number, place: Place): Value {
+function encodeNumber(number: number, spot: Spot): Value {
   if (!Number.isInteger(number) || Object.is(number, -0) || Math.abs(number) > 2 ** 63) {
     return { type: Type.double, value: doubleValue(number) };
   }
@@ -67,60 +67,60 @@ function encodeNumber(number: number, place: Place): Value {
   const int64 = integerValue(number, 64);
   if (int64) return { type: Type.int64, value: int64 };
   throw refusal(
-    place,
+    spot,
     'is an integer too large for a JSON number, so it may have lost digits',
     'Write it as {"$numberLong": "..."} or {"$numberDouble": "..."}.',
   );
 }
 
-function encodeBigInteger(integer: bigint, place: Place): Value {
+function encodeBigInteger(integer: bigint, spot: Spot): Value {
   const int64 = integerValue(integer, 64);
   if (int64) return { type: Type.int64, value: int64 };
   const double = Number(integer);
   if (Number.isFinite(double) && BigInt(double) === integer) return { type: Type.double, value: doubleValue(double) };
-  throw refusal(place, 'is an integer too large for 64 bits', 'Write Decimal128("..."), or Double("...") to round it.');
+  throw refusal(spot, 'is an integer too large for 64 bits', 'Write Decimal128("..."), or Double("...") to round it.');
 }
 
-function encodeWrapper(fields: Fields, place: Place): Value | undefined {
+function encodeWrapper(fields: Members, spot: Spot): Value | undefined {
   const name = fields.keys().find((key) => wrappers.has(key));
   if (name === undefined) return undefined;
-  const scope = name === '$code' ? fieldsOf(fields.get('$scope')) : undefined;
+  const scope = name === '$code' ? membersOf(fields.get('$scope')) : undefined;
   if (fields.size > (scope ? 2 : 1)) {
-    throw refusal(place, `has other fields beside ${name}`, `Give ${name} a document of its own.`);
+    throw refusal(spot, `has other fields beside ${name}`, `Give ${name} a document of its own.`);
   }
   const { type, expects, encode } = wrappers.get(name)!;
   const value = encode(fields.get(name));
-  if (!value) throw refusal(place, `is not a valid ${name.slice(1)} value`, `Give ${expects}.`);
+  if (!value) throw refusal(spot, `is not a valid ${name.slice(1)} value`, `Give ${expects}.`);
   if (!scope) return { type, value };
-  const withScope = Buffer.concat([Buffer.alloc(4), value, encodeFields(scope, place)]);
+  const withScope = Buffer.concat([Buffer.alloc(4), value, encodeFields(scope, spot)]);
   withScope.writeInt32LE(withScope.length);
   return { type: Type.codeWithScope, value: withScope };
 }
 
-function encodeFields(fields: Iterable<[string | number, unknown]>, place: Place): Buffer {
-  if (place.path.length >= MAX_DEPTH) {
-    throw refusal(place, `nests deeper than MongoDB's ${MAX_DEPTH} levels`, 'Flatten the document.');
+function encodeFields(fields: Iterable<[string | number, unknown]>, spot: Spot): Buffer {
+  if (spot.path.length >= MAX_DEPTH) {
+    throw refusal(spot, `nests deeper than MongoDB's ${MAX_DEPTH} levels`, 'Flatten the document.');
   }
   const encoded: Buffer[] = [];
   let length = 5;
   for (const [key, input] of fields) {
     const name = String(key);
-    place.path.push(name);
+    spot.path.push(name);
     if (name.includes('\0') || !name.isWellFormed()) {
-      throw refusal(place, 'has a NUL or half of a surrogate pair in its name', 'Rename the field.');
+      throw refusal(spot, 'has a NUL or half of a surrogate pair in its name', 'Rename the field.');
     }
-    const { type, value } = encodeValue(input, place);
-    place.path.pop();
+    const { type, value } = encodeValue(input, spot);
+    spot.path.pop();
     const bytes = field(type, name, value);
     encoded.push(bytes);
     length += bytes.length;
-    checkSize(length, place);
+    checkSize(length, spot);
   }
   return documentOf(encoded);
 }
 
-export function checkSize(length: number, place: Place): void {
+export function checkSize(length: number, spot: Spot): void {
   if (length > MAX_DOCUMENT_BYTES) {
-    throw refusal(place, "is larger than MongoDB's limit of 16 MB", 'Split it into several documents.');
+    throw refusal(spot, "is larger than MongoDB's limit of 16 MB", 'Split it into several documents.');
   }
 }

@@ -4,7 +4,7 @@ import { ObjectId } from 'bson';
 import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
 import { describeId } from './display.ts';
-import { checkSize, encodeValue, type Place, refusal, type Value } from './extended-json.ts';
+import { checkSize, encodeValue, refusal, type Spot, type Value } from './extended-json.ts';
 import { documentOf, type Element, elements, field, find, nameOf, Type } from './raw.ts';
 import { readValues } from './shell-syntax.ts';
 
@@ -34,9 +34,9 @@ export function parseDocuments(input: unknown): Buffer[] {
 }
 
 export function parseValue(input: unknown): Value {
-  const place = { subject: 'The value', path: [] };
-  const encoded = encodeValue(typeof input === 'string' ? readOne(input, place) : input, place);
-  checkSize(encoded.value.length, place);
+  const spot = { subject: 'The value', path: [] };
+  const encoded = encodeValue(typeof input === 'string' ? readOne(input, spot) : input, spot);
+  checkSize(encoded.value.length, spot);
   return encoded;
 }
 
@@ -45,9 +45,9 @@ export function parseValue(input: unknown): Value {
  * or a UUID's usual spelling, that reading comes first.
  */
 export function parseId(input: unknown): Buffer[] {
-  const place = { subject: 'The id', path: [] };
-  const readings = typeof input === 'string' ? readingsOf(input.trim(), place) : [input];
-  return readings.map((_id) => encodeDocument({ _id }, place));
+  const spot = { subject: 'The id', path: [] };
+  const readings = typeof input === 'string' ? readingsOf(input.trim(), spot) : [input];
+  return readings.map((_id) => encodeDocument({ _id }, spot));
 }
 
 /** `found` holds what each of an id's readings led to. It refuses if several led to something. */
@@ -60,36 +60,36 @@ export function onlyReading<Found>(readings: Buffer[], found: (Found | undefined
   return found.find((each) => each !== undefined);
 }
 
-function readingsOf(text: string, place: Place): unknown[] {
+function readingsOf(text: string, spot: Spot): unknown[] {
   if (OBJECT_ID.test(text)) return [{ $oid: text }, text];
   if (UUID.test(text)) return [{ $uuid: text }, text];
-  return [text === '' || STARTS_AS_VALUE.test(text) || SCALAR.test(text) ? readOne(text, place) : text];
+  return [text === '' || STARTS_AS_VALUE.test(text) || SCALAR.test(text) ? readOne(text, spot) : text];
 }
 
-function readOne(text: string, place: Place): unknown {
+function readOne(text: string, spot: Spot): unknown {
   const [value, extra] = readValues(text);
-  if (value === undefined) throw refusal(place, 'is empty', 'Give a value. An empty string is written "".');
-  if (extra !== undefined) throw refusal(place, 'holds several values', 'Give one, or put quotes around text.');
+  if (value === undefined) throw refusal(spot, 'is empty', 'Give a value. An empty string is written "".');
+  if (extra !== undefined) throw refusal(spot, 'holds several values', 'Give one, or put quotes around text.');
   return value;
 }
 
-function encodeDocument(input: unknown, place: Place): Buffer {
-  const { type, value: bytes } = encodeValue(input, place);
-  if (type !== Type.document) throw refusal(place, 'is not a document', 'Put fields in braces, such as {name: "Ada"}.');
+function encodeDocument(input: unknown, spot: Spot): Buffer {
+  const { type, value: bytes } = encodeValue(input, spot);
+  if (type !== Type.document) throw refusal(spot, 'is not a document', 'Put fields in braces, such as {name: "Ada"}.');
   const id = find(bytes, '_id');
   if (!id) {
     const document = documentOf([field(Type.objectId, '_id', new ObjectId().id), bytes.subarray(4, -1)]);
-    checkSize(document.length, place);
+    checkSize(document.length, spot);
     return document;
   }
   const kind = NOT_AN_ID[id.type];
-  if (kind) throw refusal(place, `has ${kind} as its _id, which MongoDB refuses`, 'Use another type for _id.');
-  checkIdNames(bytes, id, place);
+  if (kind) throw refusal(spot, `has ${kind} as its _id, which MongoDB refuses`, 'Use another type for _id.');
+  checkIdNames(bytes, id, spot);
   return documentOf([bytes.subarray(id.start, id.end), bytes.subarray(4, id.start), bytes.subarray(id.end, -1)]);
 }
 
 /** Inside an `_id`, MongoDB allows a name to start with `$` only at the start of a DBRef. */
-function checkIdNames(bytes: Buffer, { type, value }: Element, place: Place): void {
+function checkIdNames(bytes: Buffer, { type, value }: Element, spot: Spot): void {
   if (type !== Type.document && type !== Type.array) return;
   const fields = elements(bytes, value);
   const names = fields.map((item) => nameOf(bytes, item));
@@ -99,7 +99,7 @@ function checkIdNames(bytes: Buffer, { type, value }: Element, place: Place): vo
   const refused = names.slice(dbRefFields).find((name) => name.startsWith('$'));
   if (refused !== undefined) {
     const hint = 'Give the _id itself rather than a query, with no name that starts with $.';
-    throw refusal(place, `has the field ${quote(refused)} in its _id, which MongoDB refuses`, hint);
+    throw refusal(spot, `has the field ${quote(refused)} in its _id, which MongoDB refuses`, hint);
   }
-  for (const item of fields) checkIdNames(bytes, item, place);
+  for (const item of fields) checkIdNames(bytes, item, spot);
 }

@@ -18,7 +18,7 @@ export function encodeRecord(fields: RecordFields): Buffer {
 }
 
 /** The documents in the result share the record's memory. */
-export function decodeRecord<Fields>(record: Buffer): Fields {
+export function decodeRecord<Shape>(record: Buffer): Shape {
   const fields: RecordFields = {};
   for (const element of elements(record)) {
     const { type, value } = element;
@@ -27,5 +27,5 @@ export function decodeRecord<Fields>(record: Buffer): Fields {
     else if (type === Type.string) fields[name] = stringOf(record, element);
     else fields[name] = valueOf(record, element);
   }
-  return fields as Fields;
+  return fields as Shape;
 }

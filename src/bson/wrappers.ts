@@ -3,7 +3,8 @@ import { BSONError, Decimal128 } from 'bson';
 import { readIsoTime } from '../refs/iso-time.ts';
 import { doubleValue, OLD_BINARY_SUBTYPE, stringValue, Type } from './raw.ts';
 
-export type Fields = ReadonlyMap<string, unknown>;
+/** A document that is not yet encoded. */
+export type Members = ReadonlyMap<string, unknown>;
 
 interface Wrapper {
   type: number;
@@ -17,7 +18,7 @@ const UUID_SUBTYPE = 4;
 export const NO_BYTES = Buffer.alloc(0);
 
 /** A document's fields, from a Map or a plain object. */
-export function fieldsOf(value: unknown): Fields | undefined {
+export function membersOf(value: unknown): Members | undefined {
   if (value instanceof Map) return value;
   if (typeof value !== 'object' || value === null) return undefined;
   const prototype = Object.getPrototypeOf(value);
@@ -26,7 +27,7 @@ export function fieldsOf(value: unknown): Fields | undefined {
 
 /** The values of a document that has these names and no others, or else nothing. */
 function exactly(value: unknown, ...names: string[]): unknown[] {
-  const fields = fieldsOf(value);
+  const fields = membersOf(value);
   return fields?.size === names.length ? names.map((name) => fields.get(name)) : [];
 }
 
@@ -138,7 +139,7 @@ export const wrappers = new Map<string, Wrapper>(
 );
 
 /** Rewrites the two wrappers that older tools spell with two fields. */
-export function modernised(fields: Fields): Fields {
+export function modernised(fields: Members): Members {
   if (fields.size !== 2) return fields;
   const [base64, subType] = exactly(fields, '$binary', '$type');
   if (typeof base64 === 'string' && subType !== undefined) return new Map([['$binary', { base64, subType }]]);
