@@ -9,9 +9,9 @@ import {
   useQuery,
 } from '@tanstack/react-query';
 import { useMemo, useState } from 'react';
+import type { Progress } from '../../src/async/watch.ts';
 import type { ArgumentsOf, ItemOf } from '../../src/client/client.ts';
 import type { TildeError } from '../../src/errors.ts';
-import type { Progress } from '../../src/operations/define.ts';
 import type { OperationName, OutputOf } from '../../src/operations/table/index.ts';
 import { call } from './call.ts';
 

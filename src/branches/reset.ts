@@ -1,3 +1,4 @@
+import type { Watch } from '../async/watch.ts';
 import { applyChange } from '../changes/apply.ts';
 import { storeChangeSet } from '../changes/change-set.ts';
 import { attach, detach, settledCopy } from '../copies/attach.ts';
@@ -9,7 +10,6 @@ import { type Branch, reload } from '../history/branches.ts';
 import type { Position } from '../history/lineage.ts';
 import { headOf } from '../history/positions.ts';
 import { appendReset } from '../history/reset.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import { stateBase } from '../merge/base.ts';
 import { changeSetBetween } from '../merge/diff.ts';

@@ -1,6 +1,7 @@
 // Changes a live branch, all or nothing. Capture logs the writes like any others, as one transaction.
 import type { ClientSession } from 'mongodb';
 import { mapBatches, rebatch } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import { idDocument } from '../bson/raw.ts';
 import { stateAtTip } from '../copies/compare.ts';
 import { isAdopted, type LiveCopy } from '../copies/copy.ts';
@@ -9,7 +10,6 @@ import { TildeError } from '../errors.ts';
 import { weigh } from '../history/blocks.ts';
 import { type Branch, branchById, reload } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import { appendTo } from '../history/writer.ts';
 import type { Tilde } from '../tilde.ts';

@@ -1,10 +1,10 @@
 // The steps of a change that takes more than one transaction. The gate is shut, and a failure is rolled back after.
 import { mapBatches, rebatch } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import { decodeRecord, encodeRecord } from '../bson/record.ts';
 import { type Alteration, planAlteration } from '../catalog/alteration.ts';
 import { type Definition, isTimeSeries, isView } from '../catalog/collection.ts';
 import { createBare } from '../copies/load.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { Spool } from '../history/spool.ts';
 import type { Tilde } from '../tilde.ts';
 import { asideName, dropCollection, dropIndexes, finishAlteration, renameAll } from '../upstream/ddl.ts';

@@ -1,4 +1,4 @@
-import type { Progress } from '../operations/define.ts';
+import type { Progress } from '../async/watch.ts';
 import { printable } from '../quote.ts';
 
 const MAX_STEP_CHARS = 40;

@@ -1,6 +1,6 @@
 // What the package exports. Nothing that it imports is native, so it loads wherever a test suite runs.
+export type { Progress } from '../async/watch.ts';
 export { type ErrorCode, TildeError } from '../errors.ts';
-export type { Progress } from '../operations/define.ts';
 export type { OperationName, OutputOf } from '../operations/table/index.ts';
 export {
   type ArgumentsOf,

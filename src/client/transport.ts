@@ -1,9 +1,10 @@
 // Runs an operation on a server. It uses `node:http` because `fetch` cannot be told which certificate to trust.
 import http from 'node:http';
 import https from 'node:https';
+import type { Progress } from '../async/watch.ts';
 import { errorStatus, TildeError } from '../errors.ts';
 import { CALLER_HEADER, type Caller, MAX_BODY_BYTES, NDJSON, type ReplyLine } from '../http/protocol.ts';
-import type { Operation, Progress } from '../operations/define.ts';
+import type { Operation } from '../operations/define.ts';
 import { type OperationName, operations } from '../operations/table/index.ts';
 import { type Endpoint, findEndpoint, type ServerOptions } from './endpoint.ts';
 import { requestFor } from './request.ts';

@@ -1,6 +1,6 @@
+import type { Watch } from '../async/watch.ts';
 import { type Branch, reload } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import { retrying } from '../upstream/retry.ts';

@@ -1,12 +1,12 @@
 // Builds one collection of a working copy from nothing.
 import { pMapIterable } from 'p-map';
 import { type Batches, rebatch } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import { planAlteration } from '../catalog/alteration.ts';
 import { type Collection, type Definition, isCapped, isTimeSeries, isView, shownName } from '../catalog/collection.ts';
 import { fieldsOf, plainField, setField, sortedDocument } from '../catalog/fields.ts';
 import { readChunk } from '../history/chunks.ts';
 import { documentsInOrder, type Part, parts, READ_AHEAD } from '../history/materialize.ts';
-import type { Watch } from '../history/snapshots.ts';
 import type { Revision } from '../history/sorter.ts';
 import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';

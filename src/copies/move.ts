@@ -1,6 +1,7 @@
 // The one primitive behind checkout, time travel and reset: take a copy from one state to another by their difference.
 import pMap from 'p-map';
 import { rebatch } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import { type Alteration, canClash, planAlteration } from '../catalog/alteration.ts';
 import {
   byIdentity,
@@ -15,7 +16,6 @@ import {
 } from '../catalog/collection.ts';
 import { type Expiry, expiriesOf, withoutExpiries } from '../catalog/expiry.ts';
 import { type Delta, deltaBytes, difference, estimateDifference } from '../history/difference.ts';
-import type { Watch } from '../history/snapshots.ts';
 import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import type { Upstream } from '../upstream/connection.ts';

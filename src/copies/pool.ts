@@ -1,9 +1,9 @@
 // Where copies come from and where they go: new databases, spares, and dropping.
 import { randomUUID } from 'node:crypto';
 import { eachDespiteFailures } from '../async/each.ts';
+import type { Watch } from '../async/watch.ts';
 import type { Expiry } from '../catalog/expiry.ts';
 import { findBranchById } from '../history/branches.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { isReadable, State } from '../history/state.ts';
 import { recordSoon } from '../journal/full-disk.ts';
 import { type Tilde, unwatched } from '../tilde.ts';

@@ -1,9 +1,9 @@
 // Spares that follow main, so that a sandbox is ready in the time it takes to apply a few changes.
+import type { Watch } from '../async/watch.ts';
 import { TildeError } from '../errors.ts';
 import { findBranch, MAIN } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
 import { type Project, projectById } from '../history/projects.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import { recordSoon } from '../journal/full-disk.ts';
 import type { Tilde } from '../tilde.ts';

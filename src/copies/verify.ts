@@ -1,3 +1,4 @@
+import type { Watch } from '../async/watch.ts';
 import { describeId } from '../bson/display.ts';
 import { type Collection, describeChange, isTemporary, isView, shownName } from '../catalog/collection.ts';
 import { TildeError } from '../errors.ts';
@@ -5,7 +6,6 @@ import { type Branch, branchById } from '../history/branches.ts';
 import { compare } from '../history/difference.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
 import { documents } from '../history/materialize.ts';
-import type { Watch } from '../history/snapshots.ts';
 import type { Tilde } from '../tilde.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import { CUT_SCAN_CODES, ignoring } from '../upstream/errors.ts';

@@ -1,4 +1,5 @@
 // Decides what history must stay, and cuts below it. `reclaim.ts` does the deleting.
+import type { Watch } from '../async/watch.ts';
 import type { Journal } from '../journal/journal.ts';
 import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { type Branch, branchById, branchesOf } from './branches.ts';
@@ -6,7 +7,7 @@ import type { History } from './history.ts';
 import { holderOf, type Position } from './lineage.ts';
 import { lastEntryAt } from './positions.ts';
 import { reclaim } from './reclaim.ts';
-import { findSnapshot, takeSnapshot, type Watch } from './snapshots.ts';
+import { findSnapshot, takeSnapshot } from './snapshots.ts';
 import { isReadable } from './state.ts';
 
 /** The new floor of each branch that gets one. */

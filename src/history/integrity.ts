@@ -1,11 +1,11 @@
 import pMap from 'p-map';
 import { breathe } from '../async/breathe.ts';
+import type { Watch } from '../async/watch.ts';
 import { hasCode } from '../errors.ts';
 import { readBlock } from './blocks.ts';
 import { type Chunk, readChunk } from './chunks.ts';
 import type { History } from './history.ts';
 import { READ_AHEAD } from './materialize.ts';
-import type { Watch } from './snapshots.ts';
 
 /** Reads every block and chunk of a project, and reports each one that is damaged. */
 export async function checkStored(

@@ -1,7 +1,7 @@
 import { pMapIterable } from 'p-map';
+import type { Watch } from '../async/watch.ts';
 import { type Collection, encodeSpec, isCapped, shownName } from '../catalog/collection.ts';
 import type { Journal } from '../journal/journal.ts';
-import type { Call } from '../operations/define.ts';
 import { weigh } from './blocks.ts';
 import { type Chunk, encodeChunk } from './chunks.ts';
 import type { History } from './history.ts';
@@ -19,8 +19,6 @@ export interface Snapshot extends Position {
   writtenBytes: number;
   createdAt: number;
 }
-
-export type Watch = Pick<Call, 'signal' | 'progress'>;
 
 const PARALLEL_WRITES = 8;
 

@@ -1,6 +1,7 @@
 // What the admin listener and its clients agree on. It imports nothing of Node's, so that a browser can use it.
+import type { Progress } from '../async/watch.ts';
 import type { ErrorBody } from '../errors.ts';
-import type { Operation, Progress } from '../operations/define.ts';
+import type { Operation } from '../operations/define.ts';
 
 export const API_PREFIX = '/api/v1';
 export const NDJSON = 'application/x-ndjson';

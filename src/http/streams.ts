@@ -1,8 +1,9 @@
 // Replies that are written while an operation runs.
 import { once } from 'node:events';
 import type { FastifyReply } from 'fastify';
+import type { Progress } from '../async/watch.ts';
 import { TildeError } from '../errors.ts';
-import type { Call, Progress } from '../operations/define.ts';
+import type { Call } from '../operations/define.ts';
 import type { OutputOf } from '../operations/table/index.ts';
 import { failureOf } from './failure.ts';
 import { EVENT_STREAM, NDJSON, type ReplyLine } from './protocol.ts';

@@ -1,3 +1,4 @@
+import type { Watch } from '../async/watch.ts';
 import { describeId } from '../bson/display.ts';
 import { shownName } from '../catalog/collection.ts';
 import { applyChange } from '../changes/apply.ts';
@@ -8,7 +9,6 @@ import { bringLive } from '../copies/checkout.ts';
 import { hasCode, TildeError } from '../errors.ts';
 import { type Branch, reload } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import { endLease, renewLease } from '../operations/outputs.ts';
 import type { Tilde } from '../tilde.ts';

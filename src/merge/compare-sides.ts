@@ -1,5 +1,6 @@
 // The first half of a preview: compares the three sides, and stores what theirs brings and where ours disagrees.
 import { type Batches, batchesOf, joinByKey, mapBatches, rebatch } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import { MAX_DOCUMENT_BYTES } from '../bson/extended-json.ts';
 import type { Key } from '../bson/key.ts';
 import { idDocument } from '../bson/raw.ts';
@@ -10,7 +11,6 @@ import { deltaBytes } from '../history/difference.ts';
 import type { History } from '../history/history.ts';
 import { LOOKUP_BATCH, lookUp } from '../history/lookup.ts';
 import { documents, placeKey } from '../history/materialize.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { sortChanges } from '../history/sorter.ts';
 import { Spool } from '../history/spool.ts';
 import type { State } from '../history/state.ts';

@@ -1,8 +1,8 @@
+import type { Watch } from '../async/watch.ts';
 import { checkout } from '../copies/checkout.ts';
 import { TildeError } from '../errors.ts';
 import type { Branch } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
-import type { Watch } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';

@@ -1,4 +1,5 @@
 import type { z } from 'zod';
+import type { Watch } from '../async/watch.ts';
 
 /** What an operation does to stored state. All but `read` are journaled before they run. */
 export type Effect = 'read' | 'change' | 'destroy';
@@ -28,20 +29,10 @@ export const define = <Input extends z.ZodObject, Output extends z.ZodType>(
   operation: Operation<Input, Output>,
 ): Operation<Input, Output> => operation;
 
-export interface Progress {
-  /** What is being done, such as "Loading orders". */
-  step: string;
-  done: number;
-  /** Absent where it is not known. */
-  total?: number;
-}
-
 /** Who asked, and how to keep in touch with them while the operation runs. */
-export interface Call {
+export interface Call extends Watch {
   /** The way in, such as `cli` or `http`. */
   caller: string;
-  signal: AbortSignal;
-  progress(progress: Progress): void;
 }
 
 /** Checks the input, journals the operation if it changes something, and runs it. Rejects with a `TildeError`. */

@@ -1,5 +1,6 @@
 // Versions a user's own database in place, while applications go on writing to it.
 import { batchesOf } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import { isView, shownName } from '../catalog/collection.ts';
 import { catalogMovedSince, scanSorted } from '../copies/compare.ts';
 import { updateCopy } from '../copies/copy.ts';
@@ -8,7 +9,7 @@ import { TildeError } from '../errors.ts';
 import { type Branch, reload } from '../history/branches.ts';
 import { gapError, openGap, openGaps } from '../history/gaps.ts';
 import { cutAt } from '../history/gc.ts';
-import { type Content, type Watch, writeSnapshot } from '../history/snapshots.ts';
+import { type Content, writeSnapshot } from '../history/snapshots.ts';
 import { appendTo } from '../history/writer.ts';
 import { quote } from '../quote.ts';
 import type { Tilde } from '../tilde.ts';

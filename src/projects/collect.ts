@@ -1,5 +1,6 @@
 // GC and snapshots for a whole project, when asked and by themselves.
 import { eachDespiteFailures } from '../async/each.ts';
+import type { Watch } from '../async/watch.ts';
 import { capturedCopies } from '../copies/copy.ts';
 import { forgetPastNames } from '../copies/past.ts';
 import { weigh } from '../history/blocks.ts';
@@ -7,7 +8,7 @@ import { findBranchById } from '../history/branches.ts';
 import { collectGarbage, type Policy, storedBytes } from '../history/gc.ts';
 import { headOf } from '../history/positions.ts';
 import { projectById, readyProjects } from '../history/projects.ts';
-import { takeSnapshot, type Watch } from '../history/snapshots.ts';
+import { takeSnapshot } from '../history/snapshots.ts';
 import { State } from '../history/state.ts';
 import { ageOutputs, outputBytes } from '../operations/outputs.ts';
 import { forgetOldRecords } from '../operations/record.ts';

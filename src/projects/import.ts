@@ -3,6 +3,7 @@
 import { MongoError } from 'mongodb';
 import { ConnectionString } from 'mongodb-connection-string-url';
 import { BatchReader, joinByKey, rebatch } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import { describeId } from '../bson/display.ts';
 import { documentKey } from '../bson/key.ts';
 import { idDocument } from '../bson/raw.ts';
@@ -11,7 +12,7 @@ import { scanChanges } from '../copies/compare.ts';
 import { TildeError } from '../errors.ts';
 import type { Branch } from '../history/branches.ts';
 import { takeWhile } from '../history/materialize.ts';
-import { type Watch, writeSnapshot } from '../history/snapshots.ts';
+import { writeSnapshot } from '../history/snapshots.ts';
 import { type Revision, Sorter } from '../history/sorter.ts';
 import type { Tilde } from '../tilde.ts';
 import { readCatalog } from '../upstream/catalog.ts';
