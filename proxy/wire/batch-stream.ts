@@ -35,14 +35,22 @@ function batchOffset(frame: Buffer): number | undefined {
   return plain && at + 4 <= frame.length ? at : undefined;
 }
 
+/** Whether the lengths nest, and leave a part of the cursor to hold back until the reply has been checked. */
+function enclosesBatch(frame: Buffer, batchEnd: number, growth: number): boolean {
+  const endOf = (at: number) => at + frame.readInt32LE(at);
+  const cursorEnd = endOf(CURSOR_OFFSET);
+  return endOf(BODY_OFFSET) === endOf(0) && cursorEnd < endOf(0) && batchEnd < cursorEnd + Math.min(growth, 0);
+}
+
 /** `beginning` is what has arrived of a reply. Returns nothing unless it opens with a large batch. */
-export function streamBatch(beginning: Buffer, relay: BatchRelay): Diversion | undefined {
+export function streamBatch(beginning: Buffer, relay: BatchRelay, minBytes = MIN_BATCH_BYTES): Diversion | undefined {
   const at = batchOffset(beginning);
   if (at === undefined) return undefined;
   const batchBytes = beginning.readInt32LE(at);
-  if (batchBytes < MIN_BATCH_BYTES || at + batchBytes >= beginning.readInt32LE(0)) return undefined;
+  if (batchBytes < minBytes || !enclosesBatch(beginning, at + batchBytes, relay.growth)) return undefined;
+  const head = resized(beginning.subarray(0, at), relay.growth);
   const hollowHead = resized(beginning.subarray(0, at), EMPTY_ARRAY.length - batchBytes);
-  relay.send(resized(beginning.subarray(0, at), relay.growth), 0, at);
+  relay.send(head, 0, at);
   let sentAlready = at;
   return {
     length: at + batchBytes,
@@ -54,7 +62,7 @@ export function streamBatch(beginning: Buffer, relay: BatchRelay): Diversion | u
       const reply = messageIn(Buffer.concat([hollowHead, EMPTY_ARRAY, tail]));
       relay.rewrite(reply);
       const rewritten = reply.toBuffer();
-      if (rewritten.length !== reply.bytes.length + relay.growth) {
+      if (!resized(rewritten.subarray(0, at), batchBytes - EMPTY_ARRAY.length).equals(head)) {
         throw new ProtocolError("A cursor's reply names another database than its request.");
       }
       relay.send(rewritten, at + EMPTY_ARRAY.length, rewritten.length);

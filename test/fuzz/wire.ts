@@ -11,11 +11,13 @@ import { ProtocolError } from '../../proxy/wire/framer.ts';
 import { opMsg } from '../../proxy/wire/message.ts';
 
 export const COPY = 'tilde_0123abcd_7';
+export const LONG_ALIAS = 'a~longer-than-its-copy';
 export const CLEAN = [ProtocolError, Refusal, Wait, 'INVALID_DOCUMENT' as const];
 
 const plain = { readOnly: false, protected: false, since: null, unreadable: [], suspended: [] };
 const routes = new Routes([]);
 routes.set({ ...plain, name: 'a~b', alias: 'a~b', database: COPY });
+routes.set({ ...plain, name: LONG_ALIAS, alias: LONG_ALIAS, database: COPY });
 routes.set({
   ...{ ...plain, name: 'a~c', alias: 'a~c', database: 'tilde_0123abcd_8', protected: true, since: { t: 5, i: 1 } },
   unreadable: [{ collection: 'lost', reason: 'It has a gap.' }],
