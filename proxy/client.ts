@@ -3,7 +3,7 @@ import { quote } from '../src/quote.ts';
 import { isReserved } from '../src/upstream/names.ts';
 import { type Identity, identify, mayResolveMapped, mayUse, STRANGER, seesEverything, UNRESTRICTED } from './access.ts';
 import type { Context } from './context.ts';
-import { cursorGone, Refusal, refusalOf, unauthorized, upstreamLost, Wait } from './refusal.ts';
+import { checkoutRefusal, cursorGone, Refusal, unauthorized, upstreamLost, Wait } from './refusal.ts';
 import type { Binding } from './routes.ts';
 import type { Link } from './upstream/link.ts';
 import type { Field, Message } from './wire/message.ts';
@@ -85,8 +85,7 @@ export class Client {
     if (!checkout) throw cursorGone();
     // Why a mapped name failed would tell its project.
     const secret = mapped && !seesEverything(this.identity(true));
-    const refuse = (error: unknown) =>
-      Promise.reject(secret ? unauthorized(spelled) : refusalOf(error, 'NamespaceNotFound'));
+    const refuse = (error: unknown) => Promise.reject(secret ? unauthorized(spelled) : checkoutRefusal(error));
     throw new Wait('checkout', this.#resolve(name).catch(refuse));
   }
 

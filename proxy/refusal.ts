@@ -1,6 +1,6 @@
 // The two ways in which a request is not forwarded: it is refused, or it waits and is then looked at afresh.
 import { Double, serialize } from 'bson';
-import { toTildeError } from '../src/errors.ts';
+import { hasCode, toTildeError } from '../src/errors.ts';
 import { quote } from '../src/quote.ts';
 
 /** MongoDB's own codes, since drivers act on them. */
@@ -48,6 +48,12 @@ export function refusalOf(error: unknown, codeName: CodeName): Refusal {
   if (error instanceof Refusal) return error;
   const { code, message, hint } = toTildeError(error);
   return new Refusal(code === 'UPSTREAM_UNAVAILABLE' ? 'HostUnreachable' : codeName, `${message} ${hint}`);
+}
+
+/** Applications take NamespaceNotFound for an empty database, so only a name that stands for nothing gets it. */
+export function checkoutRefusal(error: unknown): Refusal {
+  const namesNothing = hasCode(error, 'NOT_FOUND', 'INVALID_REFERENCE', 'POSITION_INVALID');
+  return refusalOf(error, namesNothing ? 'NamespaceNotFound' : 'OperationFailed');
 }
 
 /** The same words whether or not the name exists. */

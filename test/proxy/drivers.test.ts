@@ -76,6 +76,22 @@ test('an unknown alias is an error on a connection that stays usable', async () 
   expect(closed).toBe(0);
 });
 
+test.each([
+  ['INVALID_REFERENCE', 26],
+  ['POSITION_INVALID', 26],
+  ['DISK_FULL', 96],
+  ['STORE_UNAVAILABLE', 96],
+  ['CORRUPT', 96],
+  ['LIMIT_EXCEEDED', 96],
+  ['HISTORY_RECLAIMED', 96],
+  ['NOT_OWNER', 96],
+] as const)('a checkout that fails with %s has code %i', async (cause, code) => {
+  const { connect: open, host } = await startFixture();
+  host.resolve = () => Promise.reject(new TildeError(cause, 'It failed.', 'Mend it.'));
+  const reading = (await open()).db('shop~main').collection('c').findOne();
+  await expect(reading).rejects.toMatchObject({ code, message: 'tilde: It failed. Mend it.' });
+});
+
 test('a driver retries a write whose checkout found the upstream down', async () => {
   const { connect: open, branch, host } = await startFixture();
   branch('shop~main');
