@@ -83,6 +83,7 @@ export class Sorter implements AsyncDisposable {
   readonly #runs: Run[] = [];
   #held: Revision[] = [];
   #heldBytes = 0;
+  /** The highest key of the newest run. */
   #lastKey = '';
   #file: FileHandle | undefined;
   #fileBytes = 0;
@@ -125,12 +126,11 @@ export class Sorter implements AsyncDisposable {
     const revisions = this.#sortHeld();
     this.#held = [];
     this.#heldBytes = 0;
-    const frames = await this.#write(this.#slices(revisions));
-    const last = this.#runs.at(-1);
     // Ascending keys, as in a bulk load, extend one run and need no merge.
-    if (last && (revisions[0]?.key ?? '') > this.#lastKey) last.frames.push(...frames);
+    const extended = (revisions[0]?.key ?? '') > this.#lastKey ? this.#runs.at(-1) : undefined;
+    const frames = await this.#write(this.#slices(revisions));
+    if (extended) extended.frames.push(...frames);
     else this.#runs.push({ level: 0, frames });
-    this.#lastKey = revisions.at(-1)?.key ?? '';
     for (let level = 0; this.#runs.at(-FAN_IN)?.level === level; level++) {
       const merged = mergeAll(
         this.#runs.splice(-FAN_IN).map((run) => this.#read(run)),

@@ -1,7 +1,7 @@
 import { tmpdir } from 'node:os';
 import { expect, test } from 'vitest';
 import { batchesOf } from '../../src/async/batches.ts';
-import { sortChanges } from '../../src/history/sorter.ts';
+import { Sorter, sortChanges } from '../../src/history/sorter.ts';
 import { all } from './reads.ts';
 import { dice } from './samples.ts';
 
@@ -25,4 +25,16 @@ test.each([
   expect(await all(sortChanges({ sizes: { sortBytes: 1 }, spillDir: tmpdir() }, batchesOf(...batches)))).toEqual(
     [...last.values()].sort((a, b) => (a.key < b.key ? -1 : 1)),
   );
+});
+
+test('keys that ascend from one spill to the next are read back without a merge', async () => {
+  let merged = 0;
+  await using sorter = new Sorter({ sizes: { sortBytes: 1000 }, spillDir: tmpdir() }, (_earlier, later) => {
+    merged++;
+    return later;
+  });
+  const keys = Array.from({ length: 400 }, (_item, n) => String(1000 + n));
+  for (const key of keys) await sorter.add([{ key, image: Buffer.alloc(0), deleted: false, order: 0 }]);
+  expect((await all(sorter.sorted())).map(({ key }) => key)).toEqual(keys);
+  expect(merged).toBe(0);
 });
