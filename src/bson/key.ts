@@ -23,7 +23,7 @@ import { blake3 } from '@napi-rs/blake-hash';
 import { numberBody } from './number-key.ts';
 import { type Element, elements, find, malformed, Type } from './raw.ts';
 
-/** One byte per character (latin1), zeros included. Compare with `<`, and store as a blob. */
+/** One byte per character (latin1), zeros included. Compare with `<`. SQLite's text sorts the same way. */
 export type Key = string;
 
 export const MAX_WHOLE_KEY_BYTES = 256;

@@ -10,10 +10,20 @@ export function sequence(name: string, documents: readonly Uint8Array[]): unknow
   return result;
 }
 
-/** A value that the driver encodes back to the same bytes. A Map keeps the order of names that look like numbers. */
+/** BSON's dates reach further than JavaScript's, and the driver would send those beyond as 1970. */
+function dateAt(timeMs: number): Date {
+  const date = new Date(timeMs);
+  return Number.isNaN(date.getTime()) ? Object.assign(date, { getTime: () => timeMs }) : date;
+}
+
+/**
+ * A value that the driver encodes back to the same bytes. A Map keeps the order of names that look like numbers.
+ * The driver cannot write `undefined` or a DBPointer, and rounds a date past 2^53 ms unless it is the first or the last.
+ */
 export function exactValue(bytes: Buffer, element: Element): unknown {
   if (element.type === Type.document) return exactDocument(valueOf(bytes, element));
   if (element.type === Type.array) return elements(bytes, element.value).map((item) => exactValue(bytes, item));
+  if (element.type === Type.date) return dateAt(Number(bytes.readBigInt64LE(element.value)));
   const options = { promoteValues: false, bsonRegExp: true };
   return Object.values(deserialize(documentOf([bytesOf(bytes, element)]), options))[0];
 }

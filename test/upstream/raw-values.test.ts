@@ -41,3 +41,9 @@ test('a value inside a command keeps its order and its types', () => {
   );
   expect(Buffer.from(serialize(exactDocument(bytes)))).toEqual(bytes);
 });
+
+// Other languages use the ends of the range for "never" and "always", as in a validator or a partial index.
+test.each([2n ** 63n - 1n, -(2n ** 63n), 8_640_000_000_000_001n, -1n])('the date %s keeps its value', (timeMs) => {
+  const bytes = documentOf([field(Type.date, 'at', Buffer.from(BigInt64Array.of(timeMs).buffer))]);
+  expect(Buffer.from(serialize(exactDocument(bytes)))).toEqual(bytes);
+});
