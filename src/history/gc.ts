@@ -2,7 +2,7 @@
 import type { Watch } from '../async/watch.ts';
 import type { Journal } from '../journal/journal.ts';
 import { basesToKeep, OPEN_PLANS } from './bases.ts';
-import { type Branch, branchById, branchesOf } from './branches.ts';
+import { type Branch, branchById, findBranchById, SELECT_BRANCHES } from './branches.ts';
 import type { History } from './history.ts';
 import { holderOf, type Position } from './lineage.ts';
 import { lastEntryAt } from './positions.ts';
@@ -13,51 +13,80 @@ import { isReadable } from './state.ts';
 /** The new floor of each branch that gets one. */
 export type Floors = Map<number, { lsn: number; time: number }>;
 
+const OWN = 'b.project = @project AND b.deleted = 0';
+
 function floorsAt(history: History, project: number, boundaryMs: number): Floors {
   const floors: Floors = new Map();
-  for (const branch of branchesOf(history.journal, project)) {
+  const withOldEntries = `${SELECT_BRANCHES} WHERE ${OWN} AND tip > max(base, floor) AND (
+    EXISTS (SELECT 1 FROM blocks INDEXED BY blocks_time WHERE branch = b.id AND firstTime <= @boundaryMs)
+    OR EXISTS (SELECT 1 FROM marks INDEXED BY marks_time WHERE branch = b.id AND time <= @boundaryMs AND lsn > floor))`;
+  for (const branch of history.journal.all<Branch>(`${withOldEntries} ORDER BY b.id`, { project, boundaryMs })) {
     // Entries of a transaction share one time, so no floor falls inside one, unless it is not yet whole.
     const timeMs = branch.tip > branch.head ? Math.min(boundaryMs, branch.tipTime - 1) : boundaryMs;
-    const entry = branch.tip > Math.max(branch.base, branch.floor) ? lastEntryAt(history, branch, timeMs) : undefined;
+    const entry = lastEntryAt(history, branch, timeMs);
     if (entry) floors.set(branch.id, entry);
   }
   return floors;
 }
 
+/** The positions that something names outright. The floors in force are left out, since each has its snapshot. */
+function rootsOf(journal: Journal, project: number, floors: Floors): Position[] {
+  // What an open plan would merge is the next merge's base.
+  const named = journal.all<Position>(
+    `SELECT parent AS branch, base AS lsn FROM branches b WHERE ${OWN} AND parent IS NOT NULL
+     UNION SELECT branch, lsn FROM pins JOIN branches b ON b.id = branch WHERE ${OWN}
+     UNION SELECT source, sourceLsn FROM (${OPEN_PLANS}) JOIN branches b ON b.id = source WHERE ${OWN}`,
+    { project },
+  );
+  // Positions above the floor replay from the targets of the resets among them.
+  const resets = journal.all<Position & { target: number }>(
+    `SELECT branch, lsn, target FROM branches b CROSS JOIN marks INDEXED BY marks_op
+     ON branch = b.id AND op = 'reset' AND lsn > floor WHERE ${OWN}`,
+    { project },
+  );
+  return [
+    ...floors.entries().map(([branch, { lsn }]) => ({ branch, lsn })),
+    ...named,
+    ...resets
+      .filter(({ branch, lsn }) => lsn > (floors.get(branch)?.lsn ?? 0))
+      .map(({ branch, target }) => ({ branch, lsn: target })),
+  ];
+}
+
 /** The positions at or below a floor that must stay readable, oldest first. Each needs a snapshot of its own. */
-function positionsToKeep(journal: Journal, project: number, floors: Floors): Position[] {
-  const branches = new Map(branchesOf(journal, project).map((branch) => [branch.id, branch]));
-  const floorOf = (id: number) => floors.get(id)?.lsn ?? branches.get(id)?.floor ?? 0;
-  const roots = [...branches.values()].flatMap(({ id, parent, base }): Position[] => [
-    { branch: id, lsn: floorOf(id) },
-    ...(parent === null ? [] : [{ branch: parent, lsn: base }]),
-    ...journal.all<Position>('SELECT branch, lsn FROM pins WHERE branch = ?', id),
-    // What an open plan would merge is the next merge's base.
-    ...journal.all<Position>(`SELECT source AS branch, sourceLsn AS lsn FROM (${OPEN_PLANS}) WHERE source = ?`, id),
-    // Positions above the floor replay from the targets of the resets among them.
-    ...journal.all<Position>(
-      "SELECT branch, target AS lsn FROM marks WHERE branch = ? AND op = 'reset' AND lsn > ?",
-      ...[id, floorOf(id)],
-    ),
-  ]);
-  // A base on a deleted branch may still replay from a fork point that this cut gives up.
-  const kept = [...roots, ...basesToKeep(journal, project, ({ id }) => floorOf(id))]
+function positionsToKeep(journal: Journal, project: number, floors: Floors, roots: Position[]): Position[] {
+  const branches = journal.all<Pick<Branch, 'id' | 'floor'>>(`SELECT id, floor FROM branches b WHERE ${OWN}`, {
+    project,
+  });
+  const after = new Map(branches.map(({ id, floor }) => [id, floors.get(id)?.lsn ?? floor]));
+  // A base on a deleted branch, which has no floor here, may still replay from a fork point that this cut gives up.
+  const kept = [...roots, ...basesToKeep(journal, project, ({ id }) => after.get(id) ?? 0)]
     .filter(({ lsn }) => lsn > 0)
     .map((root) => holderOf(journal, root))
-    .filter(({ branch, lsn }) => lsn <= floorOf(branch) || !branches.has(branch));
+    .filter(({ branch, lsn }) => lsn <= (after.get(branch) ?? Infinity));
   return [...new Map(kept.map((position) => [position.lsn, position])).values()].sort((a, b) => a.lsn - b.lsn);
 }
 
 function snapshotsBelow(journal: Journal, project: number, floors: Floors, keep: Position[]): number[] {
   const kept = new Set(keep.map(({ lsn }) => lsn));
-  return branchesOf(journal, project).flatMap((branch) =>
-    journal
-      .all<{ id: number; lsn: number }>(
-        'SELECT id, lsn FROM snapshots WHERE branch = ? AND lsn < ?',
-        ...[branch.id, floors.get(branch.id)?.lsn ?? branch.floor],
-      )
-      .flatMap(({ id, lsn }) => (kept.has(lsn) ? [] : [id])),
-  );
+  return journal
+    .all<Position & { id: number; floor: number }>(
+      `SELECT s.id, branch, lsn, floor FROM snapshots s JOIN branches b ON b.id = branch
+       WHERE ${OWN} AND lsn IS NOT NULL AND (lsn < floor OR branch IN (SELECT value FROM json_each(@rising)))`,
+      { project, rising: JSON.stringify([...floors.keys()]) },
+    )
+    .filter(({ branch, lsn, floor }) => lsn < (floors.get(branch)?.lsn ?? floor) && !kept.has(lsn))
+    .map(({ id }) => id);
+}
+
+/** For a cut at these floors: the positions that need a snapshot, and the snapshots that go. */
+function planCut(journal: Journal, project: number, floors: Floors): { keep: Position[]; retired: number[] } {
+  const roots = rootsOf(journal, project, floors);
+  // The search for merge bases visits every branch, and is of no use to a cut that takes nothing.
+  if (floors.size === 0 && snapshotsBelow(journal, project, floors, roots).length === 0)
+    return { keep: [], retired: [] };
+  const keep = positionsToKeep(journal, project, floors, roots);
+  return { keep, retired: snapshotsBelow(journal, project, floors, keep) };
 }
 
 export interface Cut {
@@ -67,9 +96,7 @@ export interface Cut {
   bytes: number;
 }
 
-/** What cutting at these floors would delete. */
-function measureCut(journal: Journal, project: number, floors: Floors): Cut {
-  const snapshots = snapshotsBelow(journal, project, floors, positionsToKeep(journal, project, floors));
+function measureCut(journal: Journal, floors: Floors, retired: number[]): Cut {
   const [chunkBytes = 0] = journal.column<number>(
     `WITH retired AS (SELECT value FROM json_each(?))
      SELECT total(stored) FROM chunks WHERE id IN (
@@ -78,9 +105,9 @@ function measureCut(journal: Journal, project: number, floors: Floors): Cut {
        SELECT 1 FROM manifest_chunks JOIN snapshot_collections USING (manifest)
        WHERE chunk = chunks.id AND snapshot NOT IN retired
      )`,
-    JSON.stringify(snapshots),
+    JSON.stringify(retired),
   );
-  const cut = { entries: 0, snapshots: snapshots.length, bytes: chunkBytes };
+  const cut = { entries: 0, snapshots: retired.length, bytes: chunkBytes };
   for (const [branch, { lsn }] of floors) {
     const { entries, stored } = journal.one<{ entries: number; stored: number }>(
       `SELECT total(stored) AS stored,
@@ -94,6 +121,10 @@ function measureCut(journal: Journal, project: number, floors: Floors): Cut {
   return cut;
 }
 
+/** What cutting at these floors would delete. */
+const forecastCut = (journal: Journal, project: number, floors: Floors): Cut =>
+  measureCut(journal, floors, planCut(journal, project, floors).retired);
+
 /** Snapshots what must stay, raises the floors, and deletes what lies below them. */
 export async function cutAt(history: History, project: number, wanted: Floors, watch?: Watch): Promise<Cut> {
   const { journal } = history;
@@ -102,23 +133,20 @@ export async function cutAt(history: History, project: number, wanted: Floors, w
     using _turn = await history.locks.acquire(`gc:${project}`);
     // A fork or a pin made while snapshots are written is one more to keep, so look until nothing is missing.
     while (!cut) {
-      const current = new Map(branchesOf(journal, project).map((branch) => [branch.id, branch.floor]));
-      const floors = new Map([...wanted].filter(([id, { lsn }]) => lsn > (current.get(id) ?? lsn)));
-      const keep = positionsToKeep(journal, project, floors);
+      const floors = new Map([...wanted].filter(([id, { lsn }]) => lsn > (findBranchById(journal, id)?.floor ?? lsn)));
+      const { keep, retired } = planCut(journal, project, floors);
       const missing = keep.filter((position) => !findSnapshot(journal, position) && isReadable(journal, position));
       for (const position of missing) await takeSnapshot(history, position, watch);
-      if (missing.length === 0) cut = journal.transaction(() => raiseFloors(journal, project, floors, keep));
+      if (missing.length === 0) cut = journal.transaction(() => raiseFloors(journal, floors, retired));
     }
   }
   await reclaim(history, project);
   return cut;
 }
 
-function raiseFloors(journal: Journal, project: number, floors: Floors, keep: Position[]): Cut {
-  const cut = measureCut(journal, project, floors);
-  for (const id of snapshotsBelow(journal, project, floors, keep)) {
-    journal.run('UPDATE snapshots SET lsn = NULL WHERE id = ?', id);
-  }
+function raiseFloors(journal: Journal, floors: Floors, retired: number[]): Cut {
+  const cut = measureCut(journal, floors, retired);
+  for (const id of retired) journal.run('UPDATE snapshots SET lsn = NULL WHERE id = ?', id);
   for (const [branch, { lsn, time }] of floors) {
     journal.run('UPDATE branches SET floor = ?, floorTime = ? WHERE id = ?', lsn, time, branch);
   }
@@ -143,7 +171,7 @@ function boundaryFreeing(history: History, project: number, bytes: number, fromM
   let [low, high] = [Math.max(fromMs, oldest), nowMs];
   for (let step = 0; step < 12 && high - low > 1; step++) {
     const middle = Math.floor((low + high) / 2);
-    if (measureCut(history.journal, project, floorsAt(history, project, middle)).bytes >= bytes) high = middle;
+    if (forecastCut(history.journal, project, floorsAt(history, project, middle)).bytes >= bytes) high = middle;
     else low = middle;
   }
   return high;
@@ -174,7 +202,8 @@ export async function collectGarbage(
 ): Promise<Collected> {
   const { journal } = history;
   // Skewed clocks must not keep the newest entries from a retention of zero.
-  const nowMs = Math.max(history.now(), ...branchesOf(journal, project).map(({ tipTime }) => tipTime));
+  const [newestMs] = journal.column<number | null>(`SELECT max(tipTime) FROM branches b WHERE ${OWN}`, { project });
+  const nowMs = Math.max(history.now(), newestMs ?? 0);
   const bytesBefore = storedBytes(journal, project);
   const total = { entries: 0, snapshots: 0, bytesBefore, bytesAfter: bytesBefore };
   const raised = new Map<number, number>();
@@ -183,7 +212,7 @@ export async function collectGarbage(
   let boundaryMs = retentionMs === 0 ? nowMs : history.now() - retentionMs;
   for (let round = 0; ; round++) {
     const floors = floorsAt(history, project, boundaryMs);
-    const cut = dryRun ? measureCut(journal, project, floors) : await cutAt(history, project, floors, watch);
+    const cut = dryRun ? forecastCut(journal, project, floors) : await cutAt(history, project, floors, watch);
     for (const [branch, { lsn }] of floors) raised.set(branch, lsn);
     // Each round of a dry run measures from the same start.
     total.entries = cut.entries + (dryRun ? 0 : total.entries);
@@ -193,9 +222,9 @@ export async function collectGarbage(
     const needed = excess() + (dryRun ? cut.bytes : 0);
     boundaryMs = round < BUDGET_ROUNDS ? boundaryFreeing(history, project, needed, boundaryMs, nowMs) : nowMs;
   }
-  const floors = branchesOf(journal, project).flatMap((branch) => {
-    const lsn = raised.get(branch.id);
-    return lsn === undefined ? [] : [{ branch, lsn }];
+  const floors = [...raised].flatMap(([id, lsn]) => {
+    const branch = findBranchById(journal, id);
+    return branch ? [{ branch, lsn }] : [];
   });
   return { ...total, overBudget: excess() > 0, floors };
 }

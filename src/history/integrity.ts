@@ -22,10 +22,11 @@ export async function checkStored(
      WHERE b.project = ? AND b.deleted = 0 AND k.lastLsn > b.floor`,
     project,
   );
+  // A deleted branch keeps the snapshots that are merge bases.
   const chunks = journal.all<Pick<Chunk, 'id' | 'hash'>>(
     `SELECT id, hash FROM chunks WHERE id IN (SELECT chunk FROM manifest_chunks WHERE manifest IN (
        SELECT manifest FROM branches b JOIN snapshots s ON s.branch = b.id JOIN snapshot_collections c ON c.snapshot = s.id
-       WHERE b.project = ? AND b.deleted = 0 AND s.lsn IS NOT NULL
+       WHERE b.project = ? AND s.lsn IS NOT NULL
        UNION SELECT manifest FROM outputs WHERE project = ? AND agedOut = 0))`,
     ...[project, project],
   );
@@ -42,6 +43,11 @@ export async function checkStored(
     await breathe();
   };
   for (const id of blocks) await check(() => readBlock(history, id));
-  await pMap(chunks, (chunk) => check(() => readChunk(history, chunk, { fresh: true })), { concurrency: READ_AHEAD });
+  const readUnlessSwept = (chunk: (typeof chunks)[number]) =>
+    readChunk(history, chunk, { fresh: true }).catch((error: unknown) => {
+      // A snapshot that was finished after its branch was hidden goes without waiting for this check.
+      if (journal.get('SELECT 1 FROM chunks WHERE hash = ?', chunk.hash)) throw error;
+    });
+  await pMap(chunks, (chunk) => check(() => readUnlessSwept(chunk)), { concurrency: READ_AHEAD });
   return { blocks: blocks.length, chunks: chunks.length };
 }

@@ -11,6 +11,8 @@ import { isReadable } from './state.ts';
 import { STRAY_CHUNKS } from './store-turns.ts';
 
 const EVERYTHING = Number.MAX_SAFE_INTEGER;
+/** Resets and merges stay: they give the graph of positions its shape. */
+const DISPOSABLE_MARK = "+op NOT IN ('reset', 'unmerge') AND +source IS NULL";
 
 /** Repeats a bounded `DELETE` until it finds nothing, so that no one commit holds up capture. */
 async function deleteAll(journal: Journal, sql: string, ...parameters: unknown[]): Promise<void> {
@@ -18,11 +20,7 @@ async function deleteAll(journal: Journal, sql: string, ...parameters: unknown[]
 }
 
 async function deleteEntries(journal: Journal, branch: number, upTo: number): Promise<void> {
-  await deleteAll(
-    journal,
-    'DELETE FROM blocks WHERE id IN (SELECT id FROM blocks WHERE branch = ? AND lastLsn <= ? LIMIT 512)',
-    ...[branch, upTo],
-  );
+  // Keys go before their blocks, so that after a crash the blocks still show that work is left.
   for (let collection = -1; ; ) {
     const [next] = journal.column<number>(
       'SELECT collection FROM block_keys WHERE branch = ? AND collection > ? LIMIT 1',
@@ -34,16 +32,19 @@ async function deleteEntries(journal: Journal, branch: number, upTo: number): Pr
       journal,
       `DELETE FROM block_keys WHERE branch = @branch AND collection = @collection AND (epoch, hash, block) IN (
          SELECT epoch, hash, block FROM block_keys WHERE branch = @branch AND collection = @collection
-         AND epoch <= @epoch AND NOT EXISTS (SELECT 1 FROM blocks WHERE id = block) LIMIT 16384)`,
-      { branch, collection, epoch: epochOf(upTo) },
+         AND epoch <= @epoch AND NOT EXISTS (SELECT 1 FROM blocks WHERE id = block AND lastLsn > @upTo) LIMIT 16384)`,
+      { branch, collection, upTo, epoch: epochOf(upTo) },
     );
   }
-  // Resets and merges stay: they give the graph of positions its shape.
+  await deleteAll(
+    journal,
+    'DELETE FROM blocks WHERE id IN (SELECT id FROM blocks WHERE branch = ? AND lastLsn <= ? LIMIT 512)',
+    ...[branch, upTo],
+  );
   await deleteAll(
     journal,
     `DELETE FROM marks WHERE rowid IN (
-       SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND +op NOT IN ('reset', 'unmerge') AND +source IS NULL
-       LIMIT 4096)`,
+       SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND ${DISPOSABLE_MARK} LIMIT 4096)`,
     ...[branch, upTo],
   );
 }
@@ -169,8 +170,11 @@ export async function reclaim(history: History, project: number): Promise<void> 
   using _turn = await history.locks.acquire(`gc:${project}`);
   // Only what is hidden by now is safe to delete after the wait.
   const branches = journal.all<{ id: number; deleted: 0 | 1; floor: number }>(
-    `SELECT id, deleted, floor FROM branches WHERE project = ? AND (deleted = 1 OR deleted = 0 AND floor > 0)
-     AND NOT (deleted = 1 AND EXISTS (SELECT 1 FROM copies WHERE branch = branches.id AND role IN ('settling', 'live')))
+    `SELECT id, deleted, floor FROM branches b WHERE project = ? AND (
+       deleted = 1 AND NOT EXISTS (SELECT 1 FROM copies WHERE branch = b.id AND role IN ('settling', 'live'))
+       OR deleted = 0 AND floor > 0 AND (
+         EXISTS (SELECT 1 FROM blocks WHERE branch = b.id AND lastLsn <= floor)
+         OR EXISTS (SELECT 1 FROM marks WHERE branch = b.id AND lsn <= floor AND ${DISPOSABLE_MARK})))
      ORDER BY id DESC`,
     project,
   );
@@ -190,6 +194,7 @@ export async function reclaim(history: History, project: number): Promise<void> 
   for (const { id, deleted, floor } of branches) {
     await deleteEntries(journal, id, deleted ? EVERYTHING : floor);
     if (deleted) journal.transaction(() => retireBranch(journal, id, basesOn(id)));
+    await breathe();
   }
   journal.transaction(() => {
     forgetSources(journal, project);

@@ -1,9 +1,9 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { documentKey } from '../../src/bson/key.ts';
-import { branchById } from '../../src/history/branches.ts';
+import { branchById, markDeleted } from '../../src/history/branches.ts';
 import { forkBranch } from '../../src/history/fork.ts';
 import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
 import { checkStored } from '../../src/history/integrity.ts';
@@ -11,6 +11,7 @@ import { lookUp } from '../../src/history/lookup.ts';
 import { documents } from '../../src/history/materialize.ts';
 import { insertPin } from '../../src/history/pins.ts';
 import { headOf } from '../../src/history/positions.ts';
+import { reclaim } from '../../src/history/reclaim.ts';
 import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { State } from '../../src/history/state.ts';
 import { appendTo } from '../../src/history/writer.ts';
@@ -26,6 +27,7 @@ const range = (length) => Array.from({ length }, (_, n) => n);
 const head = (rig, branch = rig.main) => headOf(branchById(rig.journal, branch.id));
 const image = (_id, version) => bson({ _id, text: hashOf(Buffer.from(`${_id}:${version}`)) });
 const create = (rig, branch = rig.main) => appendTo(rig.history, branch.id, (writer) => writer.create(plain('a')));
+const fork = (rig, name) => forkBranch(rig.history, { parent: rig.main, lsn: head(rig).lsn, name, frozen: false });
 
 function put(rig, collection, ids, version = 0, branch = rig.main) {
   appendTo(rig.history, branch.id, (writer) => {
@@ -87,6 +89,21 @@ test('a flipped byte in a chunk is reported with the branches it affects, and ne
   const [hash] = await Array.fromAsync(rig.store.list());
   const write = (bytes) => rig.store.put(hash, bytes);
   await expectEachFlipCaught(rig, await rig.store.get(hash), write, /It affects shop~main, shop~after\.$/);
+});
+
+test('the check of the store covers a merge base that is kept on a deleted branch', async () => {
+  using rig = new Rig();
+  const collection = create(rig);
+  const [gone, other] = [fork(rig, 'gone'), fork(rig, 'other')];
+  put(rig, collection, [1], 0, gone);
+  const taken = { source: gone.id, target: head(rig, gone).lsn };
+  for (const { id } of [rig.main, other]) appendTo(rig.history, id, (writer) => writer.mark('merge', taken));
+  markDeleted(rig.journal, gone);
+  await reclaim(rig.history, rig.project);
+  expect(await problems(rig)).toEqual([]);
+  const [hash] = await Array.fromAsync(rig.store.list());
+  await rig.store.delete(hash);
+  expect(await problems(rig)).toEqual([expect.stringContaining(`${hash} is missing`)]);
 });
 
 test('the check of the store sees past a local cache', async () => {
@@ -210,4 +227,26 @@ test('a snapshot that starts during a sweep keeps its chunks', async () => {
   await collectGarbage(rig.history, rig.project, EVERYTHING);
   expect(await Promise.all(snapshots)).toMatchObject([{ created: true }]);
   expect(await read(rig)).toEqual(range(5).map((id) => image(id, 0)));
+});
+
+test('a GC with nothing to do runs the same number of statements, however many branches there are', async () => {
+  async function statementsWith(branches) {
+    using rig = new Rig();
+    const collection = create(rig);
+    for (const n of range(branches)) {
+      put(rig, collection, [n]);
+      insertPin(rig.journal, rig.main, `p${n}`, head(rig).lsn, rig.nowMs);
+      fork(rig, `untouched${n}`);
+      put(rig, collection, [n], 1, fork(rig, `old${n}`));
+    }
+    await collectGarbage(rig.history, rig.project, EVERYTHING);
+    rig.nowMs += 100;
+    for (const n of range(branches)) put(rig, collection, [n], 2, fork(rig, `recent${n}`));
+    const spies = ['get', 'all', 'column', 'run'].map((method) => vi.spyOn(rig.journal, method));
+    await collectGarbage(rig.history, rig.project, { retentionMs: 50, maxBytes: null });
+    const count = spies.flatMap(({ mock }) => mock.calls).length;
+    for (const spy of spies) spy.mockRestore();
+    return count;
+  }
+  expect(await statementsWith(20)).toBe(await statementsWith(2));
 });
