@@ -1,7 +1,7 @@
 // Deletes what no reader can reach any more. Each step can be repeated, so after a crash it is simply run again.
-import pMap from 'p-map';
 import { breathe } from '../async/breathe.ts';
 import type { Journal } from '../journal/journal.ts';
+import { deleteChunks } from '../store/chunk-store.ts';
 import { leadsNowhere } from './ancestry.ts';
 import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { epochOf } from './block.ts';
@@ -140,7 +140,7 @@ async function sweepChunks({ journal, store, turns }: History): Promise<void> {
           JSON.stringify(released),
         );
       });
-      await pMap(hashes, (hash) => store.delete(hash), { concurrency: 8 });
+      await deleteChunks(store, hashes);
     }
   }
   if (hadStrays) {

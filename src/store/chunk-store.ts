@@ -1,3 +1,4 @@
+import pMap from 'p-map';
 import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
 
@@ -15,6 +16,18 @@ export interface ChunkStore {
   putRoot(bytes: Buffer): Promise<void>;
   getRoot(): Promise<Buffer | undefined>;
   close(): Promise<void>;
+}
+
+const PARALLEL_DELETES = 8;
+
+/** After a failure it starts no more, but waits for those under way: a late one could take a chunk that was put anew. */
+export async function deleteChunks(store: ChunkStore, hashes: Iterable<string>): Promise<void> {
+  const failures: unknown[] = [];
+  const remove = async (hash: string) => {
+    if (failures.length === 0) await store.delete(hash).catch((error: unknown) => failures.push(error));
+  };
+  await pMap(hashes, remove, { concurrency: PARALLEL_DELETES });
+  if (failures.length > 0) throw failures[0];
 }
 
 /** No prefix has a dot, so this cannot be another installation's folder. */

@@ -250,3 +250,30 @@ test('a GC with nothing to do runs the same number of statements, however many b
   }
   expect(await statementsWith(20)).toBe(await statementsWith(2));
 });
+
+// One deletion fails while another is slow, a snapshot wants the slow one's chunk again, and then that deletion arrives.
+test('a sweep that fails keeps its turn until all of its deletions have ended', async () => {
+  using rig = new Rig({ sizes: { blockBytes: 1024, chunkBytes: 256, sortBytes: 2 ** 20 } });
+  const collection = create(rig);
+  put(rig, collection, range(50));
+  await takeSnapshot(rig.history, head(rig));
+  put(rig, collection, range(50), 1);
+  const [failed, slow] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+  let deletions = 0;
+  rig.onStore = async (method) => {
+    if (method !== 'delete') return;
+    if (++deletions !== 2) return await slow.promise;
+    failed.resolve();
+    throw new Error('The store is down.');
+  };
+  const collecting = collectGarbage(rig.history, rig.project, EVERYTHING).catch((error) => error.message);
+  await failed.promise;
+  put(rig, collection, range(50));
+  const snapshot = takeSnapshot(rig.history, head(rig));
+  // It must wait for the sweep. If it does not, this lets it finish first.
+  await Promise.race([snapshot, setTimeout(100)]);
+  slow.resolve();
+  expect(await collecting).toBe('The store is down.');
+  await snapshot;
+  expect(await read(rig)).toEqual(range(50).map((id) => image(id, 0)));
+});
