@@ -1,5 +1,5 @@
 // Clients' transactions, by session. A commit names only `admin`, so this is how it is tied to its databases.
-import { bytesOf, documentOf, field, stringValue, Type } from '../../src/bson/raw.ts';
+import { bytesOf, documentOf, serializeFields } from '../../src/bson/raw.ts';
 import type { Limits } from '../limits.ts';
 import { Refusal } from '../refusal.ts';
 import type { Link } from '../upstream/link.ts';
@@ -8,8 +8,8 @@ import type { Gate } from './gate.ts';
 
 /** What every command of a transaction must repeat. */
 const SHARED_FIELDS = ['lsid', 'txnNumber', 'autocommit', 'apiVersion', 'apiStrict', 'apiDeprecationErrors'];
-const ABORT = field(Type.int32, 'abortTransaction', Buffer.of(1, 0, 0, 0));
-const ON_ADMIN = field(Type.string, '$db', stringValue('admin'));
+const ABORT = serializeFields({ abortTransaction: 1 });
+const ON_ADMIN = serializeFields({ $db: 'admin' });
 
 export interface Transaction {
   session: string;

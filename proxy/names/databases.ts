@@ -1,6 +1,6 @@
 // `listDatabases`, with aliases in the place of working copies.
 import { type Document, deserialize, Long, serialize } from 'bson';
-import { arrayOf, documentOf, field, stringValue, Type, valueOf } from '../../src/bson/raw.ts';
+import { arrayOf, documentOf, field, serializeFields, Type, valueOf } from '../../src/bson/raw.ts';
 import { isReserved } from '../../src/upstream/names.ts';
 import { type Identity, mayUse } from '../access.ts';
 import { upstreamLost } from '../refusal.ts';
@@ -36,9 +36,8 @@ async function matching({ client, context }: Request, entries: Listed[], filter:
   if (!client.link) throw upstreamLost();
   const stages = [serialize({ $documents: entries }), documentOf([field(Type.document, '$match', filter)])];
   const command = documentOf([
-    serialize({ aggregate: 1, cursor: { batchSize: entries.length + 1 } }).subarray(4, -1),
+    serializeFields({ aggregate: 1, cursor: { batchSize: entries.length + 1 }, $db: 'admin' }),
     field(Type.array, 'pipeline', arrayOf(stages)),
-    field(Type.string, '$db', stringValue('admin')),
   ]);
   const { cursor } = await client.link.ask(command, context.limits.errandMs);
   const names = new Set((cursor as { firstBatch: Listed[] }).firstBatch.map(({ name }) => name));

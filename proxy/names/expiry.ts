@@ -1,5 +1,5 @@
 // A copy that must not change by itself lacks its TTLs. Clients are shown the true ones, and may declare them again.
-import { serialize } from 'bson';
+import { serializeFields } from '../../src/bson/raw.ts';
 import type { Request } from '../request.ts';
 import type { Field, Message } from '../wire/message.ts';
 
@@ -11,7 +11,7 @@ function suspendedSeconds({ home }: Request, collection: string | undefined, ind
 
 function show(reply: Message, holder: Field | undefined, seconds: number | undefined): void {
   if (!holder || seconds === undefined || reply.get(holder, EXPIRY)) return;
-  reply.append(holder, Buffer.from(serialize({ [EXPIRY]: seconds }).subarray(4, -1)));
+  reply.append(holder, serializeFields({ [EXPIRY]: seconds }));
 }
 
 /** Takes a suspended TTL out of a definition, which then equals the one that the copy has. */

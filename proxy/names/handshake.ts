@@ -1,5 +1,5 @@
 // `hello` and logins. Neither needs the database that it names, so neither starts a checkout.
-import { field, stringValue, Type } from '../../src/bson/raw.ts';
+import { serializeFields } from '../../src/bson/raw.ts';
 import { isReserved } from '../../src/upstream/names.ts';
 import { Refusal } from '../refusal.ts';
 import type { Request } from '../request.ts';
@@ -27,7 +27,7 @@ const MEMBER_FIELDS = new Set([
   'compression',
   'msg',
 ]);
-const AS_ROUTER = field(Type.string, 'msg', stringValue('isdbgrid'));
+const AS_ROUTER = serializeFields({ msg: 'isdbgrid' });
 
 /** MongoDB would judge such a login by the certificate of the proxy's own connection, which is Tilde's. */
 const isByCertificate = (message: Message, login: Field): boolean =>

@@ -1,6 +1,5 @@
 // What particular commands name and change, beyond their `$db`.
-import { serialize } from 'bson';
-import { Type, valueOf } from '../../src/bson/raw.ts';
+import { serializeFields, Type, valueOf } from '../../src/bson/raw.ts';
 import { quote } from '../../src/quote.ts';
 import { isReserved } from '../../src/upstream/names.ts';
 import { mayOperate } from '../access.ts';
@@ -17,7 +16,7 @@ import { explanation, itemErrors, OPERATIONS } from './replies.ts';
 export type Inspector = (request: Request, body: Field) => void;
 
 const IMAGES = 'changeStreamPreAndPostImages';
-const IMAGES_ON = Buffer.from(serialize({ [IMAGES]: { enabled: true } }).subarray(4, -1));
+const IMAGES_ON = serializeFields({ [IMAGES]: { enabled: true } });
 const PROFILE = Buffer.from('system.profile\0');
 
 function translateAll(request: Request, body: Field, ...dotted: string[]): (Binding | undefined)[] {

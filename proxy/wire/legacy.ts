@@ -1,5 +1,5 @@
 // Drivers open with OP_QUERY. It becomes an OP_MSG on the way in, so that the rest of the proxy knows one format.
-import { bytesOf, documentOf, elements, field, isNamed, stringValue, Type } from '../../src/bson/raw.ts';
+import { bytesOf, documentOf, elements, isNamed, serializeFields, Type } from '../../src/bson/raw.ts';
 import { HEADER_BYTES, ProtocolError } from './framer.ts';
 import { frameOf, opMsg } from './message.ts';
 
@@ -20,7 +20,7 @@ export function queryAsMessage(frame: Buffer): Buffer {
     fields = elements(frame, wrapper.value);
   }
   const kept = fields.filter((element) => !isNamed(frame, element, '$db')).map((element) => bytesOf(frame, element));
-  const message = opMsg(documentOf([...kept, field(Type.string, '$db', stringValue('admin'))]));
+  const message = opMsg(documentOf([...kept, serializeFields({ $db: 'admin' })]));
   frame.copy(message, 4, 4, 8);
   return message;
 }

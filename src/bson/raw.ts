@@ -1,4 +1,5 @@
 // Reads and builds BSON by offsets. Nothing here decodes a document, so key order and types always survive.
+import { type Document, serialize } from 'bson';
 import { TildeError } from '../errors.ts';
 
 export const Type = {
@@ -162,6 +163,9 @@ export const bytesOf = (bytes: Buffer, { start, end }: Element): Buffer => bytes
 export function field(type: number, name: string, value: Uint8Array): Buffer {
   return Buffer.concat([Buffer.of(type), Buffer.from(`${name}\0`), value]);
 }
+
+/** Encodes fields from plain values, without a document around them. */
+export const serializeFields = (values: Document): Buffer => asBuffer(serialize(values)).subarray(4, -1);
 
 export function stringValue(text: string): Buffer {
   const value = Buffer.from(`\0\0\0\0${text}\0`);

@@ -1,6 +1,6 @@
 // Options and index definitions as named raw fields, so that a validator or a key pattern keeps its exact bytes.
-import { deserialize, serialize } from 'bson';
-import { bytesOf, documentOf, elementAt, elements, nameOf, Type, valueOf } from '../bson/raw.ts';
+import { deserialize } from 'bson';
+import { bytesOf, documentOf, elementAt, elements, nameOf, serializeFields, Type, valueOf } from '../bson/raw.ts';
 
 /** Each value is a whole encoded field. */
 export type Fields = Map<string, Buffer>;
@@ -15,7 +15,7 @@ export function sortedDocument(fields: Fields): Buffer {
 }
 
 export function setField(fields: Fields, name: string, value: unknown): void {
-  fields.set(name, Buffer.from(serialize({ [name]: value }).subarray(4, -1)));
+  fields.set(name, serializeFields({ [name]: value }));
 }
 
 /** A field's decoded value. For flags, names and numbers only. */
