@@ -20,7 +20,13 @@ export const projectOperations = {
     input: z.strictObject({
       name: f.name('A name for the project'),
       adopt: f.name('Version this database of the upstream in place, as main').optional(),
-      import: z.string().max(8192).optional().describe('Copy the database that this MongoDB URI names'),
+      // Checked before the input is journaled: without its scheme, a password in it would not be recognised as one.
+      import: z
+        .string()
+        .max(8192)
+        .regex(/^\s*mongodb(?:\+srv)?:\/\//, 'expected a URI that starts with mongodb:// or mongodb+srv://')
+        .optional()
+        .describe('Copy the database that this MongoDB URI names'),
     }),
     positional: ['name'],
     http: ['POST', '/projects'],
