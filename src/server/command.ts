@@ -1,5 +1,5 @@
 // `runCommand({tilde: ...})`: every operation, from any driver.
-import { EJSON, serialize } from 'bson';
+import { calculateObjectSize, EJSON, serialize } from 'bson';
 import { branchOf } from '../branches/locate.ts';
 import { displayValue, sourceOf } from '../bson/display.ts';
 import { ExactValue, MAX_DOCUMENT_BYTES } from '../bson/extended-json.ts';
@@ -84,8 +84,12 @@ function replyOf(value: unknown): unknown {
   const source = sourceOf(value);
   if (source) return exactDocument(source);
   const entries = Object.entries(value).filter(([, item]) => item !== undefined);
-  if (entries[0]?.[0].startsWith('$')) return EJSON.deserialize(value, { relaxed: false });
-  return new Map(entries.map(([name, item]) => [name, replyOf(item)]));
+  try {
+    if (entries[0]?.[0].startsWith('$')) return EJSON.deserialize(value, { relaxed: false });
+  } catch {
+    // The journal also keeps input that was refused for being no BSON. That goes back as it was written.
+  }
+  return new Map(entries.map(([name, item]) => [name.replaceAll('\0', '\\u0000'), replyOf(item)]));
 }
 
 export async function runCommand(
@@ -111,8 +115,9 @@ export async function runCommand(
     const call = { caller: user === null ? 'driver' : `driver:${user}`, signal: tilde.jobs.signal, progress: () => {} };
     const { ok = true, ...result } = (await invoke(name, input, call)) as { ok?: boolean };
     const outcome = ok ? { ok: 1 } : { ok: 0, code: OPERATION_FAILED, errmsg: `tilde: ${name} found problems.` };
-    const reply = serialize(replyOf({ ...result, ...outcome }) as Map<string, unknown>);
-    if (reply.length <= MAX_DOCUMENT_BYTES) return reply;
+    const reply = replyOf({ ...result, ...outcome }) as Map<string, unknown>;
+    // Measured first, since the library's buffer ends a little above this size.
+    if (calculateObjectSize(reply) <= MAX_DOCUMENT_BYTES) return serialize(reply);
     throw new TildeError('LIMIT_EXCEEDED', 'The reply is larger than a document may be.', 'Give a smaller limit.');
   } catch (cause) {
     const error = explain(cause);
