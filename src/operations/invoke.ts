@@ -18,7 +18,7 @@ import { mergeHandlers } from './handlers/merges.ts';
 import { projectHandlers } from './handlers/projects.ts';
 import { readingHandlers } from './handlers/reading.ts';
 import { undoHandlers } from './handlers/undo.ts';
-import { beginOperation, finishOperation } from './record.ts';
+import { beginOperation, finishOperation, hasOpenChange } from './record.ts';
 import { type OperationName, operations } from './table/index.ts';
 
 const handlers: Handlers<OperationName> = {
@@ -85,8 +85,7 @@ export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<un
       const error = explain(cause);
       stopTimer({ outcome: 'failed' });
       if (error.code === 'INTERNAL') log.error({ err: cause, operation: name }, 'An operation failed');
-      // One whose change is unfinished stays running, for the next start to roll forward or back.
-      if (operation && !journal.get('SELECT 1 FROM changes WHERE operation = ?', operation)) finish('failed', error);
+      if (operation && !hasOpenChange(journal, operation)) finish('failed', error);
       throw error;
     }
   };

@@ -106,17 +106,17 @@ export function markUndone(journal: Journal, undone: number, by: number): void {
   }
 }
 
-/** At start, once unfinished changes have been rolled forward or back. One that has its inverse had taken effect. */
-export function closeInterrupted(journal: Journal): void {
-  for (const record of journal.all<OperationRecord>("SELECT * FROM operations WHERE outcome = 'running'")) {
-    if (journal.get('SELECT 1 FROM changes WHERE operation = ?', record.id)) continue;
-    const applied = inverseOf(record).length > 0;
-    const note = applied
-      ? 'The server stopped after it had taken effect.'
-      : 'The server stopped before it had finished.';
-    finishOperation(journal, record.id, applied ? 'succeeded' : 'interrupted', { note });
-  }
+/** Finishes an operation that a stop cut short. One that has its inverse had taken effect. */
+export function finishInterrupted(journal: Journal, id: number): void {
+  // A reset's backup is made before the reset itself.
+  const applied = inverseOf(operationById(journal, id)).some(({ kind }) => kind !== 'delete-branch');
+  const note = applied ? 'The server stopped after it had taken effect.' : 'The server stopped before it had finished.';
+  finishOperation(journal, id, applied ? 'succeeded' : 'interrupted', { note });
 }
+
+/** Such an operation stays running until a start has rolled that change forward or back. */
+export const hasOpenChange = (journal: Journal, id: number): boolean =>
+  journal.get('SELECT 1 FROM changes WHERE operation = ?', id) !== undefined;
 
 /** The journal keeps this many operations besides the pinned ones, and this many events. */
 export const KEPT_OPERATIONS = 100_000;

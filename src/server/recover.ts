@@ -9,8 +9,9 @@ import { discard } from '../copies/pool.ts';
 import { abandon } from '../copies/release.ts';
 import { branchById } from '../history/branches.ts';
 import { projectById, readyProjects } from '../history/projects.ts';
-import { closeInterrupted, finishOperation, inverseOf, operationById } from '../operations/record.ts';
+import { finishInterrupted, finishOperation, hasOpenChange } from '../operations/record.ts';
 import type { Tilde } from '../tilde.ts';
+import { explain } from '../upstream/errors.ts';
 
 /** Its gate is shut and its branch locked by the time this returns. The rest may take long, and others need not wait. */
 async function resumeChange(tilde: Tilde, change: ChangeRecord, copy: Copy | undefined): Promise<void> {
@@ -18,17 +19,17 @@ async function resumeChange(tilde: Tilde, change: ChangeRecord, copy: Copy | und
   const stack = new DisposableStack();
   stack.use(await tilde.locks.acquire(change.branch));
   if (copy) stack.use(await shutGate(tilde, copy));
-  jobs.start(`Recovering operation ${change.operation}`, async () => {
+  const { operation } = change;
+  jobs.start(`Recovering operation ${operation}`, async () => {
     using _held = stack;
     try {
       await recoverChange(tilde, change);
-    } finally {
-      const applied = inverseOf(operationById(journal, change.operation)).some(({ kind }) => kind === 'change');
-      const note = `The server stopped meanwhile, and the change was rolled ${applied ? 'forward' : 'back'}.`;
-      if (!jobs.signal.aborted)
-        finishOperation(journal, change.operation, applied ? 'succeeded' : 'interrupted', { note });
-      log.warn({ operation: change.operation }, note);
+    } catch (error) {
+      if (!hasOpenChange(journal, operation)) finishOperation(journal, operation, 'failed', explain(error));
+      throw error;
     }
+    finishInterrupted(journal, operation);
+    log.warn({ operation }, 'A change that the last stop cut short has been rolled forward or back');
   });
 }
 
@@ -38,7 +39,8 @@ export async function recover(tilde: Tilde): Promise<void> {
   // A move that was cut short leaves a state that nobody knows. Its branch is whole in history, and is built again.
   for (const copy of journal.all<Copy>("SELECT * FROM copies WHERE role IN ('moving', 'dropping')"))
     discard(tilde, copy);
-  closeInterrupted(journal);
+  for (const id of journal.column<number>("SELECT id FROM operations WHERE outcome = 'running'"))
+    if (!hasOpenChange(journal, id)) finishInterrupted(journal, id);
   const copies = capturedCopies(journal);
   for (const change of journal.all<ChangeRecord>('SELECT * FROM changes')) {
     await resumeChange(

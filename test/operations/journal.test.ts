@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
 import { LEASE_MS } from '../../src/operations/outputs.ts';
+import { addInverse, beginOperation } from '../../src/operations/record.ts';
 import { refusal, useTilde } from '../merge/branching.ts';
 import { numbered } from '../support/contents.ts';
 
@@ -92,4 +93,20 @@ test('events go on across a restart with no gap and no repeat, and a reader can 
   await refusal(t.run('events', { after: start + 5 }), 'INVALID_ARGUMENT');
   t.parts.journal.run('DELETE FROM events WHERE seq <= ?', start + 1);
   await refusal(t.run('events', { after: start }), 'AGED_OUT');
+});
+
+test('a password stays out of the journal and of errors, also in a URI without its scheme', async () => {
+  const error = await t
+    .run('project.create', { name: 'x', import: 'ann:hunter2@127.0.0.1/db' })
+    .catch((cause) => cause);
+  expect(error.code).toBe('INVALID_ARGUMENT');
+  expect(JSON.stringify([error, await t.run('op.list')])).not.toContain('hunter2');
+});
+
+test('a reset that had only made its backup when the server died did not succeed', async () => {
+  const { journal } = t.parts;
+  const id = beginOperation(journal, 'reset', 'test', {});
+  addInverse(journal, id, { kind: 'delete-branch', branch: 1 });
+  await t.restart();
+  expect(await show(id)).toMatchObject({ outcome: 'interrupted' });
 });
