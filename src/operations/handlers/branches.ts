@@ -21,7 +21,7 @@ import { type Fork, forkBranch } from '../../history/fork.ts';
 import { gapsOf, openGaps } from '../../history/gaps.ts';
 import { discardedRanges } from '../../history/lineage.ts';
 import { headOf } from '../../history/positions.ts';
-import { projectNamed, readyProjects } from '../../history/projects.ts';
+import { findProject, projectNamed, readyProjects } from '../../history/projects.ts';
 import { version } from '../../package-files.ts';
 import { checkAliasLength, checkName, parseAlias } from '../../refs/reference.ts';
 import { parseDurationMs } from '../../refs/units.ts';
@@ -29,6 +29,7 @@ import { uriOf } from '../../server/uri.ts';
 import type { Tilde } from '../../tilde.ts';
 import type { branchOperations } from '../table/branches.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
+import { besideBranch } from './references.ts';
 
 const PATIENCE_MS = 3000;
 const UNREACHABLE = 'MongoDB has no primary that Tilde can reach.';
@@ -128,7 +129,7 @@ async function fork(
 ) {
   const main = branchNamed(tilde.journal, { project, branch: MAIN });
   checkAliasLength(`${project}~${fields.name}`);
-  const { branch: parent, at, position } = await locate(tilde, from ?? main.alias);
+  const { branch: parent, at, position } = await locate(tilde, besideBranch(tilde, main, from ?? main.alias));
   checkSameProject(main, parent);
   return forkBranch(tilde.history, { ...fields, parent, lsn: position.lsn, frozen: at.kind !== 'head' });
 }
@@ -144,6 +145,13 @@ function update(tilde: Tilde, branch: Branch, assignments: string, ...values: un
 export const branchHandlers: Handlers<keyof typeof branchOperations> = {
   async 'branch.create'(tilde, { alias, from, empty, ttl, actor, ifNotExists }) {
     const { project, branch: name } = parseAlias(alias);
+    if (!alias.includes('~') && !findProject(tilde.journal, project)) {
+      throw new TildeError(
+        'NOT_FOUND',
+        `${project} is no project, and a branch's name needs one.`,
+        `Write PROJECT~${project}.`,
+      );
+    }
     try {
       const existing = findBranch(tilde.journal, projectNamed(tilde.journal, project).id, name);
       if (existing && ifNotExists) return { ...describe(tilde, existing), created: false };

@@ -11,6 +11,7 @@ import { type Overview, overviewOf, showChange } from '../../merge/overview.ts';
 import type { Tilde } from '../../tilde.ts';
 import { summary } from '../table/fields.ts';
 import { decodeCursor, encodeCursor, type Handlers } from './handler.ts';
+import { besideBranch } from './references.ts';
 
 const pages = new WeakMap<Tilde, DiffPages>();
 
@@ -30,7 +31,7 @@ async function sidesOf(
 ): Promise<{ bases: Position[]; end: Position }> {
   const first = await locate(tilde, ref);
   if (to !== undefined) {
-    const second = await locate(tilde, to);
+    const second = await locate(tilde, besideBranch(tilde, first.branch, to));
     checkSameProject(first.branch, second.branch);
     return { bases: [first.position], end: second.position };
   }

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { branchOf, checkSameProject, checkUnprotected, type Located, locate } from '../../branches/locate.ts';
+import { branchOf, checkSameProject, checkUnprotected, locate } from '../../branches/locate.ts';
 import { deleteBranch } from '../../branches/remove.ts';
 import { resetAdopted, resetBranch } from '../../branches/reset.ts';
 import { writeDocuments } from '../../branches/write.ts';
@@ -22,6 +22,7 @@ import { uriOf } from '../../server/uri.ts';
 import type { Tilde } from '../../tilde.ts';
 import { addInverse } from '../record.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
+import { onBranch } from './references.ts';
 
 function describePin(tilde: Tilde, { branch, name, lsn, createdAt }: Pin) {
   const ref = `${branchById(tilde.journal, branch).alias}:${name}`;
@@ -37,13 +38,6 @@ function describeSnapshot({ history }: Tilde, { branch, lsn, documents, bytes, w
     writtenBytes,
     createdAt: instant(createdAt),
   };
-}
-
-/** `--to 1200`, `--to :1200` and `--to "15m ago"` can only mean a position on the branch itself. */
-function locateTarget(tilde: Tilde, branch: Branch, to: string): Promise<Located> {
-  const text = to.trim();
-  const whole = text.includes('~') || text.split(':')[0]?.toLowerCase() === branch.alias.split('~')[0]?.toLowerCase();
-  return locate(tilde, whole ? text : `${branch.alias}:${text.replace(/^:/, '')}`);
 }
 
 function checkBackupName({ journal }: Tilde, branch: Branch, given: string): string {
@@ -70,7 +64,7 @@ export const historyHandlers: Handlers<
     const { operation } = run;
     const named = branchOf(tilde, alias);
     using _lock = await tilde.locks.acquire(named.id);
-    const { branch: holder, position: target } = await locateTarget(tilde, named, to);
+    const { branch: holder, position: target } = await locate(tilde, onBranch(named, to));
     const { branch } = await locate(tilde, named.alias);
     checkSameProject(branch, holder);
     checkUnprotected(branch, 'reset');
@@ -140,7 +134,11 @@ export const historyHandlers: Handlers<
     const { journal } = tilde;
     const { at, ...names } = parseReference(ref);
     if (at.kind !== 'pin')
-      throw new TildeError('INVALID_REFERENCE', `${ref} does not name a pin.`, `See: tilde pin list ${names.project}`);
+      throw new TildeError(
+        'INVALID_REFERENCE',
+        `${ref} does not name a pin.`,
+        'Write it whole, as in shop~main:eval-v1.',
+      );
     const branch = branchNamed(journal, names);
     const pin = pinNamed(journal, branch, at.name);
     journal.transaction(() => {

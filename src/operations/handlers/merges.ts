@@ -30,6 +30,7 @@ import { inverseOf, type OperationRecord } from '../record.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { reviewOperations } from '../table/review.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
+import { besideBranch } from './references.ts';
 
 /** By `op undo`, or by an undo or a reset that took in its record. */
 function isUndone({ journal }: Tilde, { appliedBy, target, sourceLsn }: Plan): boolean {
@@ -116,7 +117,7 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
     const target =
       into === undefined
         ? parentOf(tilde, source, 'Name the branch to merge it into, with --into.')
-        : branchOf(tilde, into);
+        : branchOf(tilde, besideBranch(tilde, source, into));
     const plan = await previewMerge(tilde, run.operation, ...(await caughtUp(tilde, source, target)), run);
     const { next: _next, ...shown } = await showPlan(tilde, plan, 0, DEFAULT_PAGE_ITEMS);
     return shown;

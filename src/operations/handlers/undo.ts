@@ -14,7 +14,7 @@ import { Spool } from '../../history/spool.ts';
 import { State } from '../../history/state.ts';
 import { overviewOf } from '../../merge/overview.ts';
 import { quote } from '../../quote.ts';
-import { parseAt, parseReference } from '../../refs/reference.ts';
+import { parseReference } from '../../refs/reference.ts';
 import type { Tilde } from '../../tilde.ts';
 import { withoutClashes } from '../../undo/clashes.ts';
 import { compensate, type Skipped } from '../../undo/compensate.ts';
@@ -23,6 +23,7 @@ import { writeOutput } from '../outputs.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { InputOf } from '../table/index.ts';
 import type { Handlers, Run } from './handler.ts';
+import { onBranch } from './references.ts';
 
 const MAX_SKIPPED_BYTES = 256 * 2 ** 20;
 /** An application may write one of the documents meanwhile. The next try holds it at the gate, and skips that one. */
@@ -30,8 +31,12 @@ const TRIES = 5;
 
 /** The last LSN below a range's first, or its last. Neither may cut a transaction in two. */
 function lsnOf({ history }: Tilde, branch: Branch, bound: string | number, end: 'below' | 'at'): number {
-  const text = String(bound).trim();
-  const at = text.includes('~') ? parseReference(text).at : parseAt(text);
+  const text = onBranch(branch, String(bound));
+  const { at, ...names } = parseReference(text);
+  if (`${names.project}~${names.branch}`.toLowerCase() !== branch.alias.toLowerCase()) {
+    const hint = `Give an LSN, a pin or a time on ${branch.alias}.`;
+    throw new TildeError('INVALID_REFERENCE', `${quote(text)} is not on ${branch.alias}.`, hint);
+  }
   const back = end === 'below' ? 1 : 0;
   if (at.kind === 'time') {
     const timeMs = at.timeMs - back;
