@@ -1,5 +1,7 @@
 // From an operation's arguments to a command's, and from what was typed back to the operation's input.
+import { existsSync } from 'node:fs';
 import { type Command, Option } from 'commander';
+import type { z } from 'zod';
 import { type Argument, argumentsOf, fromText, type Schema, typesOf } from '../http/arguments.ts';
 import type { Operation } from '../operations/define.ts';
 import { quote } from '../quote.ts';
@@ -34,6 +36,14 @@ export const collect = (text: string, earlier: string[] = []): string[] => [...e
 export function once(flag: string): (text: string, earlier: unknown) => string {
   return (text, earlier) => {
     if (earlier !== undefined && earlier !== text) throw new UsageError(`${flag} is given twice.`, 'Give it once.');
+    return text;
+  };
+}
+
+/** A shell variable that was not set would otherwise lead to the default, which may be another server. */
+export function filled(flag: string): (text: string) => string {
+  return (text) => {
+    if (text.trim() === '') throw new UsageError(`${flag} is empty.`, 'Give it a value, or leave it out.');
     return text;
   };
 }
@@ -95,12 +105,18 @@ export async function readInput(command: Command, operation: Operation): Promise
 async function listOf(argument: Argument, texts: string[]): Promise<unknown[]> {
   const values: unknown[] = [];
   for (const text of texts) {
-    if (takesFiles(argument) && /^(?:@|-$)/.test(text)) values.push(await readText(text.replace(/^@/, '')));
+    if (takesFiles(argument)) values.push(await documentsIn(text));
     else if (argument.item.type === 'integer')
-      values.push(...text.split(',').map((part) => valueOf(argument.item, part)));
+      values.push(...(text.match(/[^\s,]+/g) ?? [text]).map((part) => valueOf(argument.item, part)));
     else values.push(valueOf(argument.item, text));
   }
   return values;
+}
+
+async function documentsIn(text: string): Promise<string> {
+  if (/^(?:@|-$)/.test(text)) return await readText(text.replace(/^@/, ''));
+  if (text.includes('{') || !existsSync(text)) return text;
+  throw new UsageError(`${quote(text)} is a file, and not a document.`, 'Put @ in front of its name.');
 }
 
 function valueOf(schema: Schema, text: string): unknown {
@@ -122,11 +138,14 @@ function check(command: Command, operation: Operation, input: Input): void {
   if (!issue) return;
   const name = String(issue.path[0]);
   const label = operation.positional.includes(name) ? `<${name}>` : `--${kebabCase(name)}`;
-  const reason = issue.message.replace(/^Invalid \w+: |, received \w+$/g, '').replace(/\bint\b/, 'a whole number');
-  throw new UsageError(
-    `${label} is not valid: ${reason.replace('expected number', 'expected a number')}.`,
-    seeHelp(command),
-  );
+  throw new UsageError(`${label} is not valid: ${reasonFor(issue)}.`, seeHelp(command));
+}
+
+function reasonFor(issue: z.core.$ZodIssue): string {
+  if (issue.code === 'invalid_type') return `expected ${issue.expected === 'int' ? 'a whole number' : 'a number'}`;
+  if (issue.code === 'too_small') return issue.origin === 'string' ? 'it is empty' : `the least is ${issue.minimum}`;
+  if (issue.code !== 'too_big') return issue.message.replace(/^Invalid \w+: /, '');
+  return `the most is ${issue.maximum}${issue.origin === 'string' ? ' characters' : ''}`;
 }
 
 export const wordsOf = (command: Command): string =>

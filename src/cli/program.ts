@@ -4,7 +4,7 @@ import { allOperations } from '../http/arguments.ts';
 import { version } from '../package-files.ts';
 import { completionScripts } from './completion.ts';
 import { printConsoleLink } from './console.ts';
-import { collect, declareArguments, once, seeHelp, wordsOf } from './input.ts';
+import { collect, declareArguments, filled, once, seeHelp, wordsOf } from './input.ts';
 import { runOperation, terminalOptions } from './run.ts';
 import { type Flag, serveFlags, variableOf } from './settings.ts';
 import { print } from './terminal.ts';
@@ -26,8 +26,16 @@ export const examplesOf = new WeakMap<Command, string[]>();
 export function createProgram(): Command {
   const program = new Command('tilde')
     .description('Git-like branches, time travel and undo for MongoDB')
-    .option('--state-dir <dir>', "The server's state directory (TILDE_STATE_DIR; default: $XDG_STATE_HOME/tilde)")
-    .option('--server <url>', 'The admin URL of a server elsewhere, with its token in TILDE_TOKEN (TILDE_SERVER)')
+    .option(
+      '--state-dir <dir>',
+      "The server's state directory (TILDE_STATE_DIR; default: $XDG_STATE_HOME/tilde)",
+      filled('--state-dir'),
+    )
+    .option(
+      '--server <url>',
+      'The admin URL of a server elsewhere, with its token in TILDE_TOKEN (TILDE_SERVER)',
+      filled('--server'),
+    )
     .option('--ca-file <file>', "The authority that signed that server's certificate (TILDE_CA_FILE)")
     .option('--json', 'Print one JSON value')
     .version(version, '-V, --version', 'Print the version')

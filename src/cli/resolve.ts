@@ -19,10 +19,11 @@ const output = process.stderr;
 /** The file's resolutions, added to those of the flags. */
 export async function withResolutionsFrom(file: string, input: Input): Promise<Input> {
   const schema = operations['merge.resolve'].input;
-  const bytes = Buffer.from(await readText(file));
+  const content = await readText(file);
   let saved;
   try {
-    saved = schema.omit({ plan: true }).parse(parseBody(bytes));
+    if (content.trim() === '') throw new Error('it is empty.');
+    saved = schema.omit({ plan: true }).parse(parseBody(Buffer.from(content)));
   } catch (error) {
     const issue = error instanceof z.ZodError ? error.issues[0] : undefined;
     const reason = issue

@@ -1,5 +1,5 @@
 import { stateDirectory } from '../state/directory.ts';
-import { absolutePath } from '../state/given-file.ts';
+import { absolutePath, readVariable } from '../state/given-file.ts';
 import { withProgress } from './progress.ts';
 import type { GlobalOptions } from './run.ts';
 import { indentedJson, print, safe, shellWord } from './terminal.ts';
@@ -7,7 +7,7 @@ import { count } from './views/layout.ts';
 
 export async function restore(given: string, options: GlobalOptions & { store?: string }): Promise<void> {
   const source = given.includes('://') ? given : absolutePath(given);
-  const store = options.store || process.env.TILDE_STORE || undefined;
+  const store = options.store || readVariable('TILDE_STORE', process.env);
   const cancel = new AbortController();
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => cancel.abort());
   const { restoreBackup } = await import('../backup/restore.ts');

@@ -8,7 +8,7 @@ import type { Operation } from '../operations/define.ts';
 import { DEFAULT_PAGE_ITEMS } from '../operations/table/fields.ts';
 import { type OperationName, operations } from '../operations/table/index.ts';
 import { quote } from '../quote.ts';
-import { type Input, readInput } from './input.ts';
+import { type Input, once, readInput } from './input.ts';
 import { printPages, printPagesAsJson } from './output.ts';
 import { withProgress } from './progress.ts';
 import { canPrompt, indentedJson, json, print, remark } from './terminal.ts';
@@ -32,7 +32,7 @@ export function terminalOptions(name: OperationName): Option[] {
       new Option(
         '--file <file>',
         'Read a JSON object with the fields ours, theirs, remove and set; - is standard input',
-      ),
+      ).argParser(once('--file')),
     ];
   }
   if (name !== 'events') return [];

@@ -1,10 +1,12 @@
 // The flags and variables of `tilde serve`. A flag wins over its variable, and an empty variable is an unset one.
+import { isDeepStrictEqual } from 'node:util';
 import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
+import { checkName, parseReference } from '../refs/reference.ts';
 import { parseDurationMs } from '../refs/units.ts';
 import { type Address, DEFAULT_IDLE_MS, DEFAULT_MAX_COPIES, type Settings } from '../server/settings.ts';
 import { stateDirectory } from '../state/directory.ts';
-import { absolutePath, readGivenFile, readSecret } from '../state/given-file.ts';
+import { absolutePath, readGivenFile, readSecret, readVariable } from '../state/given-file.ts';
 import { checkToken } from '../state/token.ts';
 import { kebabCase, UsageError } from './usage.ts';
 
@@ -55,10 +57,12 @@ export function readSettings(options: ServeOptions, env = process.env): { settin
   /** Parses a setting, and names the flag or the variable that held a bad value. */
   function read<Value>(name: Name, parse: (text: string) => Value): Value[] {
     const { list, fallback }: Flag = serveFlags[name];
-    const variable = env[variableOf(name)]?.trim() || fallback;
+    const variable = readVariable(variableOf(name), env) ?? fallback;
     const texts = [options[name] ?? variable ?? []].flat().map(String);
     try {
-      return (list ? texts.flatMap((text) => text.match(/[^\s,]+/g) ?? []) : texts).map((text) => parse(text.trim()));
+      return (list ? texts.flatMap((text) => text.match(/[^\s,][^,\n]*/g) ?? []) : texts).map((text) =>
+        parse(text.trim()),
+      );
     } catch (error) {
       if (!(error instanceof TildeError)) throw error;
       const source = options[name] === undefined ? variableOf(name) : `--${kebabCase(name)}`;
@@ -86,8 +90,8 @@ export function readSettings(options: ServeOptions, env = process.env): { settin
     admin: one('admin', parseAddress),
     advertise: optional('advertise', parseAddress),
     stateDir: stateDirectory(options.stateDir, env),
-    projects: read('project', String),
-    maps: read('map', parseMap),
+    projects: read('project', (name) => checkName('project', name)),
+    maps: checkDistinct(read('map', parseMap)),
     barrier: optional('barrier', parseSwitch) ?? false,
     allowUnauthenticated: optional('allowUnauthenticated', parseSwitch) ?? false,
     token,
@@ -117,8 +121,19 @@ function parseAddress(text: string): Address {
 }
 
 function parseMap(text: string): Settings['maps'][number] {
-  const [, database, alias] = /^([^=]+)=([^=]+)$/.exec(text) ?? [];
-  return database && alias ? { database, alias } : refuse(text, 'a mapping', 'Write DB=ALIAS, such as shop=shop~main.');
+  const hint = 'Write DB=ALIAS, such as shop=shop~main.';
+  const [, database, alias] = /^([^=]+?)\s*=\s*([^=]+)$/.exec(text) ?? [];
+  if (!database || !alias) return refuse(text, 'a mapping', hint);
+  if (/[\s/\\."$~]/.test(database)) return refuse(database, 'a plain database name', hint);
+  if (isDeepStrictEqual(parseReference(alias, 0), parseReference(alias, 1))) return { database, alias };
+  return refuse(alias, 'a fixed position', 'Give a branch, or one with an LSN, a pin or a full time.');
+}
+
+function checkDistinct(maps: Settings['maps']): Settings['maps'] {
+  for (const [, twice] of Map.groupBy(maps, ({ database }) => database.toLowerCase()).values()) {
+    if (twice) throw new UsageError(`--map names ${twice.database} twice.`, 'Give each database one alias.');
+  }
+  return maps;
 }
 
 function parseSwitch(text: string): boolean {

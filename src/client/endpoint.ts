@@ -5,7 +5,7 @@ import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
 import { readAddress, readCertificatePath } from '../state/address.ts';
 import { stateDirectory } from '../state/directory.ts';
-import { readGivenFile, readSecret } from '../state/given-file.ts';
+import { readGivenFile, readSecret, readVariable } from '../state/given-file.ts';
 import { checkToken, readToken } from '../state/token.ts';
 
 export interface ServerOptions {
@@ -27,7 +27,7 @@ export interface Endpoint {
 }
 
 export function findEndpoint(options: ServerOptions, env = process.env): Endpoint {
-  const server = options.server || (options.stateDir ? undefined : env.TILDE_SERVER);
+  const server = options.server || (options.stateDir ? undefined : readVariable('TILDE_SERVER', env));
   const stateDir = stateDirectory(options.stateDir, env);
   const url = server ? parseUrl(server) : readAddress(stateDir);
   if (!url) {
@@ -40,7 +40,7 @@ export function findEndpoint(options: ServerOptions, env = process.env): Endpoin
   if (!token) {
     throw new TildeError('UNAUTHORIZED', `There is no token for ${url}.`, "Set TILDE_TOKEN to the server's token.");
   }
-  const caFile = options.caFile || env.TILDE_CA_FILE;
+  const caFile = options.caFile || readVariable('TILDE_CA_FILE', env);
   const ownCertificate = server ? undefined : readCertificatePath(stateDir);
   const tls = ownCertificate
     ? trustOnly(ownCertificate)

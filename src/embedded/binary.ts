@@ -5,6 +5,7 @@ import path from 'node:path';
 import which from 'which';
 import { TildeError } from '../errors.ts';
 import { cacheDirectory } from '../state/directory.ts';
+import { readVariable } from '../state/given-file.ts';
 
 const CONDA_PACKAGE = 'mongodb=8.0';
 const CONDA_PROGRAMS = ['micromamba', 'mamba', 'conda'];
@@ -14,10 +15,11 @@ const OWN_MONGOD = 'Install MongoDB 8 and put mongod on PATH or in TILDE_MONGOD,
 /** The path of a `mongod`, which is installed first if the machine has none. `report` is told when that happens. */
 export async function findMongod(report: (message: string) => void, env = process.env): Promise<string> {
   const find = (program: string) => which(program, { path: env.PATH, nothrow: true });
-  if (env.TILDE_MONGOD) {
-    const given = await find(env.TILDE_MONGOD);
+  const named = readVariable('TILDE_MONGOD', env);
+  if (named) {
+    const given = await find(named);
     if (given) return path.resolve(given);
-    const message = `TILDE_MONGOD is ${env.TILDE_MONGOD}, which is not a program.`;
+    const message = `TILDE_MONGOD is ${named}, which is not a program.`;
     throw new TildeError('STARTUP_FAILED', message, 'Set it to the mongod file itself, or unset it.');
   }
   const cache = cacheDirectory(env);

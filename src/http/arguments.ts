@@ -39,7 +39,9 @@ export const typesOf = (schema: Schema): string[] => (schema.anyOf ?? [schema]).
 export function fromText(schema: Schema, text: string): unknown {
   const types = typesOf(schema);
   const numeric = types.includes('integer') || types.includes('number');
-  if (numeric && /^\s*-?\d+(?:\.\d+)?\s*$/.test(text)) return Number(text);
+  // Where text is taken too, its handler says best what is wrong with a fraction or a sign.
+  const number = types.includes('string') ? /^\s*\d{1,15}\s*$/ : /^\s*-?\d+(?:\.\d+)?\s*$/;
+  if (numeric && number.test(text)) return Number(text);
   if (types.includes('boolean') && /^(?:true|false|1|0|)$/i.test(text)) return !/^(?:false|0)$/i.test(text);
   return text;
 }

@@ -5,7 +5,7 @@ import path from 'node:path';
 import type Sqlite from 'better-sqlite3';
 import { TildeError } from '../errors.ts';
 import { readAddress, removeAddress } from './address.ts';
-import { absolutePath } from './given-file.ts';
+import { absolutePath, readVariable } from './given-file.ts';
 
 /** A server that was killed a moment ago may still be letting go. */
 const LOCK_WAIT_MS = 2000;
@@ -16,7 +16,7 @@ const heldLocks = new Set<Sqlite.Database>();
 
 /** The state directory, as an absolute path: the one given, else `TILDE_STATE_DIR`, else `$XDG_STATE_HOME/tilde`. */
 export function stateDirectory(given?: string, env = process.env): string {
-  const chosen = given || env.TILDE_STATE_DIR;
+  const chosen = given || readVariable('TILDE_STATE_DIR', env);
   return chosen ? absolutePath(chosen) : baseDirectory(env.XDG_STATE_HOME, '.local/state');
 }
 

@@ -1,8 +1,13 @@
-// Files that a user names in a flag or a variable.
+// What a user gives in a variable, and the files that flags and variables name.
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { TildeError } from '../errors.ts';
+
+type Environment = Record<string, string | undefined>;
+
+/** Without the space around it, such as the carriage return of an env file from Windows. A blank one is unset. */
+export const readVariable = (name: string, env: Environment): string | undefined => env[name]?.trim() || undefined;
 
 /** No shell expands the `~` of `--state-dir=~/x`, or one in a unit file. */
 export const absolutePath = (given: string): string => path.resolve(given.replace(/^~(?=$|\/)/, os.homedir));
@@ -22,8 +27,8 @@ export function readGivenFile(file: string, setting: string): string {
 }
 
 /** The variable `name`, or the text of the file that `name_FILE` names. */
-export function readSecret(name: string, env: Record<string, string | undefined>): string | undefined {
-  const [value, file] = [env[name]?.trim(), env[`${name}_FILE`]];
+export function readSecret(name: string, env: Environment): string | undefined {
+  const [value, file] = [readVariable(name, env), readVariable(`${name}_FILE`, env)];
   if (value && file) throw new TildeError('INVALID_ARGUMENT', `${name} and ${name}_FILE are both set.`, 'Unset one.');
-  return file ? readGivenFile(file, `${name}_FILE`) : value || undefined;
+  return file ? readGivenFile(file, `${name}_FILE`) : value;
 }

@@ -25,7 +25,11 @@ describe('failures', () => {
     [['brnch'], 'Did you mean branch?'],
     [['log', 'shop', '--limt', '3'], 'Did you mean --limit?'],
     [['log'], "Missing required argument 'ref'"],
-    [['log', 'shop', '--limit', '0'], '--limit is not valid'],
+    [['log', 'shop', '--limit', '0'], '--limit is not valid: the least is 1.'],
+    [['backup', ''], '<destination> is not valid: it is empty.'],
+    [['project', 'delete', 'shop', '--yes', '--server', ''], '--server is empty'],
+    [['write', 'shop', 'c', '--put', import.meta.filename], 'Put @ in front'],
+    [['merge', 'resolve', '1', '--file', 'a', '--file', 'b'], '--file is given twice'],
     [['merge', 'apply', 'twelve'], '<plan> is not valid: expected a number'],
     [['undo', 'shop', '--from', '1', '--actor', 'a', '--actor', 'b'], '--actor is given twice'],
     [['merge', 'resolve', '1', '--set', '3'], 'Write CONFLICT=VALUE'],
@@ -91,7 +95,7 @@ describe('input', () => {
   test('resolutions come from flags and from a file, where a string stays a string', async () => {
     const { run, inputs } = await setUp();
     const file = save('\ufeff{"theirs": [4], "set": [{"conflict": 5, "value": "42"}]}\r\n');
-    await run(['merge', 'resolve', '7', '--ours', '1,2', '--set', '3="a=b"', '--file', file, '--json']);
+    await run(['merge', 'resolve', '7', '--ours', '1, 2,', '--set', '3="a=b"', '--file', file, '--json']);
     const set = [
       { conflict: 5, value: '"42"' },
       { conflict: 3, value: '"a=b"' },
@@ -100,6 +104,7 @@ describe('input', () => {
     expect((await run(['merge', 'resolve', '7', '--file', save('{"our": [1]}')])).stderr).toContain(
       'Unrecognized key: "our"',
     );
+    expect((await run(['merge', 'resolve', '7', '--file', save('\r\n')])).stderr).toContain('it is empty');
   });
 });
 

@@ -94,11 +94,27 @@ test('secrets come from files as editors save them', () => {
   expect(() => read({}, { ...env, TILDE_TOKEN: 'other' })).toThrow('both set');
 });
 
+test('space around a value, as an env file from Windows leaves it, changes nothing', () => {
+  const file = path.join(temporaryDirectory(), 'token');
+  fs.writeFileSync(file, 'admin');
+  const env = { TILDE_STATE_DIR: '/state\r', TILDE_TOKEN_FILE: `${file}\r`, TILDE_MAP: 'shop = shop~main,\r' };
+  expect(read({}, env)).toMatchObject({
+    stateDir: '/state',
+    token: 'admin',
+    maps: [{ database: 'shop', alias: 'shop~main' }],
+  });
+});
+
 test.each([
   [{ listen: 'localhost' }, {}, '--listen: "localhost" is not an address.'],
   [{}, { TILDE_ADMIN: 'localhost:65536' }, 'TILDE_ADMIN: "localhost:65536" is not an address.'],
   [{}, { TILDE_BARRIER: 'maybe' }, 'TILDE_BARRIER: "maybe" is not true or false.'],
   [{ map: ['shop'] }, {}, '--map: "shop" is not a mapping.'],
+  [{ map: ['shop~main=shop'] }, {}, '--map: "shop~main" is not a plain database name.'],
+  [{ map: ['shop=shop~a', 'Shop=shop~b'] }, {}, '--map names Shop twice.'],
+  [{ map: ['shop=shop/main'] }, {}, '--map: "shop/main" is not a valid project name.'],
+  [{ map: ['old=shop:1h ago'] }, {}, '--map: "shop:1h ago" is not a fixed position.'],
+  [{ project: ['my shop'] }, {}, '--project: "my shop" is not a valid project name.'],
   [{ idle: '15' }, {}, '--idle: "15" is not a duration.'],
   [{ maxCopies: '0' }, {}, '--max-copies: "0" is not a count.'],
   [{ tlsCert: 'cert.pem' }, {}, 'TLS needs both --tls-cert and --tls-key.'],

@@ -74,6 +74,19 @@ test('a diff gives its summary, then collections, then documents by field', () =
   expect(linesOf('diff', { ...diff, collections: [] }, { first: false })[1]).toBe('@@ orders "7" @@ added');
 });
 
+test("a sandbox's warnings are shown", () => {
+  const sandbox = { alias: 'shop~a', parent: 'shop~main', base: 1, uri: 'mongodb://tilde', warnings: ['No user.'] };
+  expect(linesOf('sandbox.create', sandbox).at(-1)).toBe('Warning: No user.');
+});
+
+test('a write says which deletes found nothing, and offers no way back from no change', () => {
+  const result = { alias: 'shop~main', put: 0, deleted: 0, head: 3, operation: 4 };
+  expect(linesOf('write', result, { input: { delete: ['{_id: 3}'] } })).toEqual([
+    'Put 0 documents and deleted 0 on shop~main. Its head is 3.',
+    '1 id deleted nothing. --delete takes the _id itself, and 42 and \'"42"\' are two.',
+  ]);
+});
+
 test('columns line up by the width that a terminal gives their text', () => {
   const rows = [
     { name: '注文', headLsn: 1 },

@@ -1,5 +1,5 @@
 import type { OutputOf } from '../../operations/table/index.ts';
-import { fields, moment, say, section, table, verdict } from './layout.ts';
+import { fields, moment, say, section, table, verdict, warning } from './layout.ts';
 import type { Views } from './view.ts';
 
 type Branch = OutputOf<'checkout'>;
@@ -65,7 +65,7 @@ export const branchViews: Views = {
   checkout: ({ alias, uri }) => [say`${alias} is live. Connect to ${uri}`],
   release: ({ alias }) => [say`${alias} is released. Its next command checks it out again.`],
   status: (status) => ('alias' in status ? branchStatus(status) : serverStatus(status)),
-  'sandbox.create': created,
+  'sandbox.create': (sandbox) => [...created(sandbox), ...sandbox.warnings.map(warning)],
   'sandbox.extend': ({ alias, expiresAt }) => [say`${alias} expires at ${moment(expiresAt)}.`],
   'sandbox.keep': ({ alias }) => [say`${alias} no longer expires.`],
   'sandbox.sweep': ({ deleted, kept }) => [

@@ -28,10 +28,13 @@ export const historyViews: Views = {
   },
   // One document to a line and nothing else, as mongoimport and `write --put` read them.
   show: ({ documents }) => documents.map(json),
-  write: ({ alias, put, deleted, head, operation }) => [
-    say`Put ${count(put, 'document')} and deleted ${deleted} on ${alias}. Its head is ${head}.`,
-    wayBack(operation),
-  ],
+  *write({ alias, put, deleted, head, operation }, { input }) {
+    yield say`Put ${count(put, 'document')} and deleted ${deleted} on ${alias}. Its head is ${head}.`;
+    const missed = (input.delete?.length ?? 0) - deleted;
+    if (missed > 0)
+      yield `${count(missed, 'id')} deleted nothing. --delete takes the _id itself, and 42 and '"42"' are two.`;
+    if (put + deleted > 0) yield wayBack(operation);
+  },
   *reset({ alias, dryRun, from, to, backup, summary, operation }) {
     yield say`${dryRun ? 'Would reset' : 'Reset'} ${alias} from LSN ${from} to ${to}: ${summaryOf(summary)}.`;
     if (dryRun) return;

@@ -104,3 +104,5 @@ export function outline(result: object): string[] {
 }
 
 export const wayBack = (operation: number): string => paint('dim', `\`tilde op undo ${operation}\` takes it back.`);
+
+export const warning = (text: string): string => paint('yellow', say`Warning: ${text}`);

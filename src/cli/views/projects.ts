@@ -1,7 +1,7 @@
 import type { OutputOf } from '../../operations/table/index.ts';
 import { formatBytes } from '../../refs/units.ts';
 import { paint } from '../terminal.ts';
-import { count, fields, moment, say, section, span, table } from './layout.ts';
+import { count, fields, moment, say, section, span, table, warning } from './layout.ts';
 import type { Views } from './view.ts';
 
 const row = (project: OutputOf<'project.set'>) => ({
@@ -17,7 +17,7 @@ const row = (project: OutputOf<'project.set'>) => ({
 export const projectViews: Views = {
   'project.create': ({ name, uri, warnings }) => [
     say`Created the project ${name}. Connect to ${uri}`,
-    ...warnings.map((warning) => paint('yellow', say`Warning: ${warning}`)),
+    ...warnings.map(warning),
   ],
   'project.list': ({ projects }) => table(projects.map(row)),
   'project.set': (project) => fields(row(project)),

@@ -11,7 +11,7 @@ export const project = text.describe('The project');
 export const alias = text.describe('A branch, such as shop~fix');
 export const ref = text.describe('A branch, or a position on it: shop~main, shop~main:1200, :pin or :time');
 export const collection = text.describe('A collection');
-export const actor = z.string().min(1).max(128);
+export const actor = z.string().trim().min(1).max(128);
 export const flag = (what: string) => z.boolean().optional().describe(what);
 export const duration = (what: string) => text.describe(`${what}, such as 15m, 1h or 7d`);
 export const time = (what: string) => text.describe(`${what}, such as 2026-12-30T10:00:00Z or "15m ago"`);
