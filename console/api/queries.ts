@@ -119,7 +119,7 @@ export function usePages<Name extends Paged>(name: Name, input: ArgumentsOf<Name
   };
 }
 
-export function useChange<Name extends OperationName>(name: Name) {
+export function useOperation<Name extends OperationName>(name: Name) {
   const [progress, onProgress] = useState<Progress>();
   const mutation = useMutation({
     mutationFn: (input: ArgumentsOf<Name>) => call(name, input, { onProgress }),

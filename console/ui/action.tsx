@@ -2,9 +2,9 @@
 import { type ReactNode, useEffect, useId, useRef, useState } from 'react';
 import type { ArgumentsOf } from '../../src/client/client.ts';
 import type { OperationName, OutputOf } from '../../src/operations/table/index.ts';
-import { useChange } from '../api/queries.ts';
+import { useOperation } from '../api/queries.ts';
 import { count } from './format.ts';
-import { type Fields, fieldsOf } from './page.tsx';
+import { type FormValues, formValues } from './page.tsx';
 import { Failure } from './states.tsx';
 
 interface ActionProps<Name extends OperationName> {
@@ -15,25 +15,25 @@ interface ActionProps<Name extends OperationName> {
   primary?: boolean;
   /** Hides the button. A dialog that is open stays, so that its refusal can be read. */
   unavailable?: boolean;
-  input: (fields: Fields) => ArgumentsOf<Name>;
+  input: (values: FormValues) => ArgumentsOf<Name>;
   onDone?: (result: OutputOf<Name>) => void;
   children: ReactNode;
 }
 
 function Question<Name extends OperationName>(props: ActionProps<Name> & { onClose: () => void }) {
   const { operation, label, question, input, onDone, onClose, children } = props;
-  const { mutate, isPending, error, progress } = useChange(operation);
+  const { mutate, isPending, error, progress } = useOperation(operation);
   const dialog = useRef<HTMLDialogElement>(null);
   const heading = useId();
   useEffect(() => dialog.current?.showModal(), []);
 
   function submit(form: HTMLFormElement) {
-    const { writersStopped, ...fields } = fieldsOf(form);
+    const { writersStopped, ...values } = formValues(form);
     const onSuccess = (result: OutputOf<Name>) => {
       dialog.current?.close();
       onDone?.(result);
     };
-    if (!isPending) mutate({ ...input(fields), ...(writersStopped && { writersStopped: true }) }, { onSuccess });
+    if (!isPending) mutate({ ...input(values), ...(writersStopped && { writersStopped: true }) }, { onSuccess });
   }
   return (
     <dialog

@@ -2,13 +2,13 @@
 import { useMemo } from 'react';
 import { documentAddress } from '../address.ts';
 import type { CollectionChange, DocumentChange, Summary } from '../api/types.ts';
-import { Fields, fieldsBetween, SideNames } from './fields.tsx';
+import { FieldChanges, fieldsBetween, SideNames } from './fields.tsx';
 import { count, counted, idText, name } from './format.ts';
 import { Cards } from './list.tsx';
 import { Badge } from './page.tsx';
 import { Empty } from './states.tsx';
 
-type Change = CollectionChange | DocumentChange;
+type Card = CollectionChange | DocumentChange;
 
 export const Counts = ({ of }: { of: Omit<Summary, 'collections'> & Partial<Summary> }) => (
   <span className="counts">
@@ -34,7 +34,7 @@ function CollectionCard({ change }: { change: CollectionChange }) {
         <span className="dim">{change.view ? 'view' : 'collection'}</span>
         <Counts of={change} />
       </header>
-      <Fields fields={fields} />
+      <FieldChanges fields={fields} />
     </>
   );
 }
@@ -50,13 +50,15 @@ function DocumentCard({ change, reference }: { change: DocumentChange; reference
           {idText(id)}
         </a>
       </header>
-      <Fields fields={change.change === 'modified' ? fields : fieldsBetween(fields[0]?.before, fields[0]?.after)} />
+      <FieldChanges
+        fields={change.change === 'modified' ? fields : fieldsBetween(fields[0]?.before, fields[0]?.after)}
+      />
     </>
   );
 }
 
 // Two documents can show the same `_id` in collections of the same name, where one collection replaced another.
-const keyOf = (each: Change) =>
+const keyOf = (each: Card) =>
   JSON.stringify('fields' in each ? [each.change, each.collection, each.id] : [each.change, each.name]);
 
 interface ChangesProps {
@@ -70,7 +72,7 @@ interface ChangesProps {
 }
 
 export function Changes({ collections, documents, more, sides, reference, empty }: ChangesProps) {
-  const items = useMemo<Change[]>(
+  const items = useMemo<Card[]>(
     () => [...collections.filter(({ change }) => change !== 'unchanged'), ...documents],
     [collections, documents],
   );

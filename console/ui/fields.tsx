@@ -63,7 +63,7 @@ export function fieldsBetween(before: unknown, after: unknown, path: string[] = 
   return names.flatMap((name) => fieldsBetween(from.get(name), to.get(name), [...path, name]));
 }
 
-export function Fields({ fields }: { fields: FieldChange[] }) {
+export function FieldChanges({ fields }: { fields: FieldChange[] }) {
   const [limit, setLimit] = useState(FOLDED_FIELDS);
   return (
     <>

@@ -73,16 +73,16 @@ export function CopyUri({ uri }: { uri: string }) {
   );
 }
 
-export type Fields = Partial<Record<string, string>>;
+export type FormValues = Partial<Record<string, string>>;
 
 /** A field that was left empty is undefined. */
-export const fieldsOf = (form: HTMLFormElement): Fields =>
+export const formValues = (form: HTMLFormElement): FormValues =>
   Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, (value as string).trim() || undefined]));
 
 interface FilterProps {
   /** Each field's label and present value, by name. */
   fields: Record<string, [label: string, value: string | undefined]>;
-  onSubmit: (fields: Fields) => void;
+  onSubmit: (values: FormValues) => void;
 }
 
 export const Filter = ({ fields, onSubmit }: FilterProps) => (
@@ -90,7 +90,7 @@ export const Filter = ({ fields, onSubmit }: FilterProps) => (
     <form
       onSubmit={(event) => {
         event.preventDefault();
-        onSubmit(fieldsOf(event.currentTarget));
+        onSubmit(formValues(event.currentTarget));
       }}
     >
       {Object.entries(fields).map(([name, [label, value]]) => (

@@ -1,11 +1,11 @@
 import { useRef, useState } from 'react';
 import type { ArgumentsOf } from '../../src/client/client.ts';
 import { documentAddress } from '../address.ts';
-import { useChange } from '../api/queries.ts';
+import { useOperation } from '../api/queries.ts';
 import type { Conflict, Plan } from '../api/types.ts';
 import { Value } from '../ui/fields.tsx';
 import { fieldPath, idText, name, shellText } from '../ui/format.ts';
-import { Badge, fieldsOf } from '../ui/page.tsx';
+import { Badge, formValues } from '../ui/page.tsx';
 import { Failure } from '../ui/states.tsx';
 
 type Choice = NonNullable<Conflict['resolution']>;
@@ -21,7 +21,7 @@ const ValueEditor = ({ initial, onSave, onCancel }: EditorProps) => (
     className="editor"
     onSubmit={(event) => {
       event.preventDefault();
-      onSave(fieldsOf(event.currentTarget).value ?? '');
+      onSave(formValues(event.currentTarget).value ?? '');
     }}
   >
     <textarea
@@ -54,7 +54,7 @@ const ValueEditor = ({ initial, onSave, onCancel }: EditorProps) => (
 
 export function ConflictCard({ conflict: item, plan }: { conflict: Conflict; plan: Plan }) {
   const { conflict, collection, id, path, resolution } = item;
-  const { mutate, error } = useChange('merge.resolve');
+  const { mutate, error } = useOperation('merge.resolve');
   const [editing, setEditing] = useState(false);
   const header = useRef<HTMLElement>(null);
 

@@ -2,7 +2,7 @@ import { useMemo } from 'react';
 import { addressOf, go } from '../address.ts';
 import { usePages, useRead } from '../api/queries.ts';
 import type { Entry } from '../api/types.ts';
-import { Fields, fieldsBetween, SideNames } from '../ui/fields.tsx';
+import { FieldChanges, fieldsBetween, SideNames } from '../ui/fields.tsx';
 import { name } from '../ui/format.ts';
 import { Cards } from '../ui/list.tsx';
 import { Badge, Filter, RefLink, Time } from '../ui/page.tsx';
@@ -36,7 +36,7 @@ function VersionCard({ entry, before, after }: Version) {
           <span className="dim">As it stood before the entries that history holds</span>
         </header>
       )}
-      <Fields fields={fields} />
+      <FieldChanges fields={fields} />
     </>
   );
 }

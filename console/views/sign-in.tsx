@@ -1,13 +1,13 @@
 import { setToken, tokenIn } from '../api/session.ts';
 import icon from '../icon.svg';
-import { fieldsOf } from '../ui/page.tsx';
+import { formValues } from '../ui/page.tsx';
 
 export const SignIn = ({ refused }: { refused: boolean }) => (
   <main className="sign-in">
     <form
       onSubmit={(event) => {
         event.preventDefault();
-        setToken(tokenIn(fieldsOf(event.currentTarget).token ?? ''));
+        setToken(tokenIn(formValues(event.currentTarget).token ?? ''));
       }}
     >
       <h1 className="brand">

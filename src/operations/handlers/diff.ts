@@ -16,7 +16,7 @@ import { besideBranch } from './references.ts';
 const pages = new WeakMap<Tilde, DiffPages>();
 
 const position = z.object({ branch: z.int(), lsn: z.int() });
-const diffPlace = z.object({
+const diffCursor = z.object({
   bases: z.array(position),
   end: position,
   summary,
@@ -48,9 +48,9 @@ async function sidesOf(
 export const diffHandlers: Handlers<'diff'> = {
   async diff(tilde, { ref, to, collection, limit, cursor }) {
     const { history } = tilde;
-    const place = decodeCursor(cursor, diffPlace);
-    const only = place ? place.only : collection;
-    const { bases, end } = place ?? (await sidesOf(tilde, ref, to));
+    const resume = decodeCursor(cursor, diffCursor);
+    const only = resume ? resume.only : collection;
+    const { bases, end } = resume ?? (await sidesOf(tilde, ref, to));
     using base = openBase(history, bases, end.branch);
     using state = new State(history, end);
     const pairs = pairsBetween(base, state, only);
@@ -62,7 +62,7 @@ export const diffHandlers: Handlers<'diff'> = {
       ({ collection, key }: Bookmark) =>
         encodeCursor({ bases, end, summary: overview, only, after: { collection, key } });
 
-    if (!place) {
+    if (!resume) {
       // The summary needs a whole pass, and the first page falls out of it.
       const first: DocumentDifference[] = [];
       let [bytes, more] = [0, false];
@@ -85,11 +85,11 @@ export const diffHandlers: Handlers<'diff'> = {
     async function* rest() {
       using ownBase = openBase(history, bases, end.branch);
       using ownState = new State(history, end);
-      yield* differences(ownBase, ownState, pairsBetween(ownBase, ownState, only), place?.after);
+      yield* differences(ownBase, ownState, pairsBetween(ownBase, ownState, only), resume?.after);
     }
     const open = pages.get(tilde) ?? new DiffPages();
     pages.set(tilde, open);
-    const { items, next } = await open.read(cursor ?? '', limit, rest, cursorAt(place.summary));
-    return { ...labels, summary: place.summary, collections: [], changes: show(items), next };
+    const { items, next } = await open.read(cursor ?? '', limit, rest, cursorAt(resume.summary));
+    return { ...labels, summary: resume.summary, collections: [], changes: show(items), next };
   },
 };

@@ -14,12 +14,13 @@ export type Handlers<Names extends OperationName> = {
 
 export const instant = (timeMs: number): string => new Date(timeMs).toISOString();
 
-export const encodeCursor = (place: unknown): string => Buffer.from(JSON.stringify(place)).toString('base64url');
+/** A cursor holds whatever its list needs to resume. */
+export const encodeCursor = (resume: unknown): string => Buffer.from(JSON.stringify(resume)).toString('base64url');
 
-export function decodeCursor<Place>(
+export function decodeCursor<Resume>(
   cursor: string | undefined,
-  shape: { parse(value: unknown): Place },
-): Place | undefined {
+  shape: { parse(value: unknown): Resume },
+): Resume | undefined {
   try {
     return cursor === undefined ? undefined : shape.parse(JSON.parse(Buffer.from(cursor, 'base64url').toString()));
   } catch {
@@ -35,8 +36,8 @@ export function decodeCursor<Place>(
 export function pageOf<Row>(
   rows: Row[],
   limit: number,
-  placeOf: (row: Row) => unknown,
+  resumeOf: (row: Row) => unknown,
 ): { rows: Row[]; next: string | null } {
   const last = rows.length > limit ? rows[limit - 1] : undefined;
-  return { rows: rows.slice(0, limit), next: last === undefined ? null : encodeCursor(placeOf(last)) };
+  return { rows: rows.slice(0, limit), next: last === undefined ? null : encodeCursor(resumeOf(last)) };
 }

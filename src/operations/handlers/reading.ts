@@ -68,13 +68,13 @@ function describeEntry(entry: Entry, alias: string, withImage: boolean) {
 export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
   async log(tilde, { ref, collection, id, since, until, limit, cursor }) {
     const { journal, history } = tilde;
-    const place = decodeCursor(
+    const resume = decodeCursor(
       cursor,
       z.object({ lsn: z.int(), before: z.int(), sinceMs: z.int().optional(), untilMs: z.int().optional() }),
     );
-    const { position } = await locatePage(tilde, ref, place?.lsn);
+    const { position } = await locatePage(tilde, ref, resume?.lsn);
     const [sinceMs, untilMs] = [since, until].map((time) => (time === undefined ? undefined : parseTimeMs(time)));
-    const times = { sinceMs: place?.sinceMs ?? sinceMs, untilMs: place?.untilMs ?? untilMs };
+    const times = { sinceMs: resume?.sinceMs ?? sinceMs, untilMs: resume?.untilMs ?? untilMs };
     const collections =
       collection === undefined && id === undefined ? undefined : identitiesNamed(journal, position, collection);
     if (collection !== undefined && collections?.length === 0) {
@@ -93,7 +93,7 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
       const meant = readings.length > 1 ? onlyReading(readings, await Promise.all(keys.map(seen))) : undefined;
       filter.key = meant ?? keys[0];
     }
-    const { entries, more, reclaimed } = await readLog(history, position, { ...filter, before: place?.before }, limit);
+    const { entries, more, reclaimed } = await readLog(history, position, { ...filter, before: resume?.before }, limit);
     const aliases = new Map<number, string>();
     for (const { branch } of entries) if (!aliases.has(branch)) aliases.set(branch, branchById(journal, branch).alias);
     return {
@@ -105,8 +105,8 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
   },
 
   async show(tilde, { ref, collection: name, id, limit, cursor }) {
-    const place = decodeCursor(cursor, z.tuple([z.int(), z.string()]));
-    const { position } = await locatePage(tilde, ref, place?.[0]);
+    const resume = decodeCursor(cursor, z.tuple([z.int(), z.string()]));
+    const { position } = await locatePage(tilde, ref, resume?.[0]);
     const { lsn } = position;
     using state = new State(tilde.history, position);
     const collection = collectionIn(state, ref, name);
@@ -123,7 +123,7 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
       return { lsn, documents: found ? [displayDocument(found)] : [], next: null };
     }
     const { items, more } = await firstItems(
-      documents(state, collection, place?.[1]),
+      documents(state, collection, resume?.[1]),
       limit,
       ({ image }) => image.length,
     );
