@@ -2,8 +2,8 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { createProgram } from '../src/cli/program.ts';
 import { createClient } from '../src/client/index.ts';
-import { allOperations } from '../src/http/arguments.ts';
 import { tools, withheld } from '../src/mcp/tools.ts';
+import { allOperations } from '../src/operations/arguments.ts';
 import { startFakeAdmin } from './support/fake-admin.ts';
 
 const names = allOperations.map(([name]) => name);

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { type Command, Option } from 'commander';
 import type { z } from 'zod';
-import { type Argument, argumentsOf, fromText, type Schema, typesOf } from '../http/arguments.ts';
+import { type Argument, argumentsOf, fromText, type Schema, typesOf } from '../operations/arguments.ts';
 import type { Operation } from '../operations/define.ts';
 import { quote } from '../quote.ts';
 import { absolutePath } from '../state/given-file.ts';

@@ -1,6 +1,6 @@
 // The tree of commands: one for each operation in the table, and the few that are not operations.
 import { Argument, Command } from 'commander';
-import { allOperations } from '../http/arguments.ts';
+import { allOperations } from '../operations/arguments.ts';
 import { version } from '../package-files.ts';
 import { completionScripts } from './completion.ts';
 import { printConsoleLink } from './console.ts';

@@ -1,9 +1,9 @@
 // The routes under /api/v1: one for each operation in the table.
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { TildeError } from '../errors.ts';
+import { type Argument, allOperations, argumentsOf, fromText } from '../operations/arguments.ts';
 import type { Call, Invoke } from '../operations/define.ts';
 import { quote } from '../quote.ts';
-import { type Argument, allOperations, argumentsOf, fromText } from './arguments.ts';
 import { requireBearer } from './bearer.ts';
 import { parseBody } from './body.ts';
 import { SEE_OPENAPI } from './failure.ts';

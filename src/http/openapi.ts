@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { errorStatus } from '../errors.ts';
+import { allOperations, argumentsOf, schemaOf } from '../operations/arguments.ts';
 import type { Operation } from '../operations/define.ts';
 import { version } from '../package-files.ts';
-import { allOperations, argumentsOf, schemaOf } from './arguments.ts';
 import { API_PREFIX, EVENT_STREAM, NDJSON, PATH_ARGUMENT, pathArguments, takesBody } from './protocol.ts';
 
 const failure = z.object({

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { z } from 'zod';
 import { render } from '../../src/cli/views/index.ts';
 import { table } from '../../src/cli/views/layout.ts';
-import { allOperations } from '../../src/http/arguments.ts';
+import { allOperations } from '../../src/operations/arguments.ts';
 
 const linesOf = (name, result, context = {}) =>
   [...render(name, result, { input: {}, first: true, ...context })].map(stripVTControlCharacters);

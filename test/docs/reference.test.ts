@@ -6,9 +6,9 @@ import { z } from 'zod';
 import { wordsOf } from '../../src/cli/input.ts';
 import { createProgram, examplesOf } from '../../src/cli/program.ts';
 import { errorStatus } from '../../src/errors.ts';
-import { allOperations, argumentsOf } from '../../src/http/arguments.ts';
 import { PATH_ARGUMENT } from '../../src/http/protocol.ts';
 import { tools, withheld } from '../../src/mcp/tools.ts';
+import { allOperations, argumentsOf } from '../../src/operations/arguments.ts';
 import { errorMeanings } from './error-meanings.ts';
 import { code, fill, prose, table } from './markdown.ts';
 
