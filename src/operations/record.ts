@@ -118,6 +118,13 @@ export function finishInterrupted(journal: Journal, id: number): void {
 export const hasOpenChange = (journal: Journal, id: number): boolean =>
   journal.get('SELECT 1 FROM changes WHERE operation = ?', id) !== undefined;
 
+/** At start, before any operation runs. */
+export function closeInterrupted(journal: Journal): void {
+  for (const id of journal.column<number>("SELECT id FROM operations WHERE outcome = 'running'")) {
+    if (!hasOpenChange(journal, id)) finishInterrupted(journal, id);
+  }
+}
+
 /** The journal keeps this many operations besides the pinned ones, and this many events. */
 export const KEPT_OPERATIONS = 100_000;
 const KEPT_EVENTS = 250_000;

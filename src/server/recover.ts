@@ -9,7 +9,7 @@ import { discard } from '../copies/pool.ts';
 import { abandon } from '../copies/release.ts';
 import { branchById } from '../history/branches.ts';
 import { projectById, readyProjects } from '../history/projects.ts';
-import { finishInterrupted, finishOperation, hasOpenChange } from '../operations/record.ts';
+import { closeInterrupted, finishInterrupted, finishOperation, hasOpenChange } from '../operations/record.ts';
 import type { Tilde } from '../tilde.ts';
 import { explain } from '../upstream/errors.ts';
 
@@ -39,8 +39,7 @@ export async function recover(tilde: Tilde): Promise<void> {
   // A move that was cut short leaves a state that nobody knows. Its branch is whole in history, and is built again.
   for (const copy of journal.all<Copy>("SELECT * FROM copies WHERE role IN ('moving', 'dropping')"))
     discard(tilde, copy);
-  for (const id of journal.column<number>("SELECT id FROM operations WHERE outcome = 'running'"))
-    if (!hasOpenChange(journal, id)) finishInterrupted(journal, id);
+  closeInterrupted(journal);
   const copies = capturedCopies(journal);
   for (const change of journal.all<ChangeRecord>('SELECT * FROM changes')) {
     await resumeChange(
