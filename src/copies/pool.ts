@@ -52,6 +52,17 @@ export function discard(tilde: Tilde, copy: Copy): void {
   else recordSoon(tilde.jobs, `Discarding ${copy.database}`, write);
 }
 
+/** For a copy that has been moved and serves nobody. */
+export function keepAsSpare(tilde: Tilde, copy: Copy): void {
+  const { journal, jobs } = tilde;
+  recordSoon(jobs, `Keeping ${copy.database}`, () => {
+    // While a full disk put this off, the project may have been deleted, and nothing would look at its spares again.
+    if (journal.get("SELECT 1 FROM projects WHERE id = ? AND stage = 'ready'", copy.project))
+      updateCopy(journal, copy, { role: 'spare' });
+    else discard(tilde, copy);
+  });
+}
+
 export const isStillSpare = ({ journal }: Tilde, { id, generation }: Copy): boolean =>
   journal.get("SELECT 1 FROM copies WHERE id = ? AND role = 'spare' AND generation = ?", id, generation) !== undefined;
 
@@ -150,7 +161,7 @@ export async function recycle(tilde: Tilde, copy: Copy, from: State, to: State):
     await releaseCopy(tilde.upstream, tilde.installation, copy.database);
     const worthIt = moveCost(from, to) < moveCost(undefined, to) / 2 && to.gaps.length === 0;
     if (!worthIt || (await holdsMore(tilde, copy))) return discard(tilde, copy);
-    updateCopy(tilde.journal, await moveCopy(tilde, copy, from, to, [], unwatched(tilde)), { role: 'spare' });
+    keepAsSpare(tilde, await moveCopy(tilde, copy, from, to, [], unwatched(tilde)));
   } catch (error) {
     tilde.log.warn({ err: error, database: copy.database }, 'A copy could not be kept as a spare');
     discard(tilde, copy);

@@ -5,11 +5,10 @@ import { findBranch, MAIN } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
 import { type Project, projectById } from '../history/projects.ts';
 import { State } from '../history/state.ts';
-import { recordSoon } from '../journal/full-disk.ts';
 import type { Tilde } from '../tilde.ts';
-import { type Copy, copiesOf, updateCopy } from './copy.ts';
+import { type Copy, copiesOf } from './copy.ts';
 import { copyCount } from './idle.ts';
-import { discard, followingLock, insertCopy, isStillSpare, moveCopy, stateOf } from './pool.ts';
+import { discard, followingLock, insertCopy, isStillSpare, keepAsSpare, moveCopy, stateOf } from './pool.ts';
 
 /** Besides those that it asked for, a project keeps this many of the copies that its branches gave up, for a while. */
 const LEFTOVERS_KEPT = 2;
@@ -51,7 +50,6 @@ export async function tendSpares(tilde: Tilde, projectId: number, watch: Watch, 
     }
     using from = spare && stateOf(tilde, spare);
     if (spare && !from) continue;
-    const moved = await moveCopy(tilde, spare ?? insertCopy(tilde, projectId), from, head, [], watch);
-    recordSoon(tilde.jobs, `Keeping ${moved.database}`, () => updateCopy(journal, moved, { role: 'spare' }));
+    keepAsSpare(tilde, await moveCopy(tilde, spare ?? insertCopy(tilde, projectId), from, head, [], watch));
   }
 }

@@ -49,3 +49,18 @@ test('a reset that has taken effect says so, though the disk filled before it co
   await expect.poll(() => lastOperation(tilde), SOON).toMatchObject({ name: 'reset', outcome: 'succeeded' });
   expect(await c.distinct('_id')).toEqual([1]);
 });
+
+test('a released copy that meets a full disk becomes a spare once there is room', async () => {
+  await using tilde = await startTilde();
+  const main = await tilde.project();
+  await tilde.db(main).collection('c').insertOne({ _id: 1 });
+  const alias = await tilde.fork(main);
+  const { database } = await tilde.run('checkout', { alias });
+  let makeRoom;
+  tilde.on('moved', () => void (makeRoom = fillDisk(tilde.parts)));
+  await tilde.run('release', { alias });
+  makeRoom();
+  const roles = () => tilde.parts.journal.column('SELECT role FROM copies ORDER BY id');
+  await expect.poll(roles, { timeout: 5000 }).toEqual(['live', 'spare']);
+  expect(await tilde.run('checkout', { alias })).toMatchObject({ database });
+});
