@@ -82,6 +82,20 @@ test('undoing a merge cancels it, and undoing that brings it back', async () => 
   expect(await t.run('merge.show', { plan })).toMatchObject({ state: 'applied' });
 });
 
+test('a range that cuts a transaction is refused in the words that it was given in', async () => {
+  const main = await t.seeded(numbered(1));
+  const first = await next(main);
+  await t.run('write', { alias: main, collection: 'docs', put: [{ _id: 1 }, { _id: 2 }, { _id: 3 }] });
+  const refused = (message, hint) => ({
+    code: 'POSITION_INVALID',
+    message: expect.stringContaining(message),
+    hint: expect.stringContaining(hint),
+  });
+  await expect(undo(main, first + 2)).rejects.toMatchObject(refused(`--from ${first + 2} `, `--from ${first} `));
+  await expect(undo(main, 1, { to: first })).rejects.toMatchObject(refused(`--to ${first} `, `--to ${first - 1} `));
+  expect(await undo(main, first)).toMatchObject({ reverted: 3 });
+});
+
 test('a unique value that has been taken since is skipped, and the rest comes back', async () => {
   const main = await t.seeded(numbered(3));
   await t.docs(main).createIndex({ n: 1 }, { unique: true });

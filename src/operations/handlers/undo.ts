@@ -8,45 +8,24 @@ import { shutGate } from '../../copies/gate.ts';
 import { hasCode, TildeError } from '../../errors.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { identitiesNamed } from '../../history/log.ts';
-import { headOf, lsnAt } from '../../history/positions.ts';
-import { projectById } from '../../history/projects.ts';
+import { headOf } from '../../history/positions.ts';
 import { Spool } from '../../history/spool.ts';
 import { State } from '../../history/state.ts';
 import { overviewOf } from '../../merge/overview.ts';
 import { quote } from '../../quote.ts';
-import { parseReference } from '../../refs/reference.ts';
 import type { Tilde } from '../../tilde.ts';
+import { boundsOf } from '../../undo/bounds.ts';
 import { withoutClashes } from '../../undo/clashes.ts';
 import { compensate, type Skipped } from '../../undo/compensate.ts';
-import { originOf, rangeOf, reverseMerges } from '../../undo/range.ts';
+import { rangeOf, reverseMerges } from '../../undo/range.ts';
 import { writeOutput } from '../outputs.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { InputOf } from '../table/index.ts';
 import type { Handlers, Run } from './handler.ts';
-import { onBranch } from './references.ts';
 
 const MAX_SKIPPED_BYTES = 256 * 2 ** 20;
 /** An application may write one of the documents meanwhile. The next try holds it at the gate, and skips that one. */
 const TRIES = 5;
-
-/** The last LSN below a range's first, or its last. Neither may cut a transaction in two. */
-function lsnOf({ history }: Tilde, branch: Branch, bound: string | number, end: 'below' | 'at'): number {
-  const text = onBranch(branch, String(bound));
-  const { at, ...names } = parseReference(text);
-  if (`${names.project}~${names.branch}`.toLowerCase() !== branch.alias.toLowerCase()) {
-    const hint = `Give an LSN, a pin or a time on ${branch.alias}.`;
-    throw new TildeError('INVALID_REFERENCE', `${quote(text)} is not on ${branch.alias}.`, hint);
-  }
-  const back = end === 'below' ? 1 : 0;
-  if (at.kind === 'time') {
-    const timeMs = at.timeMs - back;
-    const beginning = projectById(history.journal, branch.project).createdAt;
-    return timeMs < beginning ? 0 : lsnAt(history, branch, { kind: 'time', timeMs });
-  }
-  // A pin names a state, so a range from it holds only what came after.
-  if (at.kind !== 'lsn') return lsnAt(history, branch, at);
-  return lsnAt(history, branch, { kind: 'lsn', lsn: Math.min(Math.max(at.lsn - back, 0), branch.head) });
-}
 
 function checkFilters({ journal }: Tilde, branch: Branch, { actor, collection }: InputOf<'undo'>): void {
   if (collection !== undefined && identitiesNamed(journal, headOf(branch), collection).length === 0) {
@@ -111,18 +90,6 @@ async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, in
   };
 }
 
-function boundsOf(tilde: Tilde, branch: Branch, input: InputOf<'undo'>): { from: number; to: number } {
-  const from = lsnOf(tilde, branch, input.from, 'below') + 1;
-  const to = input.to === undefined ? branch.head : lsnOf(tilde, branch, input.to, 'at');
-  // LSNs above the head both come to the head, and could hide their order.
-  if (to < from - 1 || Number(input.to) < Number(input.from) - 1) {
-    const hint = 'Give --from the earlier position, and --to the later.';
-    throw new TildeError('INVALID_ARGUMENT', 'The range ends before it begins.', hint);
-  }
-  const origin = originOf(tilde.journal, headOf(branch));
-  return { from: Math.max(from, origin + 1), to: Math.max(to, origin) };
-}
-
 export const undoHandlers: Handlers<'undo'> = {
   async undo(tilde, input, run) {
     const named = branchOf(tilde, input.alias);
@@ -130,7 +97,7 @@ export const undoHandlers: Handlers<'undo'> = {
     held.use(await tilde.locks.acquire(named.id));
     let [branch] = await caughtUp(tilde, named);
     checkFilters(tilde, branch, input);
-    const bounds = boundsOf(tilde, branch, input);
+    const bounds = await boundsOf(tilde.history, branch, input);
     for (let tries = 1; ; tries++) {
       try {
         const result = await attempt(tilde, { branch, ...bounds, gateShut: tries > 1 }, input, run);
