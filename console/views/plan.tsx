@@ -98,7 +98,6 @@ export function Review({ plan: id }: { plan: number }) {
           </span>
           {appliedBy && <a href={addressOf('operations', '', { id: appliedBy })}>Applied by operation {appliedBy}</a>}
           <span className="end">
-            {conflicts > 0 && !appliedBy && <span className="dim">At preview</span>}
             <Counts of={plan.summary} />
           </span>
         </div>
@@ -125,11 +124,6 @@ export function Review({ plan: id }: { plan: number }) {
               card={(conflict) => <ConflictCard conflict={conflict} plan={plan} />}
             />
           </section>
-        )}
-        {state === 'open' && items.some((each) => each.id === undefined && each.resolution === 'theirs') && (
-          <Notice tone="warn">
-            The collections below are as previewed. The merge also takes theirs for those settled so above.
-          </Notice>
         )}
         <Outcome plan={plan} collections={plan.collections} />
       </Loaded>

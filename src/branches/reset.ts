@@ -84,7 +84,7 @@ export async function resetAdopted(
   const branch = reload(journal, given);
   using from = stateBase(new State(history, headOf(branch)));
   using to = new State(history, target);
-  const set = await storeChangeSet(history, { operation, project: branch.project }, changeSetBetween(from, to));
+  const set = await storeChangeSet(history, { operation, project: branch.project }, changeSetBetween(from, to), watch);
   journal.transaction(() => before(branch));
   const marks = reverseMerges(journal, headOf(branch), target, headOf(branch));
   await applyChange(

@@ -88,7 +88,7 @@ export async function writeDocuments(tilde: Tilde, given: Branch, input: InputOf
     if (changes.length === 0) return { ...counts, head: branch.head };
     const collections = [{ before, after: before ?? { name, options: documentOf([]), indexes: [] } }];
     const owner = { operation: run.operation, project: branch.project };
-    const set = await storeChangeSet(history, owner, { collections, documents: () => batchesOf(changes) });
+    const set = await storeChangeSet(history, owner, { collections, documents: () => batchesOf(changes) }, run);
     // Only MongoDB can say what an index, a validator or any other option makes of a document.
     const plain = !before || (before.indexes.length === 0 && sameBytes(before.options, documentOf([])));
     try {

@@ -2,13 +2,14 @@
 import type { ClientSession } from 'mongodb';
 import { mapBatches, rebatch } from '../async/batches.ts';
 import type { Watch } from '../async/watch.ts';
+import { reporting } from '../async/reporting.ts';
 import { idDocument } from '../bson/raw.ts';
 import { stateAtTip } from '../copies/compare.ts';
 import { isAdopted, type LiveCopy } from '../copies/copy.ts';
 import { shutGate } from '../copies/gate.ts';
 import { TildeError } from '../errors.ts';
 import { weigh } from '../history/blocks.ts';
-import { type Branch, branchById, reload } from '../history/branches.ts';
+import { type Branch, branchById } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
 import { State } from '../history/state.ts';
 import { appendTo } from '../history/writer.ts';
@@ -96,11 +97,10 @@ async function inOneTransaction(tilde: Tilde, copy: LiveCopy, set: ChangeSet, ho
 }
 
 /** Each batch compares again. This spares a change that is stale already all its steps, and their rollback. */
-async function compareAll(target: Omit<Target, 'collections'>, set: ChangeSet, { signal }: Watch): Promise<void> {
+async function compareAll(target: Omit<Target, 'collections'>, set: ChangeSet, watch: Watch): Promise<void> {
   const collections = set.collections.map(({ before, after }) => after && before);
   const staying = mapBatches(set.documents(), (change) => (collections[change.collection] ? change : []));
-  for await (const batch of rebatch(staying, STEP, changeBytes)) {
-    signal.throwIfAborted();
+  for await (const batch of reporting(rebatch(staying, STEP, changeBytes), watch, 'Comparing documents')) {
     await compare({ ...target, collections }, batch);
   }
 }
@@ -161,7 +161,7 @@ export async function applyChange(
       'See `tilde op list`.',
     );
   }
-  using state = stateAtTip(history, reload(journal, branch).id);
+  using state = stateAtTip(history, branch.id);
   const set = { ...stored, collections: rebase(stored.collections, state.catalog) };
   const large = set.count > TRANSACTION.items || set.bytes > TRANSACTION.bytes;
   if (large && isAdopted(copy) && !how.writersStopped) {
@@ -175,9 +175,9 @@ export async function applyChange(
     (change) => !altersCatalog(change) && (!change.after || takesTransactions(change.after)),
   );
   try {
-    if (simple && !large)
-      await retrying(watch.signal, () => inOneTransaction(tilde, copy, set, how), TRANSACTION_TRIES);
-    else await behindGate(tilde, copy, stored, how, watch);
+    if (!simple || large) return await behindGate(tilde, copy, stored, how, watch);
+    watch.progress({ step: 'Writing documents', done: 0, total: set.count });
+    await retrying(watch.signal, () => inOneTransaction(tilde, copy, set, how), TRANSACTION_TRIES);
   } catch (error) {
     throw explainRefusal(error, branch, copy);
   }

@@ -1,10 +1,19 @@
 // A change to a branch, as what it expects to find and what it leaves. Read backwards, it is its own inverse.
 import { type Batches, batchesOf, mapBatches } from '../async/batches.ts';
+import { reporting } from '../async/reporting.ts';
+import type { Watch } from '../async/watch.ts';
 import { decodeRecord, encodeRecord } from '../bson/record.ts';
 import { type Definition, decodeSpec, encodeSpec, isUnaltered, sameBytes } from '../catalog/collection.ts';
 import { TildeError } from '../errors.ts';
 import type { History } from '../history/history.ts';
-import { MAX_OUTPUT_BYTES, outputNamed, readOutput, readWhole, writeOutput } from '../operations/outputs.ts';
+import {
+  MAX_OUTPUT_BYTES,
+  type OutputName,
+  outputNamed,
+  readOutput,
+  readWhole,
+  writeOutput,
+} from '../operations/outputs.ts';
 import { formatBytes } from '../refs/units.ts';
 
 /** Undefined is absence, here and below. */
@@ -71,15 +80,20 @@ export async function loadChangeSet(history: History, operation: number): Promis
   };
 }
 
+/** The operation whose outputs hold a set. */
+export type Owner = Omit<OutputName, 'name'>;
+
 /** Stores a set as an operation's outputs. It reads `collections` last, so the documents may still decide them. */
 export async function storeChangeSet(
   history: History,
-  owner: { operation: number; project: number },
+  owner: Owner,
   set: ChangeSet,
+  watch: Watch,
   maxBytes = MAX_OUTPUT_BYTES,
 ) {
-  const changes = mapBatches(set.documents(), ({ collection, before, after }) =>
-    encodeRecord({ collection, before, after }),
+  const changes = mapBatches(
+    reporting(set.documents(), watch, 'Recording the changes'),
+    ({ collection, before, after }) => encodeRecord({ collection, before, after }),
   );
   await writeOutput(history, { ...owner, name: 'changes' }, changes, maxBytes);
   const collections = set.collections.map(({ before, after }) =>

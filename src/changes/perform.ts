@@ -1,9 +1,10 @@
 // The steps of a change that takes more than one transaction. The gate is shut, and a failure is rolled back after.
 import { mapBatches, rebatch } from '../async/batches.ts';
 import type { Watch } from '../async/watch.ts';
+import { reporting } from '../async/reporting.ts';
 import { decodeRecord, encodeRecord } from '../bson/record.ts';
 import { type Alteration, planAlteration } from '../catalog/alteration.ts';
-import { type Definition, isTimeSeries, isView } from '../catalog/collection.ts';
+import { type Definition, isTimeSeries, isView, shownName } from '../catalog/collection.ts';
 import { createBare } from '../copies/load.ts';
 import { Spool } from '../history/spool.ts';
 import type { Tilde } from '../tilde.ts';
@@ -50,9 +51,7 @@ async function writeDocuments(tilde: Tilde, target: Target, set: Performance, wa
   // A value that is unique can be taken before a later batch has given it up. Such documents wait here until the end.
   await using waiting = new Spool(tilde.history);
   const staying = mapBatches(set.documents(), (change) => (target.collections[change.collection] ? change : []));
-  let done = 0;
-  for await (const batch of rebatch(staying, STEP, changeBytes)) {
-    watch.signal.throwIfAborted();
+  for await (const batch of reporting(rebatch(staying, STEP, changeBytes), watch, 'Writing documents', set.count)) {
     for (const own of Map.groupBy(batch, ({ collection }) => collection).values()) {
       await compareAndWrite(target, own, 'in place').catch(async (error: unknown) => {
         if (!needsFreshStart(error)) throw error;
@@ -68,8 +67,6 @@ async function writeDocuments(tilde: Tilde, target: Target, set: Performance, wa
       });
     }
     await tilde.hook?.('change batch');
-    done += batch.length;
-    watch.progress({ step: 'Writing documents', done, ...(set.count && { total: set.count }) });
   }
   const returning = mapBatches(waiting.records(), (record) => decodeRecord<DocumentChange>(record));
   for await (const batch of rebatch(returning, STEP, changeBytes)) await putBack(target, batch, set.refused);
@@ -103,6 +100,9 @@ export async function perform(
   }
   await tilde.hook?.('change created');
   await writeDocuments(tilde, { ...target, collections: set.collections.map(({ after }) => after) }, set, watch);
-  for (const [after, alteration] of alterations) await finishAlteration(place(after), after, alteration, watch);
+  for (const [after, alteration] of alterations) {
+    if (alteration.createIndexes.length > 0) watch.progress({ step: `Indexing ${shownName(after.name)}`, done: 0 });
+    await finishAlteration(place(after), after, alteration, watch);
+  }
   await tilde.hook?.('change indexed');
 }

@@ -13,10 +13,13 @@ import { State } from '../history/state.ts';
 import { endLease, renewLease } from '../operations/outputs.ts';
 import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';
-import { type Outcome, outcomeOf, type Strategy } from './outcome.ts';
-import { saveOverview } from './overview.ts';
+import { type Outcome, outcomeOf, type Ruling } from './outcome.ts';
+import { overviewOf } from './overview.ts';
 import { type Plan, planById, readSlots, resolvedCount } from './plan.ts';
+import { expectOverview, withAddedConflicts } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
+
+type Strategy = 'ours' | 'theirs';
 
 export interface MergeOptions {
   operation: number;
@@ -51,9 +54,11 @@ async function judged(
   strategy?: Strategy,
 ): Promise<Outcome> {
   const { journal, history } = tilde;
-  const { plan, slots, head } = setting;
+  const { slots, head } = setting;
+  let plan = planById(journal, setting.plan.id);
+  const ruling: Ruling = (_conflict, stored) => stored ?? (strategy && { choice: strategy, value: null });
   for (let round = 1; ; round++) {
-    const outcome = await outcomeOf(history, plan, slots, strategy);
+    const outcome = await outcomeOf(history, plan, slots, ruling);
     checkNames({ ...setting, outcome });
     checkKnown(head, outcome.collections);
     const collections = rebase(outcome.collections, head.catalog);
@@ -65,7 +70,7 @@ async function judged(
     await checkDocuments(head, { ...outcome, collections }, () => true);
     const fresh = found.filter(({ collection, document }) => !outcome.hasViolation(collection, document));
     await addViolations(tilde, trial, fresh);
-    journal.run('UPDATE plans SET conflicts = conflicts + ? WHERE id = ?', fresh.length, plan.id);
+    plan = await withAddedConflicts(history, plan);
     // Theirs could overwrite a write that nobody has seen in the plan, so only ours settles these at once.
     if (strategy === 'ours' && fresh.length > 0 && round < SETTLING_ROUNDS) continue;
     const name = shownName(collections[first.collection]?.after?.name ?? '');
@@ -107,14 +112,19 @@ export async function applyPlan(
     // After a reset, an undo or another merge, the plan no longer holds all that the target lacks.
     if (JSON.stringify(bases) !== plan.bases) throw stale(`The merge base of ${plan.sourceAlias} and ${branch.alias}`);
     using base = openBase(history, bases, branch.id);
-    const outcome = await judged(tilde, { plan, slots, head, base, database: async () => copy.database }, strategy);
-    const set = await storeChangeSet(history, { operation, project: plan.project }, outcome);
+    const outcome = await judged(
+      tilde,
+      { plan, slots, head, base, watch, database: async () => copy.database },
+      strategy,
+    );
+    const set = await storeChangeSet(history, { operation, project: plan.project }, outcome, watch);
+    const settledNow = planById(journal, plan.id).conflicts > resolvedCount(journal, plan.id);
+    expectOverview(history, plan.id, settledNow ? await overviewOf(set) : null);
     const detail = `${plan.sourceAlias}:${plan.sourceLsn}, by plan ${plan.id}`;
     const taken = source.lsn === 0 || bases.some(({ lsn }) => lsn === source.lsn);
     const marks: ClosingMark[] = taken ? [] : [{ op: 'merge', source: source.branch, target: source.lsn, detail }];
     const how = { operation, actor: plan.actor, marks, plan: plan.id, writersStopped };
     await applyChange(tilde, branch, copy, set, how, watch);
-    if (planById(journal, plan.id).conflicts > 0) await saveOverview(journal, plan.id, set);
   } catch (error) {
     if (!hasCode(error, 'STALE')) throw error;
     journal.run("UPDATE plans SET state = 'stale' WHERE id = ?", plan.id);

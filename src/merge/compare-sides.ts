@@ -113,11 +113,11 @@ export async function compareSides(history: History, plan: PlanRef, sides: Sides
         watch.signal.throwIfAborted();
         const noted: NewConflict[] = [];
         // Where the sides agree the document stays in the plan, which is stale if ours takes its change back.
-        yield batch.map(({ base, ours, theirs }): PlannedDocument => {
+        yield batch.map(({ base, ours, theirs }, at): PlannedDocument => {
           if (sameBytes(base, ours)) return { collection, base: undefined, ours, theirs };
           const conflict = conflicts + noted.length + 1;
           const { whole, found } = conflictsIn({ base, ours, theirs }, isBucket);
-          for (const each of found) noted.push({ ...each, collection, name });
+          for (const each of found) noted.push({ ...each, collection, name, ordinal: done + at + 1 });
           return { collection, base, ours, theirs, conflict, whole: whole ? 1 : undefined };
         });
         await note(noted);

@@ -1,10 +1,12 @@
 // Has MongoDB judge a change against unique indexes and validators, in a scratch database, so that no writer waits.
 import type { Document } from 'mongodb';
 import { type Batches, mapBatches, rebatch } from '../async/batches.ts';
+import { reporting } from '../async/reporting.ts';
+import type { Watch } from '../async/watch.ts';
 import { documentKey } from '../bson/key.ts';
 import { idDocument } from '../bson/raw.ts';
 import { canClash, collationOf, uniqueIndexes } from '../catalog/alteration.ts';
-import { type Definition, indexName, meaningfulOptions, sameBytes } from '../catalog/collection.ts';
+import { type Definition, indexName, meaningfulOptions, sameBytes, shownName } from '../catalog/collection.ts';
 import { type Fields, fieldsOf, plainField, sortedDocument } from '../catalog/fields.ts';
 import { changeBytes, type DocumentChange, differs, eitherSide } from '../changes/change-set.ts';
 import type { Copy } from '../copies/copy.ts';
@@ -26,6 +28,8 @@ export interface Violation {
 }
 
 const BATCH = { items: 1000, bytes: 4 * 2 ** 20 };
+/** One query looks for the rivals of this many documents. */
+const RIVALS_SOUGHT = 200;
 const MESSAGE_CHARS = 500;
 const length = (document: Buffer) => document.length;
 const pick = (fields: Fields, ...names: string[]) =>
@@ -42,12 +46,18 @@ export function validatorOf(definition: Definition | undefined): Buffer | undefi
 export class Judge implements Disposable {
   readonly #tilde: Tilde;
   readonly #project: number;
+  readonly #watch: Watch;
   #scratch: Copy | undefined;
   #collections = 0;
 
-  constructor(tilde: Tilde, project: number) {
+  constructor(tilde: Tilde, project: number, watch: Watch) {
     this.#tilde = tilde;
     this.#project = project;
+    this.#watch = watch;
+  }
+
+  #step<Item>(doing: string, { name }: Definition, source: Batches<Item>): Batches<Item> {
+    return reporting(source, this.#watch, `${doing} ${shownName(name)}`);
   }
 
   async #create(options: Buffer, indexes: Buffer[] = []): Promise<Place> {
@@ -76,7 +86,7 @@ export class Judge implements Disposable {
   ): AsyncGenerator<Violation[]> {
     const options = fieldsOf(definition.options);
     let place: Place | undefined;
-    for await (const batch of rebatch(changes, BATCH, changeBytes)) {
+    for await (const batch of this.#step('Validating', definition, rebatch(changes, BATCH, changeBytes))) {
       place ??= await this.#create(pick(options, 'validator', 'collation'));
       const refused = async (images: Buffer[]) =>
         (await this.#try(place as Place, images)).filter(([, { code }]) => code === Code.validationFailed);
@@ -122,8 +132,9 @@ export class Judge implements Disposable {
     // A document's change outranks its copy among the rivals, in whichever order they come.
     await using standing = new Sorter(this.#tilde.history, (earlier, later) => (earlier?.deleted ? earlier : later));
     let needed = all !== undefined;
-    for await (const batch of all ?? []) await standing.add(batch);
-    for await (const batch of rebatch(differing(), { ...BATCH, items: 200 }, changeBytes)) {
+    for await (const batch of all ? this.#step('Reading', after, all) : []) await standing.add(batch);
+    const seeking = rebatch(differing(), { ...BATCH, items: RIVALS_SOUGHT }, changeBytes);
+    for await (const batch of this.#step('Finding unique values in', after, seeking)) {
       const found = all ? [] : await rivalsOf(source, indexes, batch);
       const added = batch.flatMap((change) => (change.before ? [] : eitherSide(change)));
       // Under a collation, ids that differ can be equal.
@@ -141,7 +152,7 @@ export class Judge implements Disposable {
     const place = await this.#create(pick(fieldsOf(after.options), 'collation'), indexes.map(lasting));
     const unchanged = mapBatches(standing.sorted(), ({ image, deleted }) => (deleted ? [] : image));
     for (const images of [unchanged, mapBatches(differing(), (change) => change.after ?? [])]) {
-      for await (const batch of rebatch(images, BATCH, length)) {
+      for await (const batch of this.#step('Checking unique values in', after, rebatch(images, BATCH, length))) {
         yield (await this.#try(place, batch)).map(([document, { errmsg }]): Violation => {
           const cause = String(errmsg)
             .replace(/^.*? index: /, 'index ')

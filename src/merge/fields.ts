@@ -15,7 +15,7 @@ export interface FieldConflict {
   theirs: Value | undefined;
 }
 
-export type Resolution = 'ours' | 'theirs' | { value: Value | undefined };
+export type FieldResolution = 'ours' | 'theirs' | { value: Value | undefined };
 
 type Sides = Pick<FieldConflict, 'base' | 'ours' | 'theirs'>;
 type Decide = (conflict: FieldConflict) => Value | undefined;
@@ -33,7 +33,7 @@ export function mergeDocument(
   base: Buffer | undefined,
   ours: Buffer | undefined,
   theirs: Buffer | undefined,
-  settle?: (conflict: FieldConflict) => Resolution | undefined,
+  settle?: (conflict: FieldConflict) => FieldResolution | undefined,
   /** For a document whose fields make sense only together, such as a time series' bucket. */
   whole = false,
 ): { merged: Buffer | undefined; conflicts: FieldConflict[] } {

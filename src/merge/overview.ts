@@ -1,4 +1,5 @@
 // Changes as users see them: a summary, the collections that differ, and documents by field.
+import type { Batches } from '../async/batches.ts';
 import { displayId, displayValue } from '../bson/display.ts';
 import { isView, shownName } from '../catalog/collection.ts';
 import {
@@ -9,7 +10,6 @@ import {
   differs,
   eitherSide,
 } from '../changes/change-set.ts';
-import type { Journal } from '../journal/journal.ts';
 import type { OutputOf } from '../operations/table/index.ts';
 import { definitionChanges } from './definitions.ts';
 import { fieldChanges } from './field-changes.ts';
@@ -18,14 +18,12 @@ import { documentValue, type Value } from './values.ts';
 
 export type Overview = Pick<OutputOf<'diff'>, 'summary' | 'collections'>;
 
-type Sides = { before: Buffer | undefined; after: Buffer | undefined };
-
-function kindOf({ before, after }: Sides) {
+function kindOf({ before, after }: DocumentChange) {
   if (!before) return 'added';
   return after ? 'modified' : 'removed';
 }
 
-type Counts = Record<ReturnType<typeof kindOf>, number>;
+export type Counts = Record<ReturnType<typeof kindOf>, number>;
 
 function fateOf({ before, after }: CollectionChange) {
   if (!before) return 'created';
@@ -47,29 +45,40 @@ function showCollection(change: CollectionChange, counts: Counts): Overview['col
   };
 }
 
-export async function overviewOf(set: ChangeSet): Promise<Overview> {
-  const none = (): Counts => ({ added: 0, modified: 0, removed: 0 });
-  const total = none();
-  const counts = new Map<number, Counts>();
-  for await (const batch of set.documents()) {
-    for (const change of batch.filter(differs)) {
-      const own = counts.get(change.collection) ?? none();
-      counts.set(change.collection, own);
-      own[kindOf(change)]++;
-      total[kindOf(change)]++;
-    }
+const NONE: Counts = { added: 0, modified: 0, removed: 0 };
+
+/** Counts by collection. The changes are added to `earlier`, or with a `sign` of -1 taken from it. */
+export async function addCounts(
+  collections: CollectionChange[],
+  changes: Batches<DocumentChange>,
+  earlier: Counts[] = [],
+  sign: 1 | -1 = 1,
+): Promise<Counts[]> {
+  const counts = collections.map((_change, index) => ({ ...(earlier[index] ?? NONE) }));
+  for await (const batch of changes) {
+    for (const change of batch.filter(differs)) (counts[change.collection] as Counts)[kindOf(change)] += sign;
   }
+  return counts;
+}
+
+export function overviewFrom(collections: CollectionChange[], counts: Counts[]): Overview {
+  const total = (kind: keyof Counts) => counts.reduce((sum, own) => sum + own[kind], 0);
   return {
-    summary: { ...total, collections: set.collections.filter(altersCatalog).length },
-    collections: set.collections.flatMap((change, index) =>
-      counts.has(index) || altersCatalog(change) ? showCollection(change, counts.get(index) ?? none()) : [],
-    ),
+    summary: {
+      added: total('added'),
+      modified: total('modified'),
+      removed: total('removed'),
+      collections: collections.filter(altersCatalog).length,
+    },
+    collections: collections.flatMap((change, index) => {
+      const own = counts[index] ?? NONE;
+      return Object.values(own).some(Boolean) || altersCatalog(change) ? showCollection(change, own) : [];
+    }),
   };
 }
 
-export async function saveOverview(journal: Journal, plan: number, set: ChangeSet): Promise<void> {
-  journal.run('UPDATE plans SET overview = ? WHERE id = ?', JSON.stringify(await overviewOf(set)), plan);
-}
+export const overviewOf = async (set: ChangeSet): Promise<Overview> =>
+  overviewFrom(set.collections, await addCounts(set.collections, set.documents()));
 
 export function showValue(value: Value | undefined): unknown {
   if (!value) return undefined;

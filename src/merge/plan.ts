@@ -7,7 +7,7 @@ import { decodeDefinition, encodeDefinition } from '../changes/change-set.ts';
 import { TildeError } from '../errors.ts';
 import type { History } from '../history/history.ts';
 import type { Journal } from '../journal/journal.ts';
-import { type OutputName, readOutput, readWhole, writeOutput } from '../operations/outputs.ts';
+import { type OutputName, outputNamed, readOutput, readWhole, writeOutput } from '../operations/outputs.ts';
 import type { OutputOf } from '../operations/table/index.ts';
 import type { Triple } from './definitions.ts';
 import type { Value } from './values.ts';
@@ -26,7 +26,7 @@ export interface Plan {
   bases: string;
   state: 'open' | 'applied' | 'stale';
   conflicts: number;
-  /** JSON: the summary and the collections. */
+  /** JSON: a `Tally`. */
   overview: string;
   appliedBy: number | null;
   createdAt: number;
@@ -67,9 +67,15 @@ export interface Conflict extends Triple<Buffer> {
   message: string;
   /** For a conflict on a collection, JSON with the sides as they are shown. Otherwise each side is a wrapped value. */
   shown?: string | undefined;
-  /** For one that MongoDB found: 1 if theirs has changed the document. */
-  brought?: number | undefined;
+  /** Which of the output `documents` it is on, from 1. MongoDB may also find one on a document that is not there. */
+  ordinal?: number | undefined;
 }
+
+export interface NumberedConflict extends Conflict {
+  number: number;
+}
+
+export type ConflictRef = Pick<NumberedConflict, 'number' | 'ordinal'>;
 
 export interface Resolution {
   choice: 'ours' | 'theirs' | 'value' | 'remove';
@@ -93,11 +99,22 @@ export function planById(journal: Journal, id: number): Plan {
   return plan;
 }
 
+export function checkOpen({ id, state, appliedBy }: Plan): void {
+  const hint = 'Run `tilde merge preview` again.';
+  if (state === 'applied')
+    throw new TildeError('CONFLICT', `Plan ${id} has been applied already, by operation ${appliedBy}.`, hint);
+  if (state === 'stale') throw new TildeError('STALE', `Plan ${id} is stale: its target has changed since.`, hint);
+}
+
 export const resolutionOf = (journal: Journal, plan: number, conflict: number): Resolution | undefined =>
   journal.get<Resolution>('SELECT choice, value FROM resolutions WHERE plan = ? AND conflict = ?', plan, conflict);
 
 export const resolvedCount = (journal: Journal, plan: number): number =>
   journal.column<number>('SELECT count(*) FROM resolutions WHERE plan = ?', plan)[0] ?? 0;
+
+/** How many conflicts a plan's outputs hold. It refuses if they have aged out. */
+export const storedConflicts = (journal: Journal, plan: number): number =>
+  outputNamed(journal, plan, 'conflicts').records + outputNamed(journal, plan, 'violations').records;
 
 export const outputOf = ({ id, project }: PlanRef, name: string): OutputName => ({ operation: id, project, name });
 
@@ -128,7 +145,7 @@ export async function* readConflicts(history: History, plan: PlanRef, after = 0,
   const sql = "SELECT records FROM outputs WHERE operation = ? AND name = 'conflicts'";
   const [compared = 0] = history.journal.column<number>(sql, plan.id);
   let number = only ? Math.max(after, compared) : after;
-  const numbered = (record: Buffer) => ({ ...decodeRecord<Conflict>(record), number: ++number });
+  const numbered = (record: Buffer): NumberedConflict => ({ ...decodeRecord<Conflict>(record), number: ++number });
   if (number < compared) yield* mapBatches(readOutput(history, outputOf(plan, 'conflicts'), number), numbered);
   yield* mapBatches(readOutput(history, outputOf(plan, 'violations'), number - compared), numbered);
 }

@@ -8,8 +8,8 @@ import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';
 import { compareSides } from './compare-sides.ts';
 import { outcomeOf } from './outcome.ts';
-import { overviewOf } from './overview.ts';
 import type { Plan } from './plan.ts';
+import { tallyOf } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
 
 /** Stores the plan for merging one head into another, as the outputs of operation `id`. */
@@ -42,11 +42,12 @@ export async function previewMerge(
     collections: outcome.collections,
     head: ours,
     base,
+    watch,
     database: async () => (await checkout(tilde, target, watch)).database,
   };
   const violations = await findViolations(tilde, trial);
   await addViolations(tilde, trial, violations);
-  const overview = await overviewOf(violations.length > 0 ? await outcomeOf(history, plan, slots) : outcome);
+  const tally = await tallyOf(violations.length > 0 ? await outcomeOf(history, plan, slots) : outcome);
   return journal.one<Plan>(
     `INSERT INTO plans
        (id, project, source, sourceLsn, sourceAlias, actor, target, targetAlias, bases, state, conflicts, overview, createdAt)
@@ -61,7 +62,7 @@ export async function previewMerge(
       target: target.id,
       bases: JSON.stringify(bases),
       conflicts: conflicts + violations.length,
-      overview: JSON.stringify(overview),
+      overview: JSON.stringify(tally),
       createdAt: history.now(),
     },
   );

@@ -4,23 +4,15 @@ import type { History } from '../history/history.ts';
 import { renewLease } from '../operations/outputs.ts';
 import type { InputOf } from '../operations/table/index.ts';
 import { wholeDocument } from './fields.ts';
-import { outcomeOf } from './outcome.ts';
-import { saveOverview } from './overview.ts';
-import { type Conflict, type Plan, type Resolution, readConflicts, readSlots, resolvedCount, wrap } from './plan.ts';
+import { type ConflictRef, type NumberedConflict, type Plan, type Resolution, readConflicts, wrap } from './plan.ts';
+import { tallyAfter } from './tally.ts';
 
 const invalid = (message: string, hint: string) => new TildeError('INVALID_ARGUMENT', message, hint);
 
-export function checkOpen({ id, state, appliedBy }: Plan): void {
-  const hint = 'Run `tilde merge preview` again.';
-  if (state === 'applied')
-    throw new TildeError('CONFLICT', `Plan ${id} has been applied already, by operation ${appliedBy}.`, hint);
-  if (state === 'stale') throw new TildeError('STALE', `Plan ${id} is stale: its target has changed since.`, hint);
-}
-
-function resolutionFor(number: number, conflict: Conflict, choice: Resolution['choice'], input: unknown): Resolution {
+function resolutionFor(conflict: NumberedConflict, choice: Resolution['choice'], input: unknown): Resolution {
   if (choice === 'ours' || choice === 'theirs') return { choice, value: null };
   if (!conflict.id)
-    throw invalid(`Conflict ${number} is on a collection, and takes no value.`, 'Choose --ours or --theirs.');
+    throw invalid(`Conflict ${conflict.number} is on a collection, and takes no value.`, 'Choose --ours or --theirs.');
   if (choice === 'remove') return { choice, value: null };
   const value = parseValue(input);
   return { choice, value: wrap(conflict.path === '[]' ? wholeDocument(value, conflict.id) : value) ?? null };
@@ -45,23 +37,24 @@ export async function resolveConflicts(history: History, plan: Plan, input: Inpu
     wanted.set(conflict, choice);
   }
 
+  const conflicts: ConflictRef[] = [];
   const resolutions = new Map<number, Resolution>();
   const first = wanted.keys().reduce((least, number) => Math.min(least, number), plan.conflicts + 1);
   for await (const batch of readConflicts(history, plan, first - 1)) {
     for (const conflict of batch) {
       const given = wanted.get(conflict.number);
-      if (given) resolutions.set(conflict.number, resolutionFor(conflict.number, conflict, given.choice, given.value));
+      if (!given) continue;
+      resolutions.set(conflict.number, resolutionFor(conflict, given.choice, given.value));
+      conflicts.push({ number: conflict.number, ordinal: conflict.ordinal });
     }
     if (resolutions.size === wanted.size) break;
   }
+  const tally = await tallyAfter(history, plan, conflicts, resolutions);
   journal.transaction(() => {
     for (const [conflict, { choice, value }] of resolutions) {
       journal.run('INSERT OR REPLACE INTO resolutions VALUES (?, ?, ?, ?)', plan.id, conflict, choice, value);
     }
+    journal.run('UPDATE plans SET overview = ? WHERE id = ?', JSON.stringify(tally), plan.id);
     renewLease(history, plan.id);
   });
-  // This reads the whole plan, so it waits for the last answer.
-  if (resolutions.size > 0 && resolvedCount(journal, plan.id) === plan.conflicts) {
-    await saveOverview(journal, plan.id, await outcomeOf(history, plan, await readSlots(history, plan)));
-  }
 }

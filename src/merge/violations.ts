@@ -1,5 +1,6 @@
 // The second half of a preview, and the last check before a plan is applied: results that MongoDB would refuse.
 import { type Batches, joinByKey, mapBatches } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import { documentKey } from '../bson/key.ts';
 import { idDocument } from '../bson/raw.ts';
 import { encodeRecord } from '../bson/record.ts';
@@ -30,6 +31,7 @@ export interface Trial {
   collections: CollectionChange[];
   head: State;
   base: Base;
+  watch: Watch;
   /** The target's live copy, which is made only if it is needed. */
   database(): Promise<string>;
 }
@@ -84,7 +86,7 @@ async function* violationsIn(
 }
 
 export async function findViolations(tilde: Tilde, trial: Trial): Promise<Found[]> {
-  using judge = new Judge(tilde, trial.plan.project);
+  using judge = new Judge(tilde, trial.plan.project, trial.watch);
   const found = new Map<string, Found>();
   let bytes = 0;
   for (const [collection, change] of trial.collections.entries()) {
@@ -108,9 +110,9 @@ export async function addViolations({ history }: Tilde, trial: Trial, found: Fou
   const { plan, slots, outcome, base } = trial;
   const waiting = new Map(found.map((each) => [keyIn(each.collection, each.document), each]));
   const wrapped = (document: Buffer | undefined) => wrap(document && documentValue(document));
-  const record = ({ kind, collection, document, message }: Found, sides: Triple<Buffer>, brought: boolean) =>
+  const record = ({ kind, collection, document, message }: Found, sides: Triple<Buffer>, ordinal?: number) =>
     encodeRecord({
-      ...{ kind, collection, message, id: idDocument(document), path: '[]', brought: Number(brought) },
+      ...{ kind, collection, message, id: idDocument(document), path: '[]', ordinal },
       ...{ base: wrapped(sides.base), ours: wrapped(sides.ours), theirs: wrapped(sides.theirs) },
       name: shownName(slots[collection]?.ours?.name ?? ''),
     });
@@ -120,13 +122,13 @@ export async function addViolations({ history }: Tilde, trial: Trial, found: Fou
       const key = keyIn(change.collection, eitherSide(change));
       const violation = waiting.get(key);
       waiting.delete(key);
-      return violation ? record(violation, { ...change, ours: change.before }, change.brought) : [];
+      return violation ? record(violation, { ...change, ours: change.before }, change.ordinal) : [];
     });
     // Theirs has not changed the rest, so it holds them as the base does.
     for (const [collection, own] of Map.groupBy(waiting.values(), (each) => each.collection)) {
       const keys = own.map(({ document }) => documentKey(document));
       const old = await base.images(baseCollection(trial, collection), keys);
-      yield own.map((each, at) => record(each, { base: old[at], ours: each.document, theirs: old[at] }, false));
+      yield own.map((each, at) => record(each, { base: old[at], ours: each.document, theirs: old[at] }));
     }
   }
   await writeOutput(history, outputOf(plan, 'violations'), all());

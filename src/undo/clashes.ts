@@ -2,7 +2,13 @@
 import { type Batches, mapBatches } from '../async/batches.ts';
 import { canClash, uniqueIndexes } from '../catalog/alteration.ts';
 import { indexName, shownName } from '../catalog/collection.ts';
-import { type DocumentChange, eitherSide, type StoredChangeSet, storeChangeSet } from '../changes/change-set.ts';
+import {
+  type DocumentChange,
+  eitherSide,
+  type Owner,
+  type StoredChangeSet,
+  storeChangeSet,
+} from '../changes/change-set.ts';
 import { TildeError } from '../errors.ts';
 import { Judge } from '../merge/constraints.ts';
 import { keyIn } from '../merge/outcome.ts';
@@ -14,7 +20,6 @@ const ROUNDS = 20;
 /** They are held in memory. */
 const MAX_CLASHES = 100_000;
 
-type Owner = { operation: number; project: number };
 type Clash = { collection: number; skipped: Skipped };
 
 /** A collection's changes lie together. This gives each collection a reader for its own. */
@@ -35,7 +40,7 @@ async function readersOf(set: StoredChangeSet): Promise<(collection: number) => 
 
 async function findClashes(tilde: Tilde, undo: Undo, { project }: Owner, set: StoredChangeSet) {
   const clashes = new Map<string, Clash>();
-  using judge = new Judge(tilde, project);
+  using judge = new Judge(tilde, project, undo.watch);
   let changesOf: Awaited<ReturnType<typeof readersOf>> | undefined;
   for (const [collection, { before, after }] of set.collections.entries()) {
     if (!before || !after || !canClash(after)) continue;
@@ -90,14 +95,14 @@ export async function withoutClashes(tilde: Tilde, undo: Undo, owner: Owner, sto
     if (clashes.size === 0) break;
     const collections = await withoutFailingIndexes(undo, current, clashes);
     if (collections) {
-      set = await storeChangeSet(tilde.history, owner, { ...current, collections });
+      set = await storeChangeSet(tilde.history, owner, { ...current, collections }, undo.watch);
       continue;
     }
     const documents = () =>
       mapBatches(current.documents(), (change) =>
         clashes.has(keyIn(change.collection, eitherSide(change))) ? [] : change,
       );
-    set = await storeChangeSet(tilde.history, owner, { ...current, documents });
+    set = await storeChangeSet(tilde.history, owner, { ...current, documents }, undo.watch);
     await undo.skip([...clashes.values()].map(({ skipped }) => skipped));
   }
   return set;

@@ -1,5 +1,6 @@
 // Turns a selection of entries into the change that takes them back.
 import { type Batches, batchesOf, countItems, firstItems, joinByKey, mapBatches, rebatch } from '../async/batches.ts';
+import type { Watch } from '../async/watch.ts';
 import type { Key } from '../bson/key.ts';
 import { idDocument } from '../bson/raw.ts';
 import { type Definition, isCapped, isUnaltered, sameBytes, shownName } from '../catalog/collection.ts';
@@ -29,6 +30,7 @@ export interface Undo {
   before: State;
   head: State;
   selection: Selection;
+  watch: Watch;
   skip(skipped: Skipped[]): Promise<void>;
   /** The branch's live copy, which is made only if it is needed. */
   database(): Promise<string>;

@@ -43,7 +43,12 @@ async function undoChange(
     const hint = 'There is nothing left of it to take back.';
     throw new TildeError('STALE', `A reset has taken operation ${undone} off ${branch.alias}.`, hint);
   }
-  const set = await storeChangeSet(history, { operation: run.operation, project: branch.project }, reversed(original));
+  const set = await storeChangeSet(
+    history,
+    { operation: run.operation, project: branch.project },
+    reversed(original),
+    run,
+  );
   const marks = reverseMerges(journal, headOf(branch), start, end);
   const how = { operation: run.operation, actor: branch.actor, marks, undoes: undone, writersStopped };
   try {

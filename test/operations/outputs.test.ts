@@ -33,7 +33,10 @@ test('an output that was cut at its cap says so, and never serves as a change', 
   const owner = begin(rig);
   const changes = records(100).map((after) => ({ collection: 0, after }));
   const set = { collections: [{ after: plain('docs') }], documents: () => batchesOf(changes) };
-  await expect(storeChangeSet(rig.history, owner, set, 50_000)).rejects.toMatchObject({ code: 'LIMIT_EXCEEDED' });
+  const watch = { signal: new AbortController().signal, progress() {} };
+  await expect(storeChangeSet(rig.history, owner, set, watch, 50_000)).rejects.toMatchObject({
+    code: 'LIMIT_EXCEEDED',
+  });
   expect(outputsOf(rig.journal, owner.operation)[0]).toMatchObject({ truncated: 1, records: 47 });
   await expect(loadChangeSet(rig.history, owner.operation)).rejects.toMatchObject({ code: 'LIMIT_EXCEEDED' });
 });

@@ -40,8 +40,8 @@ export async function startTilde({ upstream = sharedMongod().uri, stateDir = '',
   let server = await start();
   const client = new MongoClient(server.uri);
   const direct = new MongoClient(upstream);
-  const run = (name, input = {}, signal = new AbortController().signal): Promise<any> =>
-    server.invoke(name, input, { caller: 'test', signal, progress() {} });
+  const run = (name, input = {}, signal = new AbortController().signal, progress = (_step) => {}): Promise<any> =>
+    server.invoke(name, input, { caller: 'test', signal, progress });
 
   const self = {
     ...{ uri: server.uri, adminUrl: server.adminUrl, stateDir: directory, client, direct, logged, run },

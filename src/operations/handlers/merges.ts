@@ -10,9 +10,11 @@ import { headOf } from '../../history/positions.ts';
 import { projectNamed } from '../../history/projects.ts';
 import { applyPlan } from '../../merge/apply.ts';
 import { outcomeOf } from '../../merge/outcome.ts';
-import { type Overview, showChange, showValue } from '../../merge/overview.ts';
+import { showChange, showValue } from '../../merge/overview.ts';
 import {
   type Conflict,
+  checkOpen,
+  type NumberedConflict,
   type Plan,
   planById,
   readConflicts,
@@ -22,7 +24,8 @@ import {
   unwrap,
 } from '../../merge/plan.ts';
 import { previewMerge } from '../../merge/preview.ts';
-import { checkOpen, resolveConflicts } from '../../merge/resolve.ts';
+import { resolveConflicts } from '../../merge/resolve.ts';
+import { overviewOfPlan, withAddedConflicts } from '../../merge/tally.ts';
 import { checkName } from '../../refs/reference.ts';
 import type { Tilde } from '../../tilde.ts';
 import { outputsOf } from '../outputs.ts';
@@ -56,14 +59,14 @@ function describePlan(tilde: Tilde, plan: Plan) {
     state: isUndone(tilde, plan) ? ('undone' as const) : state,
     conflicts: plan.conflicts,
     unresolved: plan.state === 'applied' ? 0 : plan.conflicts - resolvedCount(journal, plan.id),
-    summary: (JSON.parse(plan.overview) as Overview).summary,
+    summary: overviewOfPlan(plan).summary,
     appliedBy: plan.appliedBy,
     createdAt: instant(plan.createdAt),
     expiresAt: instant(Math.max(output?.leaseUntil ?? 0, plan.createdAt)),
   };
 }
 
-function describeConflict({ journal }: Tilde, plan: Plan, conflict: Conflict & { number: number }) {
+function describeConflict({ journal }: Tilde, plan: Plan, conflict: NumberedConflict) {
   const { number, kind, name, id, message, shown } = conflict;
   const resolution = resolutionOf(journal, plan.id, number);
   const [base, ours, theirs, value] = [conflict.base, conflict.ours, conflict.theirs, resolution?.value].map((side) =>
@@ -93,7 +96,7 @@ async function showPlan(tilde: Tilde, plan: Plan, after: number, limit: number, 
   const { items, more } = await firstItems(wanted, limit, bytesOf);
   return {
     ...describePlan(tilde, plan),
-    collections: (JSON.parse(plan.overview) as Overview).collections,
+    collections: overviewOfPlan(plan).collections,
     items: items.map((conflict) => describeConflict(tilde, plan, conflict)),
     next: more ? encodeCursor(items.at(-1)?.number) : null,
   };
@@ -106,9 +109,16 @@ async function changesOf(history: History, plan: Plan, skip: number) {
     return { collections: outcome.collections, documents: outcome.documents(skip) };
   }
   const set = await loadChangeSet(history, plan.appliedBy);
-  let place = skip;
-  const documents = mapBatches(set.documents(skip), (change) => ({ ...change, place: ++place }));
+  let ordinal = skip;
+  const documents = mapBatches(set.documents(skip), (change) => ({ ...change, ordinal: ++ordinal }));
   return { collections: set.collections, documents };
+}
+
+/** The caller holds the plan's lock. */
+function openPlan({ journal, history }: Tilde, id: number): Promise<Plan> {
+  const plan = planById(journal, id);
+  checkOpen(plan);
+  return withAddedConflicts(history, plan);
 }
 
 export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'undo' | 'diff'>> = {
@@ -136,15 +146,14 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
     const { items, more } = await firstItems(changes, limit, changeBytes);
     return {
       changes: items.map((change) => showChange(set.collections, change)),
-      next: more ? encodeCursor([applied, items.at(-1)?.place]) : null,
+      next: more ? encodeCursor([applied, items.at(-1)?.ordinal]) : null,
     };
   },
 
   async 'merge.resolve'(tilde, input) {
     const { journal } = tilde;
     using _lock = await tilde.locks.acquire(`plan ${input.plan}`);
-    const plan = planById(journal, input.plan);
-    checkOpen(plan);
+    const plan = await openPlan(tilde, input.plan);
     await resolveConflicts(tilde.history, plan, input);
     return describePlan(tilde, planById(journal, plan.id));
   },
@@ -153,8 +162,7 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
     const { journal } = tilde;
     const { operation } = run;
     using _planLock = await tilde.locks.acquire(`plan ${id}`);
-    const plan = planById(journal, id);
-    checkOpen(plan);
+    const plan = await openPlan(tilde, id);
     using _lock = await tilde.locks.acquire(plan.target);
     const target = reload(journal, { id: plan.target, alias: plan.targetAlias });
     const applied = await applyPlan(tilde, plan, target, { operation, strategy, writersStopped }, run);

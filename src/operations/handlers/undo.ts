@@ -71,8 +71,8 @@ async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, in
     return spool.add(batch.map((each) => encodeRecord({ ...each })));
   };
   const database = async () => (await bringLive(tilde, branch, run)).database;
-  const undo = { before, head, selection: { range, actor, collection }, skip, database };
-  const set = await withoutClashes(tilde, undo, owner, await storeChangeSet(history, owner, compensate(undo)));
+  const undo = { before, head, selection: { range, actor, collection }, skip, database, watch: run };
+  const set = await withoutClashes(tilde, undo, owner, await storeChangeSet(history, owner, compensate(undo), run));
   const { summary, collections } = await overviewOf(set);
   await writeOutput(history, { ...owner, name: 'skipped' }, spool.records(), MAX_SKIPPED_BYTES);
 
