@@ -53,6 +53,7 @@ export async function backUp(tilde: Tilde, destination: string, { signal, progre
   await journal.db.backup(path, {
     progress({ totalPages: total, remainingPages }) {
       progress({ step: 'Copying the journal', done: total - remainingPages, total });
+      signal.throwIfAborted();
       return PAGES_PER_STEP;
     },
   });

@@ -36,6 +36,18 @@ async function snapshotted(tilde, count = 2000) {
   return main;
 }
 
+test('a backup that is cancelled stops copying the journal, and leaves nothing in spill', async () => {
+  await using tilde = await startTilde();
+  await c(tilde, await tilde.project()).insertMany(noisy(10_000));
+  const stop = new AbortController();
+  const steps = [];
+  const cancel = ({ step }) => stop.abort(void steps.push(step));
+  const backing = tilde.run('backup', { destination: temporaryDirectory() }, stop.signal, cancel);
+  await expect(backing).rejects.toMatchObject({ code: 'CANCELLED' });
+  expect(steps).toEqual(['Copying the journal']);
+  expect(fs.readdirSync(path.join(tilde.stateDir, 'spill'))).toEqual([]);
+});
+
 test('a backup under writes is consistent, a repeat adds little, and a new deployment serves it', async () => {
   await using tilde = await startTilde();
   const main = await snapshotted(tilde, 10_000);
