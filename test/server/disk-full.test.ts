@@ -50,8 +50,8 @@ test('a reset that has taken effect says so, though the disk filled before it co
   expect(await c.distinct('_id')).toEqual([1]);
 });
 
-test('a released copy that meets a full disk becomes a spare once there is room', async () => {
-  await using tilde = await startTilde();
+/** Releases a branch while the disk is full, and then makes room. */
+async function releasedOnFullDisk(tilde) {
   const main = await tilde.project();
   await tilde.db(main).collection('c').insertOne({ _id: 1 });
   const alias = await tilde.fork(main);
@@ -60,7 +60,19 @@ test('a released copy that meets a full disk becomes a spare once there is room'
   tilde.on('moved', () => void (makeRoom = fillDisk(tilde.parts)));
   await tilde.run('release', { alias });
   makeRoom();
-  const roles = () => tilde.parts.journal.column('SELECT role FROM copies ORDER BY id');
-  await expect.poll(roles, { timeout: 5000 }).toEqual(['live', 'spare']);
+  return { alias, database, roles: () => tilde.parts.journal.column('SELECT role FROM copies ORDER BY id') };
+}
+
+test('a released copy that meets a full disk becomes a spare once there is room', async () => {
+  await using tilde = await startTilde();
+  const { alias, database, roles } = await releasedOnFullDisk(tilde);
+  await expect.poll(roles, SOON).toEqual(['live', 'spare']);
   expect(await tilde.run('checkout', { alias })).toMatchObject({ database });
+});
+
+test('it is dropped instead if its project has gone by then', async () => {
+  await using tilde = await startTilde();
+  const { alias, roles } = await releasedOnFullDisk(tilde);
+  await tilde.run('project.delete', { name: alias.split('~')[0], yes: true });
+  await expect.poll(roles, SOON).toEqual([]);
 });
