@@ -13,9 +13,9 @@ import { appendReset } from '../history/reset.ts';
 import { State } from '../history/state.ts';
 import { stateBase } from '../merge/base.ts';
 import { changeSetBetween } from '../merge/diff.ts';
+import { reverseMerges } from '../merge/reverse.ts';
 import { addInverse } from '../operations/record.ts';
 import { type Tilde, unwatched } from '../tilde.ts';
-import { reverseMerges } from '../undo/range.ts';
 
 export interface Reset {
   operation: number;

@@ -56,17 +56,14 @@ export async function settledCopy(tilde: Tilde, branch: number): Promise<LiveCop
   return copy?.role === 'settling' ? await settle(tilde, copy) : copy;
 }
 
+/** Records upstream whose copy this is. */
+export const claimFor = ({ upstream, installation }: Tilde, copy: Copy, { alias, id }: Branch): Promise<void> =>
+  claimCopy(upstream, { _id: copy.database, installation, alias, branch: id, generation: copy.generation ?? '' });
+
 /** Makes a copy that holds a branch's head that branch's live one. `handover` is false for one that it had before. */
 export async function attach(tilde: Tilde, copy: Copy, branch: Branch, handover: boolean): Promise<LiveCopy> {
-  const { journal, upstream, installation, capture, jobs } = tilde;
-  const claim = {
-    _id: copy.database,
-    installation,
-    alias: branch.alias,
-    branch: branch.id,
-    generation: copy.generation ?? '',
-  };
-  await retrying(jobs.signal, () => claimCopy(upstream, claim)).catch((error: unknown) => {
+  const { journal, capture, jobs } = tilde;
+  await retrying(jobs.signal, () => claimFor(tilde, copy, branch)).catch((error: unknown) => {
     discard(tilde, copy);
     throw error;
   });

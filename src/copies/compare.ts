@@ -20,7 +20,7 @@ const FIRST_SCANNED_ORDER = -(2 ** 52) + 1;
 export const stateAtTip = (history: History, branch: number): State =>
   new State(history, { branch, lsn: branchById(history.journal, branch).tip });
 
-export async function* scanChanges(place: Place, options?: RunOptions, after?: bigint): Batches<Revision> {
+export async function* scanRevisions(place: Place, options?: RunOptions, after?: bigint): Batches<Revision> {
   let order = FIRST_SCANNED_ORDER;
   for await (const batch of scan(place, options, after)) {
     yield batch.map((image) => ({ key: documentKey(image), image, deleted: false, order: order++ }));
@@ -31,7 +31,7 @@ export async function* scanChanges(place: Place, options?: RunOptions, after?: b
 export async function scanSorted(history: History, place: Place, options?: RunOptions): Promise<Sorter> {
   await using stack = new AsyncDisposableStack();
   const sorter = stack.use(new Sorter(history));
-  for await (const changes of scanChanges(place, options)) await sorter.add(changes);
+  for await (const batch of scanRevisions(place, options)) await sorter.add(batch);
   stack.move();
   return sorter;
 }

@@ -24,7 +24,7 @@ interface Piece {
   documents: number;
 }
 
-const piecesOf = (changes: Revision[]): Piece[] => changes.map(({ image }) => ({ bytes: image, documents: 1 }));
+const piecesOf = (revisions: Revision[]): Piece[] => revisions.map(({ image }) => ({ bytes: image, documents: 1 }));
 
 function pieces(state: State, collection: Collection): Batches<Piece> {
   const open = async (part: Part): Promise<Piece[]> =>

@@ -11,9 +11,9 @@ import { collectionNames } from '../upstream/catalog.ts';
 import { releaseCopy } from '../upstream/claims.ts';
 import { dropDatabase } from '../upstream/ddl.ts';
 import { isTransient } from '../upstream/errors.ts';
-import { copyDatabase, isReserved } from '../upstream/names.ts';
+import { copyDatabase } from '../upstream/names.ts';
 import { retrying } from '../upstream/retry.ts';
-import { type Copy, copiesOf, updateCopy } from './copy.ts';
+import { type Copy, copiesOf, isAdopted, updateCopy } from './copy.ts';
 import { move, moveCost } from './move.ts';
 
 /** A failover ends a move, and the next try builds the copy again. */
@@ -34,8 +34,9 @@ export function insertCopy({ journal, installation }: Tilde, project: number, ad
 export async function dropDiscarded({ journal, upstream, installation, locks }: Tilde): Promise<void> {
   using _turn = await locks.acquire('dropping');
   const discarded = journal.all<Copy>("SELECT * FROM copies WHERE role = 'dropping'");
-  await eachDespiteFailures(discarded, async ({ id, database }) => {
-    if (isReserved(database)) await dropDatabase(upstream, database);
+  await eachDespiteFailures(discarded, async (copy) => {
+    const { id, database } = copy;
+    if (!isAdopted(copy)) await dropDatabase(upstream, database);
     await releaseCopy(upstream, installation, database);
     journal.run('DELETE FROM copies WHERE id = ?', id);
   });

@@ -31,10 +31,13 @@ const MESSAGES = {
 /** Reading one of our documents by key costs about as much as streaming this many of our changes. */
 const LOOKUP_COST = 20;
 
-type Images = Triple<Buffer>;
+type ThreeImages = Triple<Buffer>;
 
 /** The three images of each document that theirs has changed, in key order. */
-async function* threeWays(sides: Sides, { base, ours, theirs }: Triple): AsyncGenerator<(Images & { key: Key })[]> {
+async function* threeWays(
+  sides: Sides,
+  { base, ours, theirs }: Triple,
+): AsyncGenerator<(ThreeImages & { key: Key })[]> {
   const ourSide = { state: sides.ours, collection: ours };
   const theirSide = { state: sides.theirs, collection: theirs };
   const brought = sides.base.deltas(base, theirSide);
@@ -56,17 +59,21 @@ async function* threeWays(sides: Sides, { base, ours, theirs }: Triple): AsyncGe
 }
 
 /** For a capped collection: first the documents that ours has, before any is evicted, then new ones in their order. */
-function inTheirOrder(state: State, collection: Collection, source: Batches<Images & { key: Key }>): Batches<Images> {
+function inTheirOrder(
+  state: State,
+  collection: Collection,
+  source: Batches<ThreeImages & { key: Key }>,
+): Batches<ThreeImages> {
   const placed = joinByKey(source, documents(state, collection), (key, images, held) => {
     if (!images) return undefined;
     const { base, ours, theirs } = images;
     const place = held && !ours ? `1${placeKey(held)}` : `0${key}`;
     return { key: place, image: encodeRecord({ base, ours, theirs }), deleted: false, order: 0 };
   });
-  return mapBatches(sortChanges(state.history, placed), ({ image }) => decodeRecord<Images>(image));
+  return mapBatches(sortChanges(state.history, placed), ({ image }) => decodeRecord<ThreeImages>(image));
 }
 
-function imagesOf(sides: Sides, slot: OpenSlot): Batches<Images> {
+function imagesOf(sides: Sides, slot: OpenSlot): Batches<ThreeImages> {
   const { mode, ours, theirs } = slot;
   if (mode !== 'merge') {
     const deltas = deltasInOrder(stateBase(sides.ours), ours, { state: sides.theirs, collection: theirs });
@@ -77,7 +84,7 @@ function imagesOf(sides: Sides, slot: OpenSlot): Batches<Images> {
 }
 
 /** For a document that both sides have changed. A time series' bucket makes sense only as a whole. */
-function conflictsIn({ base, ours, theirs }: Images, isBucket: boolean) {
+function conflictsIn({ base, ours, theirs }: ThreeImages, isBucket: boolean) {
   const byField = mergeDocument(base, ours, theirs, undefined, isBucket);
   const tooLarge = (byField.merged?.length ?? 0) > MAX_DOCUMENT_BYTES;
   const { conflicts } = tooLarge ? mergeDocument(base, ours, theirs, undefined, true) : byField;

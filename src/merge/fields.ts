@@ -17,7 +17,7 @@ export interface FieldConflict {
 
 export type FieldResolution = 'ours' | 'theirs' | { value: Value | undefined };
 
-type Sides = Pick<FieldConflict, 'base' | 'ours' | 'theirs'>;
+type Values = Pick<FieldConflict, 'base' | 'ours' | 'theirs'>;
 type Decide = (conflict: FieldConflict) => Value | undefined;
 
 const NUMBER_TYPES = new Set<number>([Type.int32, Type.int64, Type.double, Type.decimal128]);
@@ -81,7 +81,7 @@ export function isAmbiguous(value: Value): boolean {
   return elements(value.value).some((item) => isAmbiguous({ type: item.type, value: valueOf(value.value, item) }));
 }
 
-function mergeValue(names: string[], sides: Sides, decide: Decide): Value | undefined {
+function mergeValue(names: string[], sides: Values, decide: Decide): Value | undefined {
   const { base, ours, theirs } = sides;
   if (same(base, ours)) return theirs;
   if (same(base, theirs)) return ours;
@@ -139,7 +139,7 @@ function reorders(base: FieldMap, side: FieldMap): boolean {
 }
 
 /** A conflict always has a side that exists. */
-const idOf = ({ ours, theirs }: Sides): Buffer => idDocument((ours ?? theirs)!.value);
+const idOf = ({ ours, theirs }: Values): Buffer => idDocument((ours ?? theirs)!.value);
 
 /** A whole document given as a resolution. It may leave the `_id` out, but not name another. */
 export function wholeDocument({ type, value }: Value, id: Buffer): Value {

@@ -104,14 +104,14 @@ export async function planSlots(sides: Sides): Promise<{ slots: OpenSlot[]; conf
     const mode = await modeOf(sides, triple);
     if (!mode) continue;
     const slot = { ...triple, mode, conflict: conflicts.length + 1, clash: 0, skip: 0, documents: 0 };
-    const place = { collection: slots.length, name: nameOf(slot) };
-    if (mode === 'choose') conflicts.push({ ...place, ...wholeConflict(triple) });
+    const subject = { collection: slots.length, name: nameOf(slot) };
+    if (mode === 'choose') conflicts.push({ ...subject, ...wholeConflict(triple) });
     if (!ours || !theirs) {
       slots.push(slot);
     } else if (mode === 'merge') {
       slots.push(slot);
       mergeDefinitions(base, ours, theirs, (part) => {
-        conflicts.push({ ...place, ...partConflict(part) });
+        conflicts.push({ ...subject, ...partConflict(part) });
         return part.ours;
       });
     } else {

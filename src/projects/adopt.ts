@@ -2,6 +2,7 @@
 import { batchesOf } from '../async/batches.ts';
 import type { Watch } from '../async/watch.ts';
 import { isView, shownName } from '../catalog/collection.ts';
+import { claimFor } from '../copies/attach.ts';
 import { catalogMovedSince, scanSorted } from '../copies/compare.ts';
 import { updateCopy } from '../copies/copy.ts';
 import { discard, insertCopy } from '../copies/pool.ts';
@@ -14,7 +15,6 @@ import { appendTo } from '../history/writer.ts';
 import { quote } from '../quote.ts';
 import type { Tilde } from '../tilde.ts';
 import { databaseNames, readCatalog, shardedCollections } from '../upstream/catalog.ts';
-import { claimCopy } from '../upstream/claims.ts';
 import { CUT_SCAN_CODES, ignoring } from '../upstream/errors.ts';
 import { isReserved } from '../upstream/names.ts';
 import { logOrigin } from './lifecycle.ts';
@@ -46,10 +46,9 @@ export async function checkAdoptable(tilde: Tilde, database: string): Promise<vo
  * been written since, and their entries put that right. Main's history begins once those are all in.
  */
 export async function adopt(tilde: Tilde, main: Branch, database: string, watch: Watch): Promise<void> {
-  const { journal, history, upstream, installation, capture } = tilde;
+  const { journal, history, upstream, capture } = tilde;
   const copy = insertCopy(tilde, main.project, database);
-  const claim = { _id: database, installation, alias: main.alias, branch: main.id, generation: copy.generation ?? '' };
-  const physical = await claimCopy(upstream, claim)
+  const physical = await claimFor(tilde, copy, main)
     .then(() => readCatalog(upstream, database))
     .catch((error: unknown) => {
       discard(tilde, copy);

@@ -8,7 +8,7 @@ import { describeId } from '../bson/display.ts';
 import { documentKey } from '../bson/key.ts';
 import { idDocument } from '../bson/raw.ts';
 import { type Definition, isCapped, isTemporary, isVersioned, isView, shownName } from '../catalog/collection.ts';
-import { scanChanges } from '../copies/compare.ts';
+import { scanRevisions } from '../copies/compare.ts';
 import { TildeError } from '../errors.ts';
 import type { Branch } from '../history/branches.ts';
 import { takeWhile } from '../history/materialize.ts';
@@ -74,20 +74,20 @@ async function collectWritten(
   const first = { ...(await openStream(cursor, from)), token: undefined };
   for (let batch: RawBatch = first; ; batch = await cursor.more({ maxTimeMS: 100 })) {
     const events = batch.documents.map(parseEvent);
-    const changes: Revision[] = [];
+    const revisions: Revision[] = [];
     for (const event of events.filter(({ clusterTime, name }) => clusterTime <= to && isVersioned(name))) {
       const index = indexes.get(event.name);
       if (event.type === 'startIndexBuild') continue;
       if (!isDocumentEvent(event) || index === undefined || !event.id) return false;
       const place = event.type === 'insert' ? order++ : 0;
-      changes.push({
+      revisions.push({
         key: prefixOf(index) + documentKey(event.id),
         image: idDocument(event.id),
         deleted: false,
         order: place,
       });
     }
-    await written.add(changes);
+    await written.add(revisions);
     const reached = events.at(-1)?.clusterTime ?? (batch.token ? timeOfToken(batch.token) + 1n : 0n);
     if (reached > to) return true;
   }
@@ -148,9 +148,9 @@ async function copy(
   for (const [index, { name }] of definitions.entries().filter(([, each]) => !isView(each))) {
     const total = await upstream.client.db(database).collection(name).estimatedDocumentCount();
     let done = 0;
-    for await (const batch of scanChanges({ upstream, database, name }, given, start)) {
+    for await (const batch of scanRevisions({ upstream, database, name }, given, start)) {
       for (const { image } of batch) source.largest = Math.max(source.largest, image.length);
-      await scanned.add(batch.map((change) => ({ ...change, key: prefixOf(index) + change.key })));
+      await scanned.add(batch.map((revision) => ({ ...revision, key: prefixOf(index) + revision.key })));
       done += batch.length;
       progress({ step: `Reading ${shownName(name)}`, done, total });
     }
@@ -187,7 +187,7 @@ async function copy(
     collection,
     async *source() {
       for await (const batch of takeWhile(all, (key) => key < prefixOf(index + 1))) {
-        yield batch.map((change) => ({ ...change, key: change.key.slice(INDEX_DIGITS) }));
+        yield batch.map((revision) => ({ ...revision, key: revision.key.slice(INDEX_DIGITS) }));
       }
     },
   }));

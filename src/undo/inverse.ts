@@ -13,10 +13,10 @@ import { descendsFrom } from '../history/lineage.ts';
 import { deletePin, findPin, insertPin } from '../history/pins.ts';
 import { headOf } from '../history/positions.ts';
 import { checkWhole } from '../history/state.ts';
+import { reverseMerges } from '../merge/reverse.ts';
 import type { Run } from '../operations/handlers/handler.ts';
 import { addInverse, type InverseStep, inverseOf, markUndone, type OperationRecord } from '../operations/record.ts';
 import type { Tilde } from '../tilde.ts';
-import { reverseMerges } from './range.ts';
 
 type Step<Kind> = Extract<InverseStep, { kind: Kind }>;
 
