@@ -123,7 +123,7 @@ async function merge(game, dice) {
   const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, watch);
   // Theirs cannot settle a clash of names.
   const strategy = slots.some(({ clash }) => clash) ? 'ours' : dice.pick(['ours', 'theirs']);
-  const outcome = await outcomeOf(history, plan, slots, strategy);
+  const outcome = await outcomeOf(history, plan, slots, () => ({ choice: strategy, value: null }));
   const [ourHead, bases] = [target.head, positions.map(({ lsn }) => model.entries.get(lsn))];
   const marks = bases.includes(source.head) ? [] : recordOf(source.head);
   log(game, target, source.name, outcome.collections, await all(outcome.documents()), marks);

@@ -175,9 +175,9 @@ test('a conflict on a collection takes a side and nothing else', async () => {
   const page = await review(branch);
   expect(await rows(page, 'Conflicts').getByRole('button').allInnerTexts()).toEqual(['Ours', 'Theirs']);
   await press(page, 'Theirs');
-  await page.getByText('The merge also takes theirs').waitFor();
-  await confirm(page, 'Apply merge');
   await eventually(() => linesOf(page, 'Changes')).toContainEqual(expect.stringMatching(/^dropped products/));
+  await confirm(page, 'Apply merge');
+  await eventually(() => state(page)).toBe('applied');
   expect(await tilde.db(main).listCollections({ name: 'products' }).toArray()).toEqual([]);
 });
 
