@@ -37,12 +37,15 @@ export async function deleteBranch(tilde: Tilde, given: Branch, check?: (branch:
   reclaimSoon(tilde, branch.project);
 }
 
-/** Children come before their parents, so that an expired family goes in one sweep. */
+/**
+ * Children come before their parents, so that an expired family goes in one sweep. A sweep of all projects leaves a busy
+ * branch to the next one, so that a long merge delays no other expiry.
+ */
 export async function sweepExpired(tilde: Tilde, project?: number) {
   const { journal, history } = tilde;
   const expired = journal
     .all<Branch>(`${SELECT_BRANCHES} WHERE b.expiresAt <= ? AND b.deleted = 0`, history.now())
-    .filter((branch) => project === undefined || branch.project === project)
+    .filter((branch) => (project === undefined ? !tilde.locks.isHeld(branch.id) : branch.project === project))
     .sort((a, b) => b.id - a.id);
   const result = { deleted: [] as string[], kept: [] as { alias: string; reason: string }[] };
   await eachDespiteFailures(expired, async (branch) => {

@@ -89,6 +89,17 @@ test('the server sweeps an expired family by itself', async () => {
   await refused('sandbox.extend', { alias: main, ttl: '1h' }, 'INVALID_ARGUMENT');
 });
 
+test('a busy branch delays the expiry of no other', async () => {
+  const main = await tilde.project();
+  const [idle, busy] = [await tilde.fork(main, 'idle', { ttl: '1h' }), await tilde.fork(main, 'busy', { ttl: '1h' })];
+  const { journal, locks } = tilde.parts;
+  using _lock = await locks.acquire(journal.column("SELECT id FROM branches WHERE name = 'busy'")[0]);
+  journal.run("UPDATE branches SET expiresAt = 1 WHERE name IN ('idle', 'busy')");
+  const aliases = async () =>
+    (await tilde.run('branch.list', { project: projectOf(idle) })).branches.map(({ alias }) => alias);
+  await vi.waitFor(async () => expect(await aliases()).toEqual([main, busy]), 20_000);
+});
+
 test('an LSN, a pin and a time name the same read-only database', async () => {
   const main = await tilde.project();
   const lsn = await put(main, 1);
