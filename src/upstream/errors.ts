@@ -62,11 +62,9 @@ export function unavailable(why: string, cause?: unknown): TildeError {
 /** Any failure, as users see it. */
 export function explain(error: unknown): TildeError {
   if (isDiskFull(error)) {
-    return new TildeError(
-      'DISK_FULL',
-      "The state directory's disk is full.",
-      'Make room. Tilde then goes on by itself.',
-    );
+    // A store or a backup may be on another disk, and its error names the directory.
+    const message = error instanceof TildeError ? error.message : "The state directory's disk is full.";
+    return new TildeError('DISK_FULL', message, 'Make room. Tilde then goes on by itself.');
   }
   if (!(error instanceof MongoError)) return toTildeError(error);
   if (isTransient(error)) return unavailable(error.message, error);

@@ -63,7 +63,7 @@ export const errorMeanings = {
     'Stored data is missing or does not match its hash. It is never served.',
     'Run `tilde verify`, and restore from a backup.',
   ],
-  DISK_FULL: ["The state directory's disk is full.", 'Free some space.'],
+  DISK_FULL: ['The disk of the state directory, a local store or a backup is full.', 'Free some space.'],
   UPSTREAM_ERROR: ["MongoDB refused one of Tilde's own commands.", 'Run `tilde doctor`.'],
   INTERNAL: ['A fault in Tilde.', "Report it, with the server's log."],
   STATE_DIR_LOCKED: ['Another server is using the state directory.', 'Stop it, or use another `--state-dir`.'],
