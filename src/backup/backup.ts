@@ -9,6 +9,7 @@ import { capturedCopies } from '../copies/copy.ts';
 import { redact, TildeError } from '../errors.ts';
 import { type Chunk, readChunk } from '../history/chunks.ts';
 import { hashOf, putChunk } from '../store/cas.ts';
+import { deleteChunks } from '../store/chunk-store.ts';
 import type { Tilde } from '../tilde.ts';
 import { BACKED_UP, FORMAT, openBackup, PARALLEL_CHUNKS, readRoot, writeRoot } from './format.ts';
 
@@ -73,6 +74,6 @@ export async function backUp(tilde: Tilde, destination: string, { signal, progre
   await pMap(chunks, saveChunk, { concurrency: PARALLEL_CHUNKS });
   await writeRoot(store, { format: FORMAT, installation, createdAt, journal: hashes });
   journal.setMeta(BACKED_UP, Date.parse(createdAt));
-  await pMap(obsolete, (hash) => store.delete(hash), { concurrency: PARALLEL_CHUNKS });
+  await deleteChunks(store, obsolete);
   return { destination: redact(destination), createdAt, chunks: chunks.length, ...written };
 }
