@@ -22,15 +22,17 @@ const IMAGES_SLOW_TRY_MS = 100;
 const SLOW_TRY_EVERY = 10;
 const FAILURE_PAUSE_MS = 2000;
 /** A barrier stops waiting for a branch whose writers overtake this many rescans in a row. */
-const ROUNDS_AWAITED = 5;
+const ROUNDS_AWAITED = 10;
+const ROUNDS_BETWEEN_PAUSES = 5;
 /** Each rescan holds a sort's worth of memory. */
 const PARALLEL_RESCANS = 2;
 
 interface Job extends Needs {
   /** Compare every collection, though no gap is known. */
   everything: boolean;
-  /** Resolves when there is nothing more that waiting would bring. */
-  settled?: PromiseWithResolvers<void> | undefined;
+  /** Whether waiting would bring anything. */
+  promising: boolean;
+  waiters: Set<{ roundsLeft: number; resolve(): void }>;
   problem: string | null;
 }
 
@@ -50,12 +52,19 @@ export class Repairs {
 
   request(branch: number, needs: Partial<Needs> & { everything?: boolean }): void {
     const running = this.#jobs.get(branch);
-    const job: Job = running ?? { images: new Set(), catalog: false, everything: false, problem: null };
+    const job: Job = running ?? {
+      images: new Set(),
+      catalog: false,
+      everything: false,
+      promising: true,
+      waiters: new Set(),
+      problem: null,
+    };
     for (const name of needs.images ?? []) job.images.add(name);
     job.catalog ||= needs.catalog ?? false;
     job.everything ||= needs.everything ?? false;
     // A branch that keeps failing is not waited for again until it has recovered.
-    if (!job.problem) job.settled ??= Promise.withResolvers();
+    job.promising = !job.problem;
     if (running) return;
     this.#jobs.set(branch, job);
     const work = this.#work(branch, job).finally(() => this.#running.delete(work));
@@ -63,8 +72,8 @@ export class Repairs {
   }
 
   async settled(branch: number): Promise<void> {
-    // The rounds under way may have been used up before the caller came, so it waits for the next set too.
-    for (let set = 0; set < 2; set++) await this.#jobs.get(branch)?.settled?.promise;
+    const job = this.#jobs.get(branch);
+    if (job?.promising) await new Promise<void>((resolve) => job.waiters.add({ roundsLeft: ROUNDS_AWAITED, resolve }));
   }
 
   /** Whether a request for a whole comparison has yet to be met. */
@@ -95,20 +104,23 @@ export class Repairs {
         job.problem = null;
       } catch (cause) {
         // A copy that has been taken away meanwhile needs no repair, and its history may be gone.
-        if (signal.aborted || liveCopy(history.journal, branch)?.generation !== copy.generation) continue;
+        if (signal.aborted || !isStill(history, copy)) continue;
         const error = explain(cause);
         if (error.message !== job.problem) this.#log.error({ err: error, branch }, 'A rescan failed');
         job.problem = error.message;
       }
       overtaken = hasWork() ? overtaken + 1 : 0;
-      const mustPause = overtaken > 0 ? overtaken % ROUNDS_AWAITED === 0 : busy;
-      if (!job.problem && !mustPause) continue;
-      job.settled?.resolve();
-      job.settled = !job.problem && hasWork() ? Promise.withResolvers() : undefined;
+      job.promising = !job.problem && (overtaken > 0 || !busy);
+      for (const waiter of job.waiters) {
+        if (job.promising && --waiter.roundsLeft > 0) continue;
+        job.waiters.delete(waiter);
+        waiter.resolve();
+      }
+      if (job.promising && (overtaken === 0 || overtaken % ROUNDS_BETWEEN_PAUSES > 0)) continue;
       await sleep(job.problem ? FAILURE_PAUSE_MS : IMAGES_PAUSE_MS, undefined, { signal }).catch(() => {});
     }
     this.#jobs.delete(branch);
-    job.settled?.resolve();
+    for (const waiter of job.waiters) waiter.resolve();
   }
 
   /** Returns false if a collection was too busy, and must be tried again. */
