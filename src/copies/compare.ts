@@ -4,7 +4,7 @@ import { documentKey, type Key } from '../bson/key.ts';
 import { type Catalog, type Collection, type Definition, isSameSpec, isTemporary } from '../catalog/collection.ts';
 import { expiriesOf, isAmong, withoutExpiries } from '../catalog/expiry.ts';
 import type { DocumentEntry } from '../history/block.ts';
-import { entriesOfKey } from '../history/blocks.ts';
+import { entriesOfKey } from '../history/key-index.ts';
 import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
 import type { History } from '../history/history.ts';
 import { IS_CATALOG_OP } from '../history/marks.ts';

@@ -1,6 +1,6 @@
-// A block is a run of one collection's entries on one branch, as a zstd frame with a checksum. Inside: the header's
-// length (4 bytes), the header as JSON, then the images back to back.
-import { constants, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
+// A block is a run of one collection's entries on one branch: the header's length (4 bytes), the header as JSON, then
+// the images back to back. It is stored as a zstd frame with a checksum, or plain and followed by its CRC-32.
+import { constants, crc32, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
 import type { Key } from '../bson/key.ts';
 import { closingOffset } from '../bson/raw.ts';
 
@@ -79,12 +79,26 @@ export function decodeBlock(bytes: Buffer): DocumentEntry[] {
 
 const params = { [constants.ZSTD_c_compressionLevel]: 1, [constants.ZSTD_c_checksumFlag]: 1 };
 
-export const compressBlock = (bytes: Buffer): Buffer =>
-  zstdCompressSync(bytes, { params, pledgedSrcSize: bytes.length, chunkSize: (bytes.length >> 1) + 1024 });
+const ZSTD_MAGIC = 0xfd2fb528;
+const CRC_BYTES = 4;
 
-/** Throws if the frame is damaged, or does not hold exactly `length` bytes. */
-export function decompressBlock(stored: Buffer, length: number): Buffer {
-  const bytes = zstdDecompressSync(stored, { chunkSize: length + 64, maxOutputLength: length });
+export function packBlock(bytes: Buffer, form: 'zstd' | 'plain'): Buffer {
+  const { length } = bytes;
+  if (form === 'zstd')
+    return zstdCompressSync(bytes, { params, pledgedSrcSize: length, chunkSize: (length >> 1) + 1024 });
+  const stored = Buffer.concat([bytes], length + CRC_BYTES);
+  stored.writeUInt32LE(crc32(bytes), length);
+  return stored;
+}
+
+/** Throws if it is damaged, or does not hold exactly `length` bytes. */
+export function unpackBlock(stored: Buffer, length: number): Buffer {
+  // No header is long enough to be taken for a frame.
+  const plain = stored.readUInt32LE(0) !== ZSTD_MAGIC;
+  const bytes = plain
+    ? stored.subarray(0, -CRC_BYTES)
+    : zstdDecompressSync(stored, { chunkSize: length + 64, maxOutputLength: length });
   if (bytes.length !== length) throw new Error('it is cut short');
+  if (plain && crc32(bytes) !== stored.readUInt32LE(length)) throw new Error('its checksum is wrong');
   return bytes;
 }

@@ -1,11 +1,9 @@
 // Finds and opens stored blocks.
-import { documentKey, type Key } from '../bson/key.ts';
 import { TildeError } from '../errors.ts';
 import type { Journal } from '../journal/journal.ts';
-import { type Decoded, type DocumentEntry, decodeBlock, decompressBlock, epochEnd, epochOf } from './block.ts';
+import { type Decoded, type DocumentEntry, decodeBlock, epochEnd, unpackBlock } from './block.ts';
 import { branchById } from './branches.ts';
 import type { History } from './history.ts';
-import { indexHash } from './key-hash.ts';
 import type { Span } from './lineage.ts';
 
 export interface Block {
@@ -42,7 +40,7 @@ export function readBlock({ journal, cache }: History, id: number, cached = fals
   if (known) return { ...row, entries: known.entries, decoded: known };
   try {
     const { data } = journal.one<{ data: Buffer }>('SELECT data FROM blocks WHERE id = ?', id);
-    const entries = decodeBlock(decompressBlock(data, row.bytes));
+    const entries = decodeBlock(unpackBlock(data, row.bytes));
     if (entries[0]?.lsn !== row.firstLsn || entries.at(-1)?.lsn !== row.lastLsn) throw new Error('it is misplaced');
     const decoded = { entries };
     // A transaction may yet be rolled back, and its ids used again.
@@ -104,38 +102,5 @@ export function* blocksNewestFirst(
     const last = page.at(-1);
     if (!last) return;
     end = last.lastLsn - 1;
-  }
-}
-
-/** Other branches and collections may have used up any number of epochs in between. */
-function epochBefore(journal: Journal, span: Span, collection: number, epoch: number): number {
-  if (epoch - 2 < epochOf(span.after + 1)) return epoch - 1;
-  const sql =
-    'SELECT epoch FROM block_keys WHERE branch = ? AND collection = ? AND epoch < ? ORDER BY epoch DESC LIMIT 1';
-  return journal.column<number>(sql, span.branch, collection, epoch)[0] ?? -1;
-}
-
-/** One document's entries in a span, newest first, each with its block. */
-export function* entriesOfKey(
-  history: History,
-  span: Span,
-  collection: number,
-  key: Key,
-): Generator<{ entry: DocumentEntry; block: Block }> {
-  if (span.upTo <= span.after) return;
-  const hash = indexHash(key);
-  const first = epochOf(span.after + 1);
-  for (let epoch = epochOf(span.upTo); epoch >= first; epoch = epochBefore(history.journal, span, collection, epoch)) {
-    const ids = history.journal.column<number>(
-      `SELECT k.block FROM block_keys k JOIN blocks b ON b.id = k.block
-       WHERE k.branch = ? AND k.collection = ? AND k.epoch = ? AND k.hash = ? AND b.lastLsn > ? AND b.firstLsn <= ?
-       ORDER BY k.block DESC`,
-      ...[span.branch, collection, epoch, hash, span.after, span.upTo],
-    );
-    for (const id of ids) {
-      const block = readBlock(history, id, true);
-      block.decoded.byKey ??= Map.groupBy(block.entries.toReversed(), ({ image }) => documentKey(image));
-      for (const entry of block.decoded.byKey.get(key) ?? []) if (inSpan(span, entry.lsn)) yield { entry, block };
-    }
   }
 }

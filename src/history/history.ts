@@ -10,13 +10,15 @@ import { StoreTurns } from './store-turns.ts';
 export interface Sizes {
   /** A block is closed once its images reach this. */
   blockBytes: number;
+  /** So many keys of a collection's small commits gather before they are filed. */
+  recentKeys: number;
   /** The average size of a chunk. */
   chunkBytes: number;
   /** A sort spills to disk past this. */
   sortBytes: number;
 }
 
-const SIZES: Sizes = { blockBytes: 64 * 1024, chunkBytes: 64 * 1024, sortBytes: 16 * 2 ** 20 };
+const SIZES: Sizes = { blockBytes: 64 * 1024, recentKeys: 512, chunkBytes: 32 * 1024, sortBytes: 16 * 2 ** 20 };
 const CACHE_BYTES = 8 * 2 ** 20;
 
 /** Everything that is stored, and what its readers and writers share. It needs no upstream. */

@@ -8,6 +8,3 @@ export function keyHash(key: Key): number {
   hash = Math.imul(hash ^ (hash >>> 13), 0xc2b2ae35);
   return (hash ^ (hash >>> 16)) >>> 0;
 }
-
-/** What `block_keys` holds: 24 signed bits, which SQLite stores in three bytes. A collision costs one more block read. */
-export const indexHash = (key: Key): number => keyHash(key) >> 8;

@@ -1,17 +1,12 @@
-import { documentKey } from '../bson/key.ts';
 import { type Collection, type Definition, describeChange, encodeSpec, shownName } from '../catalog/collection.ts';
-import { compressBlock, type DocumentEntry, encodeBlock, epochOf, type Stamp } from './block.ts';
-import { readBlock } from './blocks.ts';
+import { epochOf, type Stamp } from './block.ts';
+import { type Run, storeRun } from './block-writer.ts';
 import { type Branch, branchById } from './branches.ts';
 import type { History } from './history.ts';
-import { indexHash } from './key-hash.ts';
 import type { Mark } from './marks.ts';
 import { projectById } from './projects.ts';
 
-interface Pending {
-  collection: number;
-  name: string;
-  entries: DocumentEntry[];
+interface Pending extends Run {
   bytes: number;
 }
 
@@ -85,7 +80,7 @@ export class BranchWriter {
     let pending = this.#pending.get(id);
     const full = pending && pending.bytes >= this.#history.sizes.blockBytes;
     if (pending && (full || pending.name !== name || epochOf(pending.entries[0]?.lsn ?? lsn) !== epochOf(lsn))) {
-      this.#store(pending);
+      storeRun(this.#history, this.branch, pending);
       pending = undefined;
     }
     if (!pending) {
@@ -130,49 +125,8 @@ export class BranchWriter {
     return this.mark('drop', { collection: id, name });
   }
 
-  #store({ collection, name, entries: added }: Pending): void {
-    const { journal, sizes } = this.#history;
-    const branch = this.branch.id;
-    const epoch = epochOf(added[0]?.lsn ?? 0);
-    // Writes that trickle in top up the last block: compressed one by one, they would hardly shrink.
-    const last = journal.get<{ id: number; name: string; lastLsn: number; bytes: number }>(
-      'SELECT id, name, lastLsn, bytes FROM blocks WHERE branch = ? AND collection = ? ORDER BY lastLsn DESC LIMIT 1',
-      ...[branch, collection],
-    );
-    const open =
-      last?.name === name &&
-      last.bytes < sizes.blockBytes / 4 &&
-      last.lastLsn > this.branch.floor &&
-      epochOf(last.lastLsn) === epoch;
-    const earlier = open ? this.#intactEntries(last.id) : [];
-    const entries = earlier.concat(added);
-    const bytes = encodeBlock(entries);
-    const data = compressBlock(bytes);
-    const id = journal.insert(
-      `INSERT OR REPLACE INTO blocks
-       (id, branch, collection, name, firstLsn, lastLsn, firstTime, lastTime, entries, bytes, stored, data)
-       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-      ...[earlier.length > 0 ? last?.id : null, branch, collection, name],
-      ...[entries[0]?.lsn, entries.at(-1)?.lsn, entries[0]?.time, entries.at(-1)?.time],
-      ...[entries.length, bytes.length, data.length, data],
-    );
-    journal.run(
-      'INSERT OR IGNORE INTO block_keys SELECT ?, ?, ?, value, ? FROM json_each(?)',
-      ...[branch, collection, epoch, id, JSON.stringify(added.map(({ image }) => indexHash(documentKey(image))))],
-    );
-  }
-
-  /** A damaged block must not stop capture. It is left as it is, for readers and `verify` to report. */
-  #intactEntries(block: number): readonly DocumentEntry[] {
-    try {
-      return readBlock(this.#history, block).entries;
-    } catch {
-      return [];
-    }
-  }
-
   flush(): void {
-    for (const pending of this.#pending.values()) this.#store(pending);
+    for (const pending of this.#pending.values()) storeRun(this.#history, this.branch, pending);
     this.#pending.clear();
     const { id, project, head, tip, tipTime } = this.branch;
     this.#history.journal.run(
@@ -202,7 +156,7 @@ export function append<Result>(
     }
     return writer;
   };
-  return journal.transaction(() => {
+  return journal.join(() => {
     const result = work(writerFor);
     for (const writer of writers.values()) writer.flush();
     return result;

@@ -95,6 +95,11 @@ export class Journal {
     return this.#transact.immediate(work) as Result;
   }
 
+  /** Joins the open transaction, or begins one. It sets no savepoint, which would copy every page that it changes. */
+  join<Result>(work: () => Result): Result {
+    return this.db.inTransaction ? work() : this.transaction(work);
+  }
+
   meta<Value>(key: string): Value | undefined {
     const [text] = this.column<string>('SELECT value FROM meta WHERE key = ?', key);
     return text === undefined ? undefined : (JSON.parse(text) as Value);

@@ -44,7 +44,7 @@ export async function getChunk(store: ChunkStore, hash: string, { fresh = false 
 
 async function unpack(hash: string, stored: Buffer | undefined): Promise<Buffer> {
   if (!stored) throw corrupt(hash, 'is missing');
-  const options = { maxOutputLength: MAX_CHUNK_BYTES, chunkSize: 128 * 1024 };
+  const options = { maxOutputLength: MAX_CHUNK_BYTES, chunkSize: 64 * 1024 };
   let bytes: Buffer;
   try {
     bytes = stored.length <= MAX_INLINE_BYTES ? zstdDecompressSync(stored, options) : await decompress(stored, options);

@@ -29,7 +29,7 @@ async function loaded(rig) {
   return { game, start, put };
 }
 
-const sizes = { blockBytes: 120, chunkBytes: 500, sortBytes: 2 ** 20 };
+const sizes = { blockBytes: 120, recentKeys: 24, chunkBytes: 500, sortBytes: 2 ** 20 };
 
 test.each([1, 2, 3, 4, 5, 6, 7, 8])(
   'few changes to a large collection differ as in the model (seed %i)',

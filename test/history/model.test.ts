@@ -21,6 +21,7 @@ async function play(setup, seeds, seen, directory) {
   let dice = diceFor(setup);
   const sizes = {
     blockBytes: dice.pick([1, 120, 600, 4000]),
+    recentKeys: dice.pick([1, 9, 24, 512]),
     chunkBytes: dice.pick([60, 200, 200, 1000]),
     sortBytes: dice.oneIn(12) ? dice.pick([1, 1500]) : 2 ** 20,
   };

@@ -7,6 +7,7 @@ import { branchById, markDeleted } from '../../src/history/branches.ts';
 import { forkBranch } from '../../src/history/fork.ts';
 import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
 import { checkStored } from '../../src/history/integrity.ts';
+import { entriesOfKey } from '../../src/history/key-index.ts';
 import { lookUp } from '../../src/history/lookup.ts';
 import { documents } from '../../src/history/materialize.ts';
 import { insertPin } from '../../src/history/pins.ts';
@@ -116,8 +117,11 @@ test('the check of the store sees past a local cache', async () => {
   expect(await problems(rig)).toEqual([expect.stringContaining('is missing')]);
 });
 
-test('a flipped byte in a block is reported and never served, and later writes are still stored', async () => {
-  using rig = new Rig();
+test.for([
+  ['plain', 65_536],
+  ['compressed', 1024],
+])('a flipped byte in a %s block is reported and never served, and later writes are stored', async ([, blockBytes]) => {
+  using rig = new Rig({ sizes: { blockBytes, recentKeys: 512, chunkBytes: 1024, sortBytes: 2 ** 20 } });
   const collection = create(rig);
   put(rig, collection, range(5));
   const [data] = rig.journal.column('SELECT data FROM blocks');
@@ -126,6 +130,22 @@ test('a flipped byte in a block is reported and never served, and later writes a
   put(rig, collection, [9]);
   expect(await readOne(rig, 9)).toEqual([image(9, 0)]);
   expect(await problems(rig)).toHaveLength(1);
+});
+
+test("only a collection's last block stays plain, and keys are found before and after they are filed", async () => {
+  using rig = new Rig();
+  const collection = create(rig);
+  const key = documentKey(bson({ _id: 0 }));
+  for (const version of range(600)) {
+    put(rig, { ...collection, name: version < 550 ? 'a' : 'b' }, [0, version + 1], version);
+    if (version % 25 > 0) continue;
+    const span = { branch: rig.main.id, after: 0, upTo: head(rig).lsn };
+    const found = [...entriesOfKey(rig.history, span, collection.id, key)].map(({ entry }) => entry.image);
+    expect(found).toEqual(range(version + 1).map((age) => image(0, version - age)));
+  }
+  const plain = rig.journal.column('SELECT stored > bytes FROM blocks ORDER BY id');
+  expect(plain.join('')).toMatch(/^0{3,}1$/);
+  expect(rig.journal.column('SELECT DISTINCT epoch FROM block_keys ORDER BY epoch')).toEqual([-1, 0]);
 });
 
 test('the files shrink after GC, and an old pin holds only its own state', async () => {
@@ -168,7 +188,7 @@ test('a byte budget takes the oldest history, and not much more than it must', a
 });
 
 test('a snapshot after 100 scattered changes rewrites about a chunk for each', async () => {
-  using rig = new Rig({ sizes: { blockBytes: 65_536, chunkBytes: 1024, sortBytes: 2 ** 24 } });
+  using rig = new Rig({ sizes: { blockBytes: 65_536, recentKeys: 512, chunkBytes: 1024, sortBytes: 2 ** 24 } });
   const chunks = () => rig.journal.column('SELECT count(*) FROM chunks')[0];
   const collection = create(rig);
   const count = 60_000;
@@ -253,7 +273,7 @@ test('a GC with nothing to do runs the same number of statements, however many b
 
 // One deletion fails while another is slow, a snapshot wants the slow one's chunk again, and then that deletion arrives.
 test('a sweep that fails keeps its turn until all of its deletions have ended', async () => {
-  using rig = new Rig({ sizes: { blockBytes: 1024, chunkBytes: 256, sortBytes: 2 ** 20 } });
+  using rig = new Rig({ sizes: { blockBytes: 1024, recentKeys: 24, chunkBytes: 256, sortBytes: 2 ** 20 } });
   const collection = create(rig);
   put(rig, collection, range(50));
   await takeSnapshot(rig.history, head(rig));

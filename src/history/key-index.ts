@@ -1,0 +1,78 @@
+// Which blocks hold a document. Keys are filed by epoch, where a small commit would dirty a page for each of them. So
+// those of small commits first gather under an epoch of their own, and are always newer than the filed ones.
+import { documentKey, type Key } from '../bson/key.ts';
+import type { Journal } from '../journal/journal.ts';
+import { type DocumentEntry, EPOCH_LSNS, epochOf } from './block.ts';
+import { type Block, inSpan, readBlock } from './blocks.ts';
+import type { History } from './history.ts';
+import { keyHash } from './key-hash.ts';
+import type { Span } from './lineage.ts';
+
+const RECENT = -1;
+const FROM_RECENT = `FROM block_keys WHERE branch = ? AND collection = ? AND epoch = ${RECENT}`;
+
+/** 24 signed bits, which SQLite stores in three bytes. A collision costs one more block read. */
+const indexHash = (key: Key): number => keyHash(key) >> 8;
+
+/** Adds the keys of entries that have just been stored in a block. */
+export function indexEntries(
+  { journal, sizes }: History,
+  { branch, collection, block }: { branch: number; collection: number; block: number },
+  entries: readonly DocumentEntry[],
+): void {
+  const [gathered = 0] = journal.column<number>(`SELECT count(*) ${FROM_RECENT}`, branch, collection);
+  const gathers = entries.length < sizes.recentKeys / 8 && gathered < sizes.recentKeys;
+  if (gathered > 0 && !gathers) {
+    journal.run(
+      `INSERT OR IGNORE INTO block_keys SELECT branch, collection,
+       (SELECT lastLsn / ${EPOCH_LSNS} FROM blocks WHERE id = block), hash, block ${FROM_RECENT}`,
+      ...[branch, collection],
+    );
+    journal.run(`DELETE ${FROM_RECENT}`, branch, collection);
+  }
+  const hashes = entries.map(({ image }) => indexHash(documentKey(image)));
+  journal.run(
+    'INSERT OR IGNORE INTO block_keys SELECT ?, ?, ?, value, ? FROM json_each(?)',
+    ...[branch, collection, gathers ? RECENT : epochOf(entries[0]?.lsn ?? 0), block, JSON.stringify(hashes)],
+  );
+}
+
+/** The epochs that may hold a collection's keys in a span, newest first. */
+function* epochsOf(journal: Journal, span: Span, collection: number): Generator<number> {
+  yield RECENT;
+  const first = epochOf(span.after + 1);
+  const sql =
+    'SELECT epoch FROM block_keys WHERE branch = ? AND collection = ? AND epoch < ? ORDER BY epoch DESC LIMIT 1';
+  for (let epoch = epochOf(span.upTo); epoch >= first; ) {
+    yield epoch;
+    // Other branches and collections may have used up any number of epochs in between.
+    epoch = epoch - 2 < first ? epoch - 1 : (journal.column<number>(sql, span.branch, collection, epoch)[0] ?? -1);
+  }
+}
+
+/** One document's entries in a span, newest first, each with its block. */
+export function* entriesOfKey(
+  history: History,
+  span: Span,
+  collection: number,
+  key: Key,
+): Generator<{ entry: DocumentEntry; block: Block }> {
+  if (span.upTo <= span.after) return;
+  const hash = indexHash(key);
+  let lastRead = Infinity;
+  for (const epoch of epochsOf(history.journal, span, collection)) {
+    const ids = history.journal.column<number>(
+      `SELECT k.block FROM block_keys k JOIN blocks b ON b.id = k.block
+       WHERE k.branch = ? AND k.collection = ? AND k.epoch = ? AND k.hash = ? AND b.lastLsn > ? AND b.firstLsn <= ?
+       ORDER BY k.block DESC`,
+      ...[span.branch, collection, epoch, hash, span.after, span.upTo],
+    );
+    // A block that has been topped up can be both recent and filed.
+    for (const id of ids.filter((each) => each < lastRead)) {
+      lastRead = id;
+      const block = readBlock(history, id, true);
+      block.decoded.byKey ??= Map.groupBy(block.entries.toReversed(), ({ image }) => documentKey(image));
+      for (const entry of block.decoded.byKey.get(key) ?? []) if (inSpan(span, entry.lsn)) yield { entry, block };
+    }
+  }
+}
