@@ -6,10 +6,12 @@ import { unavailable } from '../src/upstream/errors.ts';
 /** A barrier gives up after this long without progress. It is well above what an election takes. */
 const STALL_LIMIT_MS = 30_000;
 const RETRY_MS = 200;
-/** A majority write's event comes at once. One that changed nothing has none, and a `w: 1` write's needs a marker's flush. */
+/** A majority write's event comes at once. One that changed nothing has none. */
 const EVENT_WAIT_MS = 8;
-/** Where writes wait for their events, the next is soon to come, and a pause would only delay it. */
+/** After a write has waited for its event, others are expected to for this long. */
 const EAGER_MS = 1000;
+/** Lets their replies go out ahead of the next read of the stream, and more of them share its commit. */
+const EAGER_PAUSE_MS = 1;
 
 export interface Waiter {
   /** The first marker that is written after it began to wait. */
@@ -59,10 +61,10 @@ export class Markers {
     return promise;
   }
 
-  /** Waits until an event at or after a cluster time has been stored, or else a marker. */
-  async waitForEvent(clusterTime: bigint): Promise<void> {
+  /** Waits until an event at or after a cluster time has been stored, or else a marker. Returns how far that is. */
+  async waitForEvent(clusterTime: bigint): Promise<bigint> {
     this.#eagerUntilMs = performance.now() + EAGER_MS;
-    if (clusterTime <= this.#storedAt) return;
+    if (clusterTime <= this.#storedAt) return this.#storedAt;
     const { promise, resolve, reject } = Promise.withResolvers<void>();
     const waiter = { clusterTime, resolve };
     let seenAt = this.#storedAt;
@@ -78,6 +80,7 @@ export class Markers {
       clearTimeout(timer);
       this.#eventWaiters.delete(waiter);
     });
+    return this.#storedAt > clusterTime ? this.#storedAt : clusterTime;
   }
 
   /** The events up to one with this cluster time are in the journal. */
@@ -86,9 +89,10 @@ export class Markers {
     for (const waiter of this.#eventWaiters) if (waiter.clusterTime <= this.#storedAt) waiter.resolve();
   }
 
-  /** Sleeps, but not while anyone waits. */
+  /** Sleeps, but hardly while anyone waits. */
   async pause(ms: number): Promise<void> {
-    if (this.isAwaited || performance.now() < this.#eagerUntilMs) return;
+    if (this.isAwaited) return;
+    if (performance.now() < this.#eagerUntilMs) return await sleep(EAGER_PAUSE_MS);
     const { promise, resolve } = Promise.withResolvers<void>();
     const timer = setTimeout(resolve, ms);
     this.#wake = resolve;

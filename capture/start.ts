@@ -55,9 +55,12 @@ export function startCapture(options: CaptureOptions): RunningCapture {
     async barrier(branches = [], writtenAt) {
       const stopTimer = options.waits.startTimer();
       // On a sharded cluster, writes on different shards can share a time.
-      await (writtenAt && upstream.kind !== 'sharded' ? markers.waitForEvent(writtenAt) : markers.wait());
+      const reached = await (writtenAt && upstream.kind !== 'sharded'
+        ? markers.waitForEvent(writtenAt)
+        : markers.wait<undefined>());
       for (const branch of branches) await repairs.settled(branch);
       stopTimer();
+      return reached;
     },
     at: (action) => markers.wait(action),
     async rescan(branch) {

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { TildeError } from '../src/errors.ts';
-import { operationTime, parseEvent, streamStage } from '../src/upstream/change-stream.ts';
+import { clusterTimeNow, parseEvent, streamStage } from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../src/upstream/cursor.ts';
 import { Code, explain, isCode } from '../src/upstream/errors.ts';
@@ -77,7 +77,7 @@ export class Stream {
     if (!tooLarge && !isCode(error, Code.streamHistoryLost, Code.streamFatal, Code.cappedPositionLost)) throw error;
     const reason = tooLarge ? 'a write was too large for the change stream' : 'the oplog no longer holds those writes';
     log.error({ err: error }, `Capture goes on from now and rescans every live branch, since ${reason}`);
-    ingest.skipTo(operationTime(await upstream.run('admin', { ping: 1 })) + 1n, reason);
+    ingest.skipTo((await clusterTimeNow(upstream)) + 1n, reason);
     // The markers that were skipped will never arrive.
     markers.wait().catch(() => {});
     return false;
@@ -106,17 +106,16 @@ export class Stream {
       ahead?.catch(() => {});
       if (ahead) await sleep(0);
       if (!(await this.#store(batch)) || (thin && documents.length > 0)) return;
-      if (!ahead && documents.length > 0 && !ingest.hasOpenTransaction) await markers.pause(GATHER_MS);
-      else if (!ahead && ingest.hasOpenTransaction) await this.#endTransactions();
+      if (!ahead) await this.#gather(documents.length > 0);
       batch = await (ahead ?? cursor.more(more));
     }
   }
 
-  /** Nothing marks a transaction's end, so cause a later event. */
-  async #endTransactions(): Promise<void> {
-    const { markers } = this.#parts;
-    await markers.pause(GATHER_MS);
-    if (!markers.isAwaited) markers.wait().catch(() => {});
+  async #gather(trickling: boolean): Promise<void> {
+    const { ingest, markers } = this.#parts;
+    if (trickling || ingest.hasOpenTransaction) await markers.pause(GATHER_MS);
+    // Nothing marks a transaction's end, so cause a later event.
+    if (ingest.hasOpenTransaction && !markers.isAwaited) markers.wait().catch(() => {});
   }
 
   async #store({ documents, token }: RawBatch): Promise<boolean> {

@@ -1,4 +1,5 @@
 import type { ProxyHost, ProxyOptions } from './contract.ts';
+import type { Barriers } from './gate/barriers.ts';
 import type { Cursors } from './gate/cursors.ts';
 import type { Transactions } from './gate/transactions.ts';
 import type { Limits } from './limits.ts';
@@ -12,6 +13,7 @@ export interface Context {
   readonly limits: Limits;
   readonly host: Omit<ProxyHost, 'failed'>;
   readonly routes: Routes;
+  readonly barriers: Barriers;
   readonly cursors: Cursors;
   readonly transactions: Transactions;
   readonly topology: Topology;

@@ -31,10 +31,11 @@ export interface ProxyHost {
   /** Called for a name without a route, in lower case. Checks it out if need be, and calls `setRoute` before it resolves. */
   resolve(name: string): Promise<void>;
   /**
-   * Resolves once all writes made so far to these physical databases are in the journal. With `writtenAt`, only one
-   * write is waited for: that of a single document, at or before that cluster time.
+   * Resolves once all writes made so far to these physical databases are in the journal. With `writtenAt`, the
+   * cluster time of a write of one document, it may resolve sooner with a time at or after that one. Then only the writes
+   * of one document up to that time are in.
    */
-  barrier(databases: string[], writtenAt?: bigint): Promise<void>;
+  barrier(databases: string[], writtenAt?: bigint): Promise<bigint | undefined>;
   /** Every branch and `--map` name, with its physical database if it is live. For `listDatabases`. */
   aliases(): Promise<{ alias: string; database: string | null }[]>;
   /**

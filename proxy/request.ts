@@ -10,7 +10,7 @@ import type { Transaction } from './gate/transactions.ts';
 import { type Command, commandOf } from './names/commands.ts';
 import { checkReadable, checkReadTime } from './names/guards.ts';
 import type { Rewriter } from './names/replies.ts';
-import { Refusal, refusalOf, Wait } from './refusal.ts';
+import { Refusal, Wait } from './refusal.ts';
 import { type Binding, databaseOf } from './routes.ts';
 import { type Field, Flag, type Message } from './wire/message.ts';
 
@@ -34,6 +34,8 @@ export class Request {
   explained = false;
   /** It, or its cursor, waits for new data. */
   awaits = false;
+  /** Its write concern may be met before a majority has the write, and so before the change stream shows it. */
+  hasty = false;
   transaction: Transaction | undefined;
   /** The gates of the transaction that it commits or aborts. */
   endingAt: readonly Gate[] = NONE;
@@ -103,11 +105,10 @@ export class Request {
     }
     this.apply(command, message.body);
     if (this.#flush.length > 0 && !client.flushed) {
-      const refuse = (error: unknown) => Promise.reject(refusalOf(error, 'OperationFailed'));
       const noteFlushed = () => {
         client.flushed = true;
       };
-      throw new Wait('barrier', context.host.barrier([...this.#flush]).then(noteFlushed, refuse));
+      throw new Wait('barrier', context.host.barrier([...this.#flush]).then(noteFlushed));
     }
   }
 

@@ -7,6 +7,7 @@ import { secureContextOf } from './certificate.ts';
 import { Connection } from './connection.ts';
 import type { Context } from './context.ts';
 import type { Activity, ProxyControl, ProxyOptions } from './contract.ts';
+import { Barriers } from './gate/barriers.ts';
 import { Cursors } from './gate/cursors.ts';
 import { Transactions } from './gate/transactions.ts';
 import { LIMITS, type Limits } from './limits.ts';
@@ -34,6 +35,7 @@ function createContext(options: ProxyOptions, host: Context['host'], limits: Lim
     limits,
     host,
     routes,
+    barriers: new Barriers(host),
     cursors,
     transactions,
     topology,

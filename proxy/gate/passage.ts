@@ -1,6 +1,5 @@
 // The books that are kept as a request goes to the upstream and its reply comes back.
-import { serialize } from 'bson';
-import { documentOf, find, Type } from '../../src/bson/raw.ts';
+import { documentOf, find, serializeFields, Type } from '../../src/bson/raw.ts';
 import { toTildeError } from '../../src/errors.ts';
 import type { Outcome } from '../names/replies.ts';
 import { CODES } from '../refusal.ts';
@@ -21,8 +20,9 @@ function countAt(gate: Gate, step: number, nowMs: number): void {
 }
 
 export function enter(request: Request, link: Link, nowMs: number): void {
-  const { transaction, context } = request;
+  const { transaction, context, message } = request;
   count(request, 1, nowMs);
+  request.hasty = needsBarrier(request) && message.number(message.get(message.body, 'writeConcern', 'w')) !== undefined;
   if (!transaction) return;
   if (request.command.kind === 'end') return context.transactions.close(transaction);
   for (const { gate } of request.bindings) if (gate) transaction.gates.add(gate);
@@ -62,8 +62,10 @@ function timeOfSingleWrite({ command: { name }, transaction }: Request, body: Bu
 
 /** The reply's body, once the write is in the journal. The write did happen, so a failure is its write concern's. */
 export async function afterBarrier(request: Request, body: Buffer): Promise<Buffer> {
+  const { context, written, hasty } = request;
+  const writtenAt = hasty ? undefined : timeOfSingleWrite(request, body);
   try {
-    await request.context.host.barrier([...request.written], timeOfSingleWrite(request, body));
+    await (writtenAt ? context.barriers.pass(written[0] as string, writtenAt) : context.host.barrier([...written]));
     return body;
   } catch (error) {
     if (find(body, 'writeConcernError')) return body;
@@ -74,6 +76,6 @@ export async function afterBarrier(request: Request, body: Buffer): Promise<Buff
       errmsg: `tilde: The write was made, but is not yet in the journal. ${message} ${hint}`,
       errInfo: { wtimeout: true },
     };
-    return documentOf([body.subarray(4, -1), serialize({ writeConcernError }).subarray(4, -1)]);
+    return documentOf([body.subarray(4, -1), serializeFields({ writeConcernError })]);
   }
 }

@@ -5,10 +5,10 @@ import type { Journal } from '../journal/journal.ts';
 export interface Capture {
   /**
    * Resolves once every write made so far is in the journal, and what these branches are known to have missed has been
-   * rescanned or has failed to be. It rejects if capture makes no progress for a while. With `writtenAt` it waits
-   * only for the write of one document at that cluster time, which usually needs no marker.
+   * rescanned or has failed to be. It rejects if capture makes no progress for a while. With `writtenAt` it may
+   * wait only for the write of one document at that cluster time, and then returns the time that capture has reached.
    */
-  barrier(branches?: readonly number[], writtenAt?: bigint): Promise<void>;
+  barrier(branches?: readonly number[], writtenAt?: bigint): Promise<bigint | undefined>;
   /**
    * Runs `action` where the stream passes a fresh marker, in the transaction that saves that place. Only there may a
    * copy start or stop being captured. The action may touch nothing but the journal. It waits out any outage.

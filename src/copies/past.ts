@@ -5,7 +5,7 @@ import { isView, shownName } from '../catalog/collection.ts';
 import type { Position } from '../history/lineage.ts';
 import { State } from '../history/state.ts';
 import { type Tilde, unwatched } from '../tilde.ts';
-import { operationTime } from '../upstream/change-stream.ts';
+import { clusterTimeNow } from '../upstream/change-stream.ts';
 import { createCollection, dropCollection } from '../upstream/ddl.ts';
 import { type Copy, copiesOf, updateCopy } from './copy.ts';
 import { newCopy } from './idle.ts';
@@ -42,7 +42,7 @@ export async function servePast(tilde: Tilde, project: number, name: string, loc
     const built = await obtainCopy(tilde, demand, unwatched(tilde));
     try {
       await hideGaps(tilde, built, state);
-      const since = String(operationTime(await upstream.run('admin', { ping: 1 })));
+      const since = String(await clusterTimeNow(upstream));
       copy = updateCopy(journal, built, { role: 'past', used: 1, since });
     } catch (error) {
       discard(tilde, built);

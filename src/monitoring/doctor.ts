@@ -1,7 +1,7 @@
 // `doctor`: tries the real thing for all that the server depends on.
 import { randomBytes } from 'node:crypto';
 import { statSync } from 'node:fs';
-import type { Document } from 'mongodb';
+import { type Document, Timestamp } from 'mongodb';
 import { isDegraded } from '../copies/capture.ts';
 import { capturedCopies } from '../copies/copy.ts';
 import { discard, insertCopy } from '../copies/pool.ts';
@@ -11,6 +11,7 @@ import { formatBytes } from '../refs/units.ts';
 import { getChunk, hashOf, putChunk } from '../store/cas.ts';
 import type { Tilde } from '../tilde.ts';
 import { copyClaims, ORPHANED } from '../upstream/claims.ts';
+import { clusterTimeNow } from '../upstream/change-stream.ts';
 import { enableImages } from '../upstream/ddl.ts';
 import { Code, explain, ignoring } from '../upstream/errors.ts';
 import { checkPrivileges, PRIVILEGES_HINT } from '../upstream/privileges.ts';
@@ -48,11 +49,11 @@ async function images(tilde: Tilde, database: string): Promise<Finding> {
   const { upstream } = tilde;
   await enableImages({ upstream, database, name: 'c' }, 10_000);
   const collection = upstream.client.db(database).collection('c');
-  const { operationTime } = await upstream.run('admin', { ping: 1 });
+  const startAtOperationTime = new Timestamp(await clusterTimeNow(upstream));
   await collection.updateOne({}, { $set: { n: 1 } });
   // Idle shards hold an event back for seconds, and a barrier wakes them.
   if (upstream.kind === 'sharded') await barrier(tilde);
-  const options = { fullDocument: 'required', startAtOperationTime: operationTime, maxAwaitTimeMS: 50 };
+  const options = { fullDocument: 'required', startAtOperationTime, maxAwaitTimeMS: 50 };
   await using stream = collection.watch([{ $match: { operationType: 'update' } }], options);
   await stream.next();
   const reply = await upstream

@@ -16,7 +16,7 @@ import { writeSnapshot } from '../history/snapshots.ts';
 import { type Revision, Sorter } from '../history/sorter.ts';
 import type { Tilde } from '../tilde.ts';
 import { readCatalog } from '../upstream/catalog.ts';
-import { isDocumentEvent, operationTime, parseEvent, streamStage, timeOfToken } from '../upstream/change-stream.ts';
+import { isDocumentEvent, clusterTimeNow, parseEvent, streamStage, timeOfToken } from '../upstream/change-stream.ts';
 import { Upstream } from '../upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../upstream/cursor.ts';
 import { findByIds } from '../upstream/documents.ts';
@@ -40,7 +40,6 @@ interface Source extends Watch {
 }
 
 const prefixOf = (index: number): string => String(index).padStart(INDEX_DIGITS, '0');
-const now = async (upstream: Upstream) => operationTime(await upstream.run('admin', { ping: 1 }));
 
 function openStream(cursor: RawCursor, after: bigint) {
   const pipeline = [streamStage(after + 1n), { $unset: ['fullDocument', 'updateDescription'] }];
@@ -52,7 +51,7 @@ async function whyNoStream(upstream: Upstream, database: string): Promise<string
   if (upstream.kind === 'standalone') return 'it is a standalone server';
   try {
     await using cursor = new RawCursor(upstream, database);
-    await openStream(cursor, (await now(upstream)) - 1n);
+    await openStream(cursor, (await clusterTimeNow(upstream)) - 1n);
     return undefined;
   } catch (error) {
     if (!isCode(error) || isTransient(error)) throw error;
@@ -133,7 +132,7 @@ async function copy(
 ) {
   const { history } = tilde;
   const { upstream, database, progress } = given;
-  const start = follows ? await now(upstream) : undefined;
+  const start = follows ? await clusterTimeNow(upstream) : undefined;
   const definitions = [...(await readCatalog(upstream, database)).values()].filter((each) => !isTemporary(each));
   if (definitions.length === 0)
     throw new TildeError(
@@ -158,7 +157,7 @@ async function copy(
   }
   await using written = new Sorter(history);
   await using newer = new Sorter(history);
-  const end = start && (await now(upstream));
+  const end = start && (await clusterTimeNow(upstream));
   if (start && end && end > start) {
     if (!(await collectWritten(source, written, start, end))) return false;
     for await (const batch of readAgain(source, written, end, warn)) await newer.add(batch);

@@ -37,12 +37,13 @@ async function resolve(tilde: Tilde, name: string): Promise<void> {
   });
 }
 
-async function barrier({ journal, capture }: Tilde, databases: string[], writtenAt?: bigint): Promise<void> {
+async function barrier({ journal, capture }: Tilde, databases: string[], writtenAt?: bigint) {
   const sql = "SELECT branch FROM copies WHERE database = ? AND role IN ('settling', 'live')";
   const branches = databases.flatMap((database) => journal.column<number>(sql, database));
-  await capture.barrier(branches, writtenAt);
+  const reached = await capture.barrier(branches, writtenAt);
   const [gap] = branches.flatMap((branch) => openGaps(journal, branch));
   if (gap) throw gapError(journal, gap);
+  return reached;
 }
 
 function aliases({ journal, settings }: Tilde) {

@@ -2,6 +2,7 @@
 import { deserialize } from 'bson';
 import { type Document, Timestamp } from 'mongodb';
 import { closingOffset, elementAt, find, isNamed, stringOf, Type, valueOf } from '../bson/raw.ts';
+import type { Upstream } from './connection.ts';
 import { unavailable } from './errors.ts';
 
 export interface ChangeEvent {
@@ -102,3 +103,6 @@ export function operationTime(reply: Document): bigint {
   if (!reply.operationTime) throw unavailable('it gives no cluster time yet');
   return (reply.operationTime as Timestamp).toBigInt();
 }
+
+export const clusterTimeNow = async (upstream: Upstream): Promise<bigint> =>
+  operationTime(await upstream.run('admin', { ping: 1 }));

@@ -1,5 +1,12 @@
 import { setMaxListeners } from 'node:events';
-import { type ClientSession, type Document, MongoClient, MongoServerError, type TopologyDescription } from 'mongodb';
+import {
+  type ClientSession,
+  type Db,
+  type Document,
+  MongoClient,
+  MongoServerError,
+  type TopologyDescription,
+} from 'mongodb';
 import { ConnectionString } from 'mongodb-connection-string-url';
 import { redact, TildeError } from '../errors.ts';
 import './closed-sockets.ts';
@@ -32,7 +39,8 @@ function createClient(uri: string, serverSelectionTimeoutMS = SELECTION_TIMEOUT_
     });
   } catch (cause) {
     const message = `${redact(uri)} is not a MongoDB URI that can be used: ${(cause as Error).message}.`;
-    const hint = 'Write it as mongodb://user:password@host:27017/, with @ : / ? # in a password percent-encoded.';
+    const hint =
+      'Write it as mongodb://host:27017/, with any user:password@ before the host. Percent-encode @ : / ? # in a password.';
     throw new TildeError('INVALID_ARGUMENT', message, hint);
   }
 }
@@ -51,7 +59,10 @@ export class Upstream implements AsyncDisposable {
   readonly #routers = new Map<string, MongoClient>();
   #topology: TopologyDescription | undefined;
   #primary: string | undefined;
+  #lastDb: Db | undefined;
   #term = new AbortController();
+  /** Callers' signals, each joined with the term's. Joining them anew costs as much as a small command. */
+  #joined = new WeakMap<AbortSignal, AbortSignal>();
 
   constructor(uri: string) {
     this.#uri = uri;
@@ -68,6 +79,7 @@ export class Upstream implements AsyncDisposable {
     if (primary && this.#primary && primary !== this.#primary) {
       this.#term.abort(unavailable('its primary has changed'));
       this.#term = new AbortController();
+      this.#joined = new WeakMap();
       setMaxListeners(0, this.#term.signal);
     }
     this.#primary = primary ?? this.#primary;
@@ -96,11 +108,28 @@ export class Upstream implements AsyncDisposable {
     this.version = (await this.run('admin', { buildInfo: 1 })).versionArray as number[];
   }
 
+  /** Making a `Db` copies every option of its client, and capture asks for the same one hundreds of times a second. */
+  #db(client: MongoClient, name: string): Db {
+    if (this.#lastDb?.client !== client || this.#lastDb.databaseName !== name) this.#lastDb = client.db(name);
+    return this.#lastDb;
+  }
+
+  #orTermEnd(signal: AbortSignal | undefined): AbortSignal {
+    if (!signal) return this.#term.signal;
+    let joined = this.#joined.get(signal);
+    if (!joined) {
+      joined = AbortSignal.any([signal, this.#term.signal]);
+      setMaxListeners(0, joined);
+      this.#joined.set(signal, joined);
+    }
+    return joined;
+  }
+
   /** Runs a command once. A write that failed in part, or missed its write concern, is an error too. */
   async run(database: string, command: Document, options: RunOptions = {}): Promise<Document> {
     const { client = this.client, raw = false, session } = options;
-    const signal = options.signal ? AbortSignal.any([options.signal, this.#term.signal]) : this.#term.signal;
-    const reply = await client.db(database).command(command, { raw, signal, ...(session && { session }) });
+    const signal = this.#orTermEnd(options.signal);
+    const reply = await this.#db(client, database).command(command, { raw, signal, ...(session && { session }) });
     const failure =
       (options.partial ? undefined : (reply.writeErrors as Document[] | undefined)?.[0]) ?? reply.writeConcernError;
     if (failure) throw new MongoServerError(failure as Document);

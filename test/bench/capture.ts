@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import Database from 'better-sqlite3';
 import { calculateObjectSize } from 'bson';
-import { operationTime, streamStage } from '../../src/upstream/change-stream.ts';
+import { clusterTimeNow, streamStage } from '../../src/upstream/change-stream.ts';
 import { Upstream } from '../../src/upstream/connection.ts';
 import { RawCursor } from '../../src/upstream/cursor.ts';
 import { encodedOrders, insertEncoded, order } from './documents.ts';
@@ -49,7 +49,7 @@ export async function* captureRows(mongod, { rounds, events }) {
       const bytesBefore = journalBytes(server);
       // The backlog piles up while the server is frozen, so that both read it with nothing else running.
       process.kill(server.pid, 'SIGSTOP');
-      const from = operationTime(await upstream.run('admin', { ping: 1 })) + 1n;
+      const from = (await clusterTimeNow(upstream)) + 1n;
       await write();
       const drainMs = await timed(() => drain(upstream, orders.dbName, from, events));
       process.kill(server.pid, 'SIGCONT');

@@ -1,5 +1,9 @@
+import { serialize } from 'bson';
+import pMap from 'p-map';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Markers } from '../../capture/markers.ts';
+import { documentKey } from '../../src/bson/key.ts';
+import { entriesOfKey } from '../../src/history/key-index.ts';
 import { startServe } from '../support/cli.ts';
 import { numbered } from '../support/contents.ts';
 import { sharedMongod } from '../support/mongod.ts';
@@ -30,6 +34,19 @@ test('with --barrier each kind of write is in the journal when it is acknowledge
     await tilde.parts.capture.barrier([1]);
     expect(head(), String(write)).toBe(acknowledged);
   }
+});
+
+test('with --barrier each of many concurrent writes is in the journal when it is acknowledged', async () => {
+  await using tilde = await startTilde({ barrier: true });
+  const c = await tilde.db(await tilde.project()).createCollection('c');
+  const { history, journal } = tilde.parts;
+  const write = async (_id) => {
+    await c.insertOne({ _id }, { writeConcern: { w: _id % 7 === 0 ? 1 : 'majority' } });
+    const span = { branch: 1, after: 0, upTo: journal.column('SELECT head FROM branches')[0] };
+    const [collection] = journal.column('SELECT collection FROM blocks');
+    expect([...entriesOfKey(history, span, collection, documentKey(Buffer.from(serialize({ _id }))))]).toHaveLength(1);
+  };
+  await pMap(Array(1000).keys(), write, { concurrency: 32 });
 });
 
 test('kill -9 in the middle of a backlog loses and doubles nothing', async () => {

@@ -1,4 +1,6 @@
+import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { Barriers } from '../../proxy/gate/barriers.ts';
 import { TildeError } from '../../src/errors.ts';
 import { newName, routeTo, startFixture } from './support.ts';
 
@@ -77,4 +79,54 @@ test('$out passes the barrier first, even where writes do not wait for it', asyn
   host.barrier = () => Promise.reject(new TildeError('TIMEOUT', 'Capture is behind.', 'See its status.'));
   await expect(c.aggregate([{ $out: 'e' }]).toArray()).rejects.toThrow('Capture is behind.');
   expect(await client.db('a~b').collection('e').countDocuments()).toBe(0);
+});
+
+function sharedBarriers() {
+  const calls = [];
+  const barriers = new Barriers({
+    barrier([database], time) {
+      calls.push({ database, time, ...Promise.withResolvers() });
+      return calls.at(-1).promise;
+    },
+  });
+  const outcomes = {};
+  const pass = (time, database = 'a') =>
+    void barriers.pass(database, time).then(
+      () => (outcomes[time] = 'in'),
+      () => (outcomes[time] = 'failed'),
+    );
+  return { calls, outcomes, pass };
+}
+
+test('one answer lets go of the writes up to the time that it names, in that database alone', async () => {
+  const { calls, outcomes, pass } = sharedBarriers();
+  for (const time of [3n, 9n, 5n, 7n]) pass(time);
+  pass(4n, 'b');
+  calls[0].resolve(5n);
+  await setImmediate();
+  expect(outcomes).toEqual({ 3: 'in', 5: 'in' });
+  expect(calls.map(({ database, time }) => database + time)).toEqual(['a3', 'b4', 'a7']);
+});
+
+test('a marker or a failure answers only the writes that came before it was asked for', async () => {
+  const { calls, outcomes, pass } = sharedBarriers();
+  for (const time of [5n, 4n, 8n]) pass(time);
+  calls[0].resolve(undefined);
+  await setImmediate();
+  pass(6n);
+  calls[1].reject(new Error('stalled'));
+  await setImmediate();
+  expect(outcomes).toEqual({ 5: 'in', 4: 'failed', 8: 'failed' });
+  expect(calls.map(({ time }) => time)).toEqual([5n, 4n, 6n]);
+});
+
+test('only a majority write of one document is waited for by its time', async () => {
+  const { host, c } = await start();
+  const times = [];
+  host.barrier = async (_databases, time) => void times.push(typeof time);
+  await c.insertOne({});
+  await c.insertOne({}, { writeConcern: { w: 'majority' } });
+  await c.insertOne({}, { writeConcern: { w: 1 } });
+  await c.insertMany([{}, {}]);
+  expect(times).toEqual(['bigint', 'bigint', 'undefined', 'undefined']);
 });
