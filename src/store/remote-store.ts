@@ -1,5 +1,6 @@
 // What the stores across a network share: names, time limits, retries and errors.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { LRUCache } from 'lru-cache';
 import { TildeError } from '../errors.ts';
 import { printable } from '../quote.ts';
 import { type ChunkStore, chunkName, hashNamed, ROOT_NAME } from './chunk-store.ts';
@@ -36,6 +37,11 @@ const FIRST_TIMEOUT_MS = 15_000;
 const TRIES = 4;
 const FIRST_PAUSE_MS = 200;
 const MAX_REASON_CHARS = 300;
+
+/** S3 accepts a request for this long after it was signed. */
+const DOUBT_MINUTES = 15;
+/** Deletions that got no answer, and so may yet take a chunk that is written anew. Each backup opens its store again. */
+const unanswered = new LRUCache<string, true>({ ttl: DOUBT_MINUTES * 60_000, ttlAutopurge: true });
 
 export const isRefusalStatus = (status: unknown): boolean =>
   typeof status === 'number' && status >= 300 && status < 500 && status !== 408 && status !== 429;
@@ -82,14 +88,28 @@ export function remoteStore(objects: Objects, label: string, firstTimeoutMs = FI
   const get = (name: string) => request('read from', (deadline) => objects.get(name, deadline));
 
   return {
-    put: async (hash, stored) => put(chunkName(hash), stored),
+    async put(hash, stored) {
+      const name = chunkName(hash);
+      if (unanswered.has(`${label} ${name}`)) {
+        throw new TildeError(
+          'STORE_UNAVAILABLE',
+          `The store ${label} did not answer a request to delete chunk ${hash}, and may still carry it out.`,
+          `Run the operation again in ${DOUBT_MINUTES} minutes, when that chunk is safe to write.`,
+        );
+      }
+      await put(name, stored);
+    },
+
     get: async (hash) => get(chunkName(hash)),
     putRoot: (bytes) => put(ROOT_NAME, bytes),
     getRoot: () => get(ROOT_NAME),
 
     async delete(hash) {
       const name = chunkName(hash);
-      await request('delete from', (deadline) => objects.delete(name, deadline));
+      await request('delete from', (deadline) => {
+        deadline.signal.addEventListener('abort', () => unanswered.set(`${label} ${name}`, true));
+        return objects.delete(name, deadline);
+      });
     },
 
     async *list() {

@@ -31,6 +31,8 @@ async function faultyRelay(port) {
   return relay;
 }
 
+const isHeartbeat = (bytes) => /hello|ismaster/i.test(bytes.toString('latin1'));
+
 /** The store's error, once it is known to hold none of these secrets, however deep a logger looks. */
 export async function failureOf(promise, ...secrets) {
   const error = await promise.then(
@@ -49,8 +51,7 @@ export function networkContract(serverPort, emptyUrl) {
     await store.put(key(0), Buffer.of(0));
     const spoiled = async (request) => {
       const faults = [fault];
-      // The driver's heartbeats are not requests.
-      relay.fault = (bytes) => (/hello|ismaster/i.test(bytes.toString('latin1')) ? undefined : faults.pop());
+      relay.fault = (bytes) => (isHeartbeat(bytes) ? undefined : faults.pop());
       const result = await request();
       expect(faults).toEqual([]);
       return result;
@@ -59,6 +60,22 @@ export function networkContract(serverPort, emptyUrl) {
     expect(await spoiled(() => store.get(key(1)))).toEqual(Buffer.of(1));
     await spoiled(() => store.delete(key(0)));
     expect(await spoiled(() => Array.fromAsync(store.list()))).toEqual([key(1)]);
+  });
+
+  test('a chunk is not written while a deletion that got no answer could still take it', async () => {
+    const relay = await faultyRelay(serverPort());
+    const url = await emptyUrl(relay.port);
+    const store = await opened({ url, timeoutMs: 1000 });
+    await store.put(key(0), Buffer.of(0));
+    const faults = ['stall'];
+    relay.fault = (bytes) => (isHeartbeat(bytes) ? undefined : faults.pop());
+    await store.delete(key(0));
+    for (const each of [store, await opened({ url })]) {
+      const { code, message } = await failureOf(each.put(key(0), Buffer.of(0)));
+      expect([code, message]).toEqual(['STORE_UNAVAILABLE', expect.stringContaining('may still carry it out')]);
+    }
+    await store.put(key(1), Buffer.of(1));
+    expect(await Array.fromAsync(store.list())).toEqual([key(1)]);
   });
 
   test.each(['cut', 'stall'])(
