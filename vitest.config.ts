@@ -9,6 +9,9 @@ export default defineConfig(({ mode }) => ({
     exclude: mode === 'programs' ? [] : [programs],
     globalSetup: 'test/support/setup.ts',
     maxWorkers: 2,
+    // Each proxy thread strips the sources' types with WebAssembly. Node 24 can crash when it frees the code of one that
+    // has ended while the next takes it up.
+    execArgv: ['--no-wasm-code-gc'],
     testTimeout: 120_000,
     hookTimeout: 120_000,
   },
