@@ -1,9 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
-import { MongoClient } from 'mongodb';
+import { BSON, MongoClient } from 'mongodb';
 import { expect, test } from 'vitest';
 import { restoreBackup } from '../../src/backup/restore.ts';
+import { branchNamed } from '../../src/history/branches.ts';
+import { appendTo } from '../../src/history/writer.ts';
+import { parseReference } from '../../src/refs/reference.ts';
 import { all, contents, numbered } from '../support/contents.ts';
 import { sharedMongod, startMongod } from '../support/mongod.ts';
 import { SOON, startSecured } from '../support/secured.ts';
@@ -74,12 +77,33 @@ test('a backup under writes is consistent, a repeat adds little, and a new deplo
   const [from, to] = await all(copy.db(main).collection('accounts'));
   expect(to.balance).toBeGreaterThanOrEqual(acknowledged);
   expect(from.balance).toBe(-to.balance);
-  for (const ref of [`${main}:${await copy.head(main)}`, `${main}:v1`, branch, adopted]) {
+  // A transaction that the backup cut is followed by a reset, whose LSN means something else to the original.
+  const { lsn } = (await copy.run('log', { ref: main })).entries.find(({ op }) => op === 'put');
+  expect(await contents(copy.db(main))).toEqual(await contents(tilde.db(`${main}:${lsn}`)));
+  for (const ref of [`${main}:${lsn}`, `${main}:v1`, branch, adopted]) {
     expect(await contents(copy.db(ref))).toEqual(await contents(tilde.db(ref)));
   }
   await c(copy, main).insertOne({ _id: 'after' });
   await copy.restart();
   await copy.converges(main);
+});
+
+test('on a new deployment, a transaction that the backup cut is left out', async () => {
+  await using tilde = await startTilde();
+  const main = await tilde.project();
+  await c(tilde, main).insertOne({ _id: 'whole' });
+  const branch = await tilde.fork(main);
+  const { history, journal } = tilde.parts;
+  const [, created] = (await tilde.run('log', { ref: branch })).entries;
+  appendTo(history, branchNamed(journal, parseReference(branch)).id, (writer) => {
+    writer.atomically().withhold();
+    writer.put({ id: created.lsn, name: 'c' }, Buffer.from(BSON.serialize({ _id: 'half' })));
+  });
+
+  await using mongod = await startMongod();
+  await using copy = await startTilde({ upstream: mongod.uri, stateDir: await restored(await backUp(tilde)) });
+  expect(await all(c(copy, branch))).toEqual([{ _id: 'whole' }]);
+  expect((await copy.run('log', { ref: branch })).entries.map(({ op }) => op)).toEqual(['reset', 'put', 'create']);
 });
 
 test('beside the old upstream it catches up, records what it cannot, and reuses no LSN', async () => {
