@@ -106,8 +106,8 @@ async function* byParts(from: State, ours: Collection, to: State, theirs: Collec
   }
 }
 
-/** A point read costs about as much as streaming this many entries. */
-const POINT_READ_COST = 20;
+/** A point read costs about as much as streaming so many of these. Where reads are many, they share their chunks. */
+const POINT_READ_COST = { entries: 20, stored: 5 };
 
 /** The documents that differ between two sides, in key order, from above a key. */
 export function difference(from: Side, to: Side, after: Key = ''): Batches<Delta> {
@@ -122,7 +122,7 @@ export function difference(from: Side, to: Side, after: Key = ''): Batches<Delta
     if (changed === 0) return batchesOf();
     const streamed = weigh(journal, [...from.state.tail, ...to.state.tail], id).entries;
     const stored = to.state.manifests.get(id)?.documents ?? 0;
-    if (changed * POINT_READ_COST < streamed + stored)
+    if (changed < streamed / POINT_READ_COST.entries + stored / POINT_READ_COST.stored)
       return byEntries(from.state, to.state, to.collection, legs, after);
   }
   return byParts(from.state, from.collection, to.state, to.collection, after);
