@@ -1,8 +1,8 @@
 // Changes a live branch, all or nothing. Capture logs the writes like any others, as one transaction.
 import type { ClientSession } from 'mongodb';
 import { mapBatches, rebatch } from '../async/batches.ts';
-import type { Watch } from '../async/watch.ts';
 import { reporting } from '../async/reporting.ts';
+import type { Watch } from '../async/watch.ts';
 import { idDocument } from '../bson/raw.ts';
 import { stateAtTip } from '../copies/compare.ts';
 import { isAdopted, type LiveCopy } from '../copies/copy.ts';

@@ -1,7 +1,7 @@
 // The steps of a change that takes more than one transaction. The gate is shut, and a failure is rolled back after.
 import { mapBatches, rebatch } from '../async/batches.ts';
-import type { Watch } from '../async/watch.ts';
 import { reporting } from '../async/reporting.ts';
+import type { Watch } from '../async/watch.ts';
 import { decodeRecord, encodeRecord } from '../bson/record.ts';
 import { type Alteration, planAlteration } from '../catalog/alteration.ts';
 import { type Definition, isTimeSeries, isView, shownName } from '../catalog/collection.ts';

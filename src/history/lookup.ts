@@ -3,8 +3,8 @@ import { breathe } from '../async/breathe.ts';
 import type { Key } from '../bson/key.ts';
 import { type Collection, isCapped } from '../catalog/collection.ts';
 import { weigh } from './blocks.ts';
-import { entriesOfKey } from './key-index.ts';
 import { type Chunk, chunkFor, findInChunk, readChunk } from './chunks.ts';
+import { entriesOfKey } from './key-index.ts';
 import { READ_AHEAD } from './materialize.ts';
 import type { State } from './state.ts';
 

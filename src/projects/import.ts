@@ -16,7 +16,7 @@ import { writeSnapshot } from '../history/snapshots.ts';
 import { type Revision, Sorter } from '../history/sorter.ts';
 import type { Tilde } from '../tilde.ts';
 import { readCatalog } from '../upstream/catalog.ts';
-import { isDocumentEvent, clusterTimeNow, parseEvent, streamStage, timeOfToken } from '../upstream/change-stream.ts';
+import { clusterTimeNow, isDocumentEvent, parseEvent, streamStage, timeOfToken } from '../upstream/change-stream.ts';
 import { Upstream } from '../upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../upstream/cursor.ts';
 import { findByIds } from '../upstream/documents.ts';
