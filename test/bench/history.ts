@@ -65,7 +65,7 @@ export async function* historyRows(mongod, { rounds, documents }) {
   const { writtenBytes: firstBytes, bytes } = await server.run('snapshot.create', { ref: large.main });
   await server.run('snapshot.create', { ref: small.main });
   const cold = await interleave(
-    Math.min(rounds, 3),
+    Math.min(rounds, 5),
     () => coldCheckoutMs(server, large),
     () => copyByOutMs(mongod, large),
   );

@@ -11,7 +11,7 @@ import { wireRows } from './wire.ts';
 
 const SIZES = {
   quick: { rounds: 3, sampleMs: 500, events: 50_000, documents: 100_000 },
-  full: { rounds: 5, sampleMs: 1000, events: 200_000, documents: 1_000_000 },
+  full: { rounds: 9, sampleMs: 1000, events: 200_000, documents: 1_000_000 },
 };
 const SUITES = { proxy: wireRows, capture: captureRows, writes: writeRows, history: historyRows };
 
