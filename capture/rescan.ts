@@ -16,7 +16,7 @@ import type { Revision } from '../src/history/sorter.ts';
 import { appendTo, type BranchWriter } from '../src/history/writer.ts';
 import { readCatalog, shardedCollections } from '../src/upstream/catalog.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
-import { awaitLock } from '../src/upstream/documents.ts';
+import { writeNothing } from '../src/upstream/documents.ts';
 import { logAlter, logCreate, logDrop, type Needs } from './catalog-events.ts';
 import type { Markers } from './markers.ts';
 
@@ -83,7 +83,7 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
   let gap = findOpenGap(journal, branch, id);
   const capped = isCapped(collection);
   // What fills a capped collection without events holds its lock until it has finished.
-  if (capped) await awaitLock({ upstream, database, name: collection.name });
+  if (capped) await writeNothing({ upstream, database, name: collection.name });
   await using scanned = await scanSorted(history, { upstream, database, name: collection.name }, { signal });
   await markers.wait();
   const isValid = () => isStill(history, copy) && !catalogMovedSince(history, branch, start, collection);

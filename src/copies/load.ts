@@ -11,7 +11,7 @@ import type { Revision } from '../history/sorter.ts';
 import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import { createCollection, dropIndexes, finishAlteration } from '../upstream/ddl.ts';
-import { insert, type Place } from '../upstream/documents.ts';
+import { insertAhead, type Place } from '../upstream/documents.ts';
 
 /** A piece is at most a chunk, so a batch stays well within a message's 100,000 documents and 48 MB. */
 const BATCH_BYTES = 6 * 2 ** 20;
@@ -35,12 +35,22 @@ function pieces(state: State, collection: Collection): Batches<Piece> {
   return pMapIterable(source, open, { concurrency: READ_AHEAD });
 }
 
-/** One batch at a time, so that natural order is the same in every copy. The next is gathered meanwhile. */
+/**
+ * One batch at a time, so that natural order is the same in every copy. Meanwhile the next is gathered, and the last
+ * reaches the majority. Running further ahead of that would hold up the majority writes of applications.
+ */
 async function fill(place: Place, state: State, collection: Collection, { signal, progress }: Watch): Promise<void> {
   const { documents: total } = state.estimate(collection);
   // Counting a document as at least this many bytes bounds both with one limit.
   const weight = ({ bytes, documents }: Piece) => Math.max(bytes.length, (documents * BATCH_BYTES) / BATCH_DOCUMENTS);
   let sending = Promise.resolve();
+  let securing = Promise.resolve();
+  const send = async (documents: Buffer[]) => {
+    const secure = await insertAhead(place, documents);
+    await securing;
+    securing = secure();
+    securing.catch(() => {});
+  };
   let done = 0;
   try {
     for await (const batch of rebatch(pieces(state, collection), { items: Infinity, bytes: BATCH_BYTES }, weight)) {
@@ -50,12 +60,13 @@ async function fill(place: Place, state: State, collection: Collection, { signal
       for (const piece of batch) done += piece.documents;
       // MongoDB would finish an insert that was cancelled, and so bring the dropped copy back.
       signal.throwIfAborted();
-      sending = insert(place, documents);
+      sending = send(documents);
       sending.catch(() => {});
     }
   } finally {
     await sending;
   }
+  await securing;
 }
 
 /** Between an insert and the evictions that it causes, history holds more than a capped collection's limits allow. */

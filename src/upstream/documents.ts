@@ -4,6 +4,7 @@ import { documentKey, type Key } from '../bson/key.ts';
 import { documentOf, elementAt, field, find, idDocument, Type, valueOf } from '../bson/raw.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { batches } from './cursor.ts';
+import { unavailable } from './errors.ts';
 import { exactValue, sequence } from './raw-values.ts';
 
 /** A physical collection. */
@@ -61,19 +62,31 @@ export interface WriteOptions extends RunOptions {
   validate?: boolean | undefined;
 }
 
-async function write(place: Place, command: Document, stores: boolean, options: WriteOptions): Promise<void> {
+async function write(place: Place, command: Document, stores: boolean, options: WriteOptions): Promise<Document> {
   const { upstream, database, name } = place;
   // A system collection has no validator of the user's, and the bypass there is refused or needs a rare privilege.
   if (stores && !options.validate && !name.startsWith('system.')) command.bypassDocumentValidation = true;
   if (stores && upstream.keepsEmptyTimestamps) command.bypassEmptyTsReplacement = true;
-  if (!options.session?.inTransaction()) command.writeConcern = MAJORITY;
-  await upstream.run(database, command, options);
+  if (!options.session?.inTransaction()) command.writeConcern ??= MAJORITY;
+  return await upstream.run(database, command, options);
 }
 
 /** Each item may hold several documents back to back. The caller keeps a call within one message's limits. */
 export async function insert(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
   if (documents.length === 0) return;
   await write(place, { insert: place.name, documents: sequence('documents', documents) }, true, options);
+}
+
+/** Returns as soon as the primary has the documents. They are safe only once the function that it returns has passed. */
+export async function insertAhead(place: Place, documents: readonly Buffer[]): Promise<() => Promise<void>> {
+  // A router does not tell which primary answered.
+  if (place.upstream.kind === 'sharded') return await insert(place, documents).then(() => async () => {});
+  const command = { insert: place.name, documents: sequence('documents', documents), writeConcern: { w: 1 } };
+  const { electionId } = await write(place, command, true, {});
+  return async () => {
+    const now = await writeNothing(place);
+    if (!now.electionId?.equals(electionId)) throw unavailable('an election may have rolled an insert back');
+  };
 }
 
 export async function replace(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
@@ -100,9 +113,9 @@ export async function remove(place: Place, documents: readonly Buffer[], options
   await write(place, { delete: place.name, deletes: sequence('deletes', [...deletes]) }, false, options);
 }
 
-/** Waits for whoever holds a collection exclusively. Reads take no lock, so this is a delete that matches nothing. */
-export async function awaitLock(place: Place): Promise<void> {
-  await write(place, { delete: place.name, deletes: [{ q: { _id: { $in: [] } }, limit: 0 }] }, false, {});
+/** Waits for whoever holds a collection exclusively, which a read would not, and until a majority has all earlier writes. */
+export function writeNothing(place: Place): Promise<Document> {
+  return write(place, { delete: place.name, deletes: [{ q: { _id: { $in: [] } }, limit: 0 }] }, false, {});
 }
 
 export async function countExactly({ upstream, database, name }: Place): Promise<number> {
