@@ -1,6 +1,6 @@
 // Turns DDL events into catalog entries.
-import { documentOf } from '../src/bson/raw.ts';
-import { applyCollMod } from '../src/catalog/coll-mod.ts';
+import { documentOf } from '../src/base/bson/raw.ts';
+import { applyCollMod } from '../src/base/catalog/coll-mod.ts';
 import {
   BUCKETS,
   type Catalog,
@@ -16,13 +16,13 @@ import {
   isView,
   sortIndexes,
   takesImages,
-} from '../src/catalog/collection.ts';
-import { type Expiry, expiriesOf, isAmong } from '../src/catalog/expiry.ts';
-import { type Fields, fieldsOf, listField, nestedField, plainField } from '../src/catalog/fields.ts';
+} from '../src/base/catalog/collection.ts';
+import { type Expiry, expiriesOf, isAmong } from '../src/base/catalog/expiry.ts';
+import { type Fields, fieldsOf, listField, nestedField, plainField } from '../src/base/catalog/fields.ts';
 import { heldExpiriesOf } from '../src/history/branches.ts';
 import { endGap, findOpenGap, openGap, renameOpenGap, suspectGap } from '../src/history/gaps.ts';
+import type { Journal } from '../src/history/journal/journal.ts';
 import type { BranchWriter } from '../src/history/writer.ts';
-import type { Journal } from '../src/journal/journal.ts';
 import { hasImages, isImplicitIndex } from '../src/upstream/catalog.ts';
 import type { ChangeEvent } from '../src/upstream/change-stream.ts';
 

@@ -1,5 +1,5 @@
-import { idDocument } from '../src/bson/raw.ts';
-import { type Catalog, isCapped, isVersioned } from '../src/catalog/collection.ts';
+import { idDocument } from '../src/base/bson/raw.ts';
+import { type Catalog, isCapped, isVersioned } from '../src/base/catalog/collection.ts';
 import {
   type ChangeRecord,
   changeOn,

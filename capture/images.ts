@@ -1,8 +1,8 @@
 // Supplies the images that events lack or have wrong.
 import pMap from 'p-map';
-import { hasDuplicateNames, keepLastOccurrences } from '../src/bson/duplicates.ts';
-import { documentKey } from '../src/bson/key.ts';
-import { isVersioned } from '../src/catalog/collection.ts';
+import { hasDuplicateNames, keepLastOccurrences } from '../src/base/bson/duplicates.ts';
+import { documentKey } from '../src/base/bson/key.ts';
+import { isVersioned } from '../src/base/catalog/collection.ts';
 import type { ChangeEvent } from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { findByIds } from '../src/upstream/documents.ts';

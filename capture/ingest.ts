@@ -1,5 +1,6 @@
 // Stores batches of events. Entries, heads and the place in the stream commit together.
-import { find } from '../src/bson/raw.ts';
+import { find } from '../src/base/bson/raw.ts';
+import { META_DATABASE } from '../src/base/database-names.ts';
 import { capturedCopies } from '../src/copies/copy.ts';
 import { branchById } from '../src/history/branches.ts';
 import { openGap } from '../src/history/gaps.ts';
@@ -7,7 +8,6 @@ import type { History } from '../src/history/history.ts';
 import { append } from '../src/history/writer.ts';
 import { type ChangeEvent, type StreamStart, secondsOf, timeOfToken } from '../src/upstream/change-stream.ts';
 import { type Checkpoint, readCheckpoint, saveCheckpoint } from '../src/upstream/checkpoint.ts';
-import { META_DATABASE } from '../src/upstream/names.ts';
 import type { Needs } from './catalog-events.ts';
 import { Feed } from './feed.ts';
 import type { Markers, Waiter } from './markers.ts';

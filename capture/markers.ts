@@ -1,6 +1,6 @@
 // A marker is a majority write that the stream shows. Once its event is in, so is every write that came before it.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode, TildeError } from '../src/errors.ts';
+import { hasCode, TildeError } from '../src/base/errors.ts';
 import { unavailable } from '../src/upstream/errors.ts';
 
 /** A barrier gives up after this long without progress. It is well above what an election takes. */

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Logger } from 'pino';
-import { isTemporary, takesImages } from '../src/catalog/collection.ts';
+import { isTemporary, takesImages } from '../src/base/catalog/collection.ts';
 import { catalogMovedSince, stateAtTip } from '../src/copies/compare.ts';
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
 import { branchById } from '../src/history/branches.ts';

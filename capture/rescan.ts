@@ -1,11 +1,11 @@
 // The one cure for all that the stream cannot tell: compare the copy with history, and log the difference.
-import { type Batches, countItems, joinByKey, rebatch } from '../src/async/batches.ts';
-import { breathe } from '../src/async/breathe.ts';
-import { idDocument } from '../src/bson/raw.ts';
-import { type Collection, isCapped, isSameKind, isView, takesImages } from '../src/catalog/collection.ts';
+import { type Batches, countItems, joinByKey, rebatch } from '../src/base/async/batches.ts';
+import { breathe } from '../src/base/async/breathe.ts';
+import { idDocument } from '../src/base/bson/raw.ts';
+import { type Collection, isCapped, isSameKind, isView, takesImages } from '../src/base/catalog/collection.ts';
+import { TildeError } from '../src/base/errors.ts';
 import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from '../src/copies/compare.ts';
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
-import { TildeError } from '../src/errors.ts';
 import type { DocumentEntry } from '../src/history/block.ts';
 import { blockIds, inSpan, readBlock } from '../src/history/blocks.ts';
 import { branchById } from '../src/history/branches.ts';

@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
 import type { Histogram } from 'prom-client';
+import { TildeError } from '../src/base/errors.ts';
 import type { Capture } from '../src/copies/capture.ts';
 import { capturedCopies } from '../src/copies/copy.ts';
-import { TildeError } from '../src/errors.ts';
 import type { History } from '../src/history/history.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { explain } from '../src/upstream/errors.ts';

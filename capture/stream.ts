@@ -1,12 +1,12 @@
 // Drives the one change stream: opens it with the right filter, reads it in batches, and recovers from what stops it.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import type { TildeError } from '../src/errors.ts';
+import { INSTALLATIONS, META_DATABASE } from '../src/base/database-names.ts';
+import type { TildeError } from '../src/base/errors.ts';
 import { clusterTimeNow, parseEvent, streamStage } from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../src/upstream/cursor.ts';
 import { Code, explain, isCode } from '../src/upstream/errors.ts';
-import { INSTALLATIONS, META_DATABASE } from '../src/upstream/names.ts';
 import { recoverImages } from './images.ts';
 import type { Ingest } from './ingest.ts';
 import type { Markers } from './markers.ts';

@@ -1,5 +1,5 @@
 // Who may learn of a name or start its checkout. What a user may read and write there is for MongoDB to enforce.
-import { isReserved } from '../src/upstream/names.ts';
+import { isReserved } from '../src/base/database-names.ts';
 import type { Link } from './upstream/link.ts';
 
 export interface Identity {

@@ -1,6 +1,6 @@
 // Method calls between two threads, over one port, so that they arrive in the order in which they were made.
 import type { MessagePort, Worker } from 'node:worker_threads';
-import { type ErrorBody, TildeError, toTildeError } from '../src/errors.ts';
+import { type ErrorBody, TildeError, toTildeError } from '../src/base/errors.ts';
 
 type Envelope = { id: number; method: string; args: unknown[] } | { id: number; result?: unknown; error?: ErrorBody };
 type Method = (...args: never[]) => unknown;

@@ -1,5 +1,5 @@
 import tls from 'node:tls';
-import { TildeError } from '../src/errors.ts';
+import { TildeError } from '../src/base/errors.ts';
 import type { Certificate } from './contract.ts';
 
 export function secureContextOf(certificate: Certificate): tls.SecureContext {

@@ -1,6 +1,7 @@
 // What is known about the peer of one connection, and the names that it may use.
-import { quote } from '../src/quote.ts';
-import { isReserved } from '../src/upstream/names.ts';
+
+import { isReserved } from '../src/base/database-names.ts';
+import { quote } from '../src/base/quote.ts';
 import { type Identity, identify, mayResolveMapped, mayUse, STRANGER, seesEverything, UNRESTRICTED } from './access.ts';
 import type { Context } from './context.ts';
 import { checkoutRefusal, cursorGone, Refusal, unauthorized, upstreamLost, Wait } from './refusal.ts';

@@ -1,7 +1,7 @@
 // A client's socket. Its requests are served one at a time, as MongoDB serves them, and those behind wait unread.
 import type net from 'node:net';
 import type tls from 'node:tls';
-import { hasCode } from '../src/errors.ts';
+import { hasCode } from '../src/base/errors.ts';
 import type { Context } from './context.ts';
 import { Exchange, type Peer } from './exchange.ts';
 import { MAX_FRAME_BYTES } from './limits.ts';

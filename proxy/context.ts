@@ -4,7 +4,7 @@ import type { Cursors } from './gate/cursors.ts';
 import type { Transactions } from './gate/transactions.ts';
 import type { Limits } from './limits.ts';
 import type { Metrics } from './metrics.ts';
-import type { Routes } from './routes.ts';
+import type { RouteIndex } from './routes.ts';
 import type { Topology } from './upstream/topology.ts';
 
 /** What all connections share. */
@@ -12,7 +12,7 @@ export interface Context {
   readonly options: ProxyOptions;
   readonly limits: Limits;
   readonly host: Omit<ProxyHost, 'failed'>;
-  readonly routes: Routes;
+  readonly routes: RouteIndex;
   readonly barriers: Barriers;
   readonly cursors: Cursors;
   readonly transactions: Transactions;

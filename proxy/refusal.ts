@@ -1,7 +1,7 @@
 // The two ways in which a request is not forwarded: it is refused, or it waits and is then looked at afresh.
 import { Double, serialize } from 'bson';
-import { hasCode, toTildeError } from '../src/errors.ts';
-import { quote } from '../src/quote.ts';
+import { hasCode, toTildeError } from '../src/base/errors.ts';
+import { quote } from '../src/base/quote.ts';
 
 /** MongoDB's own codes, since drivers act on them. */
 export const CODES = {

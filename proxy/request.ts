@@ -1,7 +1,7 @@
 // One look at a request: what it names and writes, and the splices that it needs. Looking changes nothing elsewhere,
 // so a request that has to wait is simply looked at again. `message` is good only until the request is forwarded.
-import { Type } from '../src/bson/raw.ts';
-import { quote } from '../src/quote.ts';
+import { Type } from '../src/base/bson/raw.ts';
+import { quote } from '../src/base/quote.ts';
 import type { Client } from './client.ts';
 import type { Context } from './context.ts';
 import type { Cursor } from './gate/cursors.ts';

@@ -1,4 +1,4 @@
-import { isReserved } from '../src/upstream/names.ts';
+import { isReserved } from '../src/base/database-names.ts';
 import type { Route } from './contract.ts';
 import { Gate } from './gate/gate.ts';
 
@@ -17,7 +17,7 @@ export interface Binding {
 /** A name is a database, or a namespace whose database ends at the first dot. */
 export const databaseOf = (name: string): string => name.split('.', 1)[0] as string;
 
-export class Routes {
+export class RouteIndex {
   /** Changes with any route, so that a connection knows when its last binding is stale. */
   version = 0;
   readonly #mapped: Set<string>;

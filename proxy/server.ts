@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { TildeError } from '../src/errors.ts';
+import { TildeError } from '../src/base/errors.ts';
 import { secureContextOf } from './certificate.ts';
 import { Connection } from './connection.ts';
 import type { Context } from './context.ts';
@@ -12,7 +12,7 @@ import { Cursors } from './gate/cursors.ts';
 import { Transactions } from './gate/transactions.ts';
 import { LIMITS, type Limits } from './limits.ts';
 import { Metrics } from './metrics.ts';
-import { Routes } from './routes.ts';
+import { RouteIndex } from './routes.ts';
 import { Topology } from './upstream/topology.ts';
 import { sweepSpares } from './wire/spare-buffers.ts';
 
@@ -28,7 +28,7 @@ function createContext(options: ProxyOptions, host: Context['host'], limits: Lim
     cursors.clear();
     for (const transaction of transactions.open) transactions.close(transaction);
   });
-  const routes = new Routes(options.mapped);
+  const routes = new RouteIndex(options.mapped);
   const metrics = new Metrics();
   return {
     options,

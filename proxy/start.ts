@@ -1,7 +1,7 @@
 // Runs the proxy on a thread of its own, so that no journal write or checkout ever delays a client's request.
 import path from 'node:path';
 import { Worker } from 'node:worker_threads';
-import { TildeError } from '../src/errors.ts';
+import { TildeError } from '../src/base/errors.ts';
 import { connectCalls } from './calls.ts';
 import { secureContextOf } from './certificate.ts';
 import type { ProxyControl, ProxyHost, ProxyOptions } from './contract.ts';

@@ -30,7 +30,7 @@ if (process.versions.node.localeCompare(OLDEST_NODE, 'en', { numeric: true }) >=
   if (untuned) process.execve?.(process.execPath, [process.execPath, ...args], env);
   if (relaunched) endWithParent();
   module.enableCompileCache();
-  const { main } = await import('./cli/main.ts');
+  const { main } = await import('./surfaces/cli/main.ts');
   await main(process.argv.slice(2));
 } else if (relaunched) {
   refuse();

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { redact } from '../src/errors.ts';
+import { redact } from '../src/base/errors.ts';
 
 test.each([
   ['mongodb://ada:secret@db/shop', 'mongodb://***@db/shop'],

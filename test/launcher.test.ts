@@ -1,7 +1,7 @@
 // The first process is told that it runs on Node 20. test/programs/package.test.ts uses the host's real one.
 import { once } from 'node:events';
 import { expect, test } from 'vitest';
-import { version } from '../src/package-files.ts';
+import { version } from '../src/base/package-files.ts';
 import { launcher, startProgram } from './support/cli.ts';
 import { startFakeAdmin } from './support/fake-admin.ts';
 

@@ -2,9 +2,9 @@
 import { randomUUID } from 'node:crypto';
 import { MongoClient } from 'mongodb';
 import { expect, onTestFinished, test } from 'vitest';
-import { createClient } from '../src/client/index.ts';
+import { readToken } from '../src/base/state/token.ts';
 import { operations } from '../src/operations/table/index.ts';
-import { readToken } from '../src/state/token.ts';
+import { createClient } from '../src/surfaces/client/index.ts';
 import { runCli, startServe } from './support/cli.ts';
 import { startAgent } from './support/mcp.ts';
 import { sharedMongod } from './support/mongod.ts';

@@ -1,9 +1,9 @@
 // Every operation in the table is reachable through every way in, with its arguments intact.
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { createProgram } from '../src/cli/program.ts';
-import { createClient } from '../src/client/index.ts';
-import { tools, withheld } from '../src/mcp/tools.ts';
 import { allOperations } from '../src/operations/arguments.ts';
+import { createProgram } from '../src/surfaces/cli/program.ts';
+import { createClient } from '../src/surfaces/client/index.ts';
+import { tools, withheld } from '../src/surfaces/mcp/tools.ts';
 import { startFakeAdmin } from './support/fake-admin.ts';
 
 const names = allOperations.map(([name]) => name);
@@ -50,7 +50,7 @@ test('OpenAPI describes each operation once, with all its arguments', async () =
   expect([...new Set(shapes)]).toEqual(shapes);
 });
 
-test('each operation is either an MCP tool or withheld on purpose, in src/mcp/tools.ts', () => {
+test('each operation is either an MCP tool or withheld on purpose, in src/surfaces/mcp/tools.ts', () => {
   const decided = [...tools.map((tool) => tool.operation), ...Object.values(withheld).flat()];
   expect(decided.toSorted()).toEqual(names.toSorted());
 });

@@ -1,11 +1,12 @@
 // Runs an operation over REST.
-import type { ArgumentsOf } from '../../src/client/client.ts';
-import { requestFor } from '../../src/client/request.ts';
-import type { CallOptions } from '../../src/client/transport.ts';
-import { TildeError } from '../../src/errors.ts';
-import { CALLER_HEADER, NDJSON, type ReplyLine } from '../../src/http/protocol.ts';
-import type { Operation } from '../../src/operations/define.ts';
+
+import { TildeError } from '../../src/base/errors.ts';
+import type { Operation } from '../../src/operations/table/define.ts';
 import type { OperationName, OutputOf } from '../../src/operations/table/index.ts';
+import type { ArgumentsOf } from '../../src/surfaces/client/client.ts';
+import { requestFor } from '../../src/surfaces/client/request.ts';
+import type { CallOptions } from '../../src/surfaces/client/transport.ts';
+import { CALLER_HEADER, NDJSON, type ReplyLine } from '../../src/surfaces/http/protocol.ts';
 import { session, setToken } from './session.ts';
 
 /** Taken from the operation table when the console is built. */

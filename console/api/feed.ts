@@ -1,8 +1,8 @@
 // Follows the event feed, and reads again what an event may have changed.
 import { EventSourceParserStream } from 'eventsource-parser/stream';
 import { useEffect, useState, useSyncExternalStore } from 'react';
-import type { TildeEvent } from '../../src/client/paging.ts';
-import { EVENT_STREAM } from '../../src/http/protocol.ts';
+import type { TildeEvent } from '../../src/surfaces/client/paging.ts';
+import { EVENT_STREAM } from '../../src/surfaces/http/protocol.ts';
 import { open } from './call.ts';
 import { refresh } from './queries.ts';
 

@@ -9,10 +9,10 @@ import {
   useQuery,
 } from '@tanstack/react-query';
 import { useMemo, useState } from 'react';
-import type { Progress } from '../../src/async/watch.ts';
-import type { ArgumentsOf, ItemOf } from '../../src/client/client.ts';
-import type { TildeError } from '../../src/errors.ts';
+import type { Progress } from '../../src/base/async/task.ts';
+import type { TildeError } from '../../src/base/errors.ts';
 import type { OperationName, OutputOf } from '../../src/operations/table/index.ts';
+import type { ArgumentsOf, ItemOf } from '../../src/surfaces/client/client.ts';
 import { call } from './call.ts';
 
 declare module '@tanstack/react-query' {

@@ -1,5 +1,5 @@
-import type { ItemOf } from '../../src/client/client.ts';
 import type { OutputOf } from '../../src/operations/table/index.ts';
+import type { ItemOf } from '../../src/surfaces/client/client.ts';
 
 export type Project = ItemOf<'project.list'>;
 export type Branch = ItemOf<'branch.list'>;

@@ -1,7 +1,7 @@
 // A button that asks before it runs an operation, and shows its progress or its refusal.
 import { type ReactNode, useEffect, useId, useRef, useState } from 'react';
-import type { ArgumentsOf } from '../../src/client/client.ts';
 import type { OperationName, OutputOf } from '../../src/operations/table/index.ts';
+import type { ArgumentsOf } from '../../src/surfaces/client/client.ts';
 import { useOperation } from '../api/queries.ts';
 import { count } from './format.ts';
 import { type FormValues, formValues } from './page.tsx';

@@ -1,5 +1,5 @@
 // Numbers, times and BSON values as text.
-import { printable } from '../../src/quote.ts';
+import { printable } from '../../src/base/quote.ts';
 
 const MAX_NAME_CHARS = 300;
 const LINE_CHARS = 56;

@@ -1,6 +1,6 @@
 // What stands in for content: nothing yet, nothing at all, or a failure.
 import type { ReactNode } from 'react';
-import type { TildeError } from '../../src/errors.ts';
+import type { TildeError } from '../../src/base/errors.ts';
 
 export const Empty = ({ title, children }: { title: string; children?: ReactNode }) => (
   <div className="empty">

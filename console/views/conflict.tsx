@@ -1,5 +1,5 @@
 import { useRef, useState } from 'react';
-import type { ArgumentsOf } from '../../src/client/client.ts';
+import type { ArgumentsOf } from '../../src/surfaces/client/client.ts';
 import { documentAddress } from '../address.ts';
 import { useOperation } from '../api/queries.ts';
 import type { Conflict, Plan } from '../api/types.ts';

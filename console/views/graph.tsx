@@ -1,6 +1,7 @@
 // The branch graph. Each branch has a row, and LSNs run from left to right, evenly spaced in their order.
-import type { Branch, Pin } from '../api/types.ts';
+
 import { aliasOf } from '../address.ts';
+import type { Branch, Pin } from '../api/types.ts';
 
 const COLUMNS = 24;
 const COLUMN_PX = 9;

@@ -1,6 +1,6 @@
 // The books that are kept as a request goes to the upstream and its reply comes back.
-import { documentOf, find, serializeFields, Type } from '../../src/bson/raw.ts';
-import { toTildeError } from '../../src/errors.ts';
+import { documentOf, find, serializeFields, Type } from '../../src/base/bson/raw.ts';
+import { toTildeError } from '../../src/base/errors.ts';
 import type { Outcome } from '../names/replies.ts';
 import { CODES } from '../refusal.ts';
 import type { Request } from '../request.ts';

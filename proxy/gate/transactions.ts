@@ -1,5 +1,5 @@
 // Clients' transactions, by session. A commit names only `admin`, so this is how it is tied to its databases.
-import { bytesOf, documentOf, serializeFields } from '../../src/bson/raw.ts';
+import { bytesOf, documentOf, serializeFields } from '../../src/base/bson/raw.ts';
 import type { Limits } from '../limits.ts';
 import { Refusal } from '../refusal.ts';
 import type { Link } from '../upstream/link.ts';

@@ -1,7 +1,7 @@
 // `listDatabases`, with aliases in the place of working copies.
 import { type Document, deserialize, Long, serialize } from 'bson';
-import { arrayOf, documentOf, field, serializeFields, Type, valueOf } from '../../src/bson/raw.ts';
-import { isReserved } from '../../src/upstream/names.ts';
+import { arrayOf, documentOf, field, serializeFields, Type, valueOf } from '../../src/base/bson/raw.ts';
+import { isReserved } from '../../src/base/database-names.ts';
 import { type Identity, mayUse } from '../access.ts';
 import { upstreamLost } from '../refusal.ts';
 import type { Request } from '../request.ts';

@@ -1,5 +1,5 @@
 // A copy that must not change by itself lacks its TTLs. Clients are shown the true ones, and may declare them again.
-import { serializeFields } from '../../src/bson/raw.ts';
+import { serializeFields } from '../../src/base/bson/raw.ts';
 import type { Request } from '../request.ts';
 import type { Field, Message } from '../wire/message.ts';
 

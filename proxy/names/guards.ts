@@ -1,6 +1,6 @@
 // What a route forbids, besides writes.
-import { Type } from '../../src/bson/raw.ts';
-import { quote } from '../../src/quote.ts';
+import { Type } from '../../src/base/bson/raw.ts';
+import { quote } from '../../src/base/quote.ts';
 import { mayUse } from '../access.ts';
 import type { Route } from '../contract.ts';
 import { MAX_DEPTH } from '../limits.ts';

@@ -1,6 +1,6 @@
 // `hello` and logins. Neither needs the database that it names, so neither starts a checkout.
-import { serializeFields } from '../../src/bson/raw.ts';
-import { isReserved } from '../../src/upstream/names.ts';
+import { serializeFields } from '../../src/base/bson/raw.ts';
+import { isReserved } from '../../src/base/database-names.ts';
 import { Refusal } from '../refusal.ts';
 import type { Request } from '../request.ts';
 import { databaseOf } from '../routes.ts';

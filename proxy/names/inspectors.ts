@@ -1,7 +1,7 @@
 // What particular commands name and change, beyond their `$db`.
-import { serializeFields, Type, valueOf } from '../../src/bson/raw.ts';
-import { quote } from '../../src/quote.ts';
-import { isReserved } from '../../src/upstream/names.ts';
+import { serializeFields, Type, valueOf } from '../../src/base/bson/raw.ts';
+import { isReserved } from '../../src/base/database-names.ts';
+import { quote } from '../../src/base/quote.ts';
 import { mayOperate } from '../access.ts';
 import { isStray } from '../gate/transactions.ts';
 import { cursorGone, Refusal } from '../refusal.ts';

@@ -1,5 +1,5 @@
 // Database names in aggregation pipelines, and in filters on what MongoDB reports about itself.
-import { Type } from '../../src/bson/raw.ts';
+import { Type } from '../../src/base/bson/raw.ts';
 import type { Request } from '../request.ts';
 import { type Field, isList } from '../wire/message.ts';
 import { checkDepth, checkReadable, checkStreamStart } from './guards.ts';

@@ -1,6 +1,6 @@
 // Where replies hold physical names. Only these places are touched, so users' documents never are.
-import { Type } from '../../src/bson/raw.ts';
-import { isReserved } from '../../src/upstream/names.ts';
+import { Type } from '../../src/base/bson/raw.ts';
+import { isReserved } from '../../src/base/database-names.ts';
 import { MAX_DEPTH } from '../limits.ts';
 import type { Request } from '../request.ts';
 import { databaseOf } from '../routes.ts';

@@ -2,7 +2,7 @@
 // queue with the client's, and run as the user who logged in there.
 import type tls from 'node:tls';
 import { type Document, deserialize, serialize } from 'bson';
-import { TildeError } from '../../src/errors.ts';
+import { TildeError } from '../../src/base/errors.ts';
 import { MAX_FRAME_BYTES } from '../limits.ts';
 import { Channel, type ChannelEvents } from '../wire/channel.ts';
 import { type Diversion, Framer, type FrameSink, ProtocolError } from '../wire/framer.ts';

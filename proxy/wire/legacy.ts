@@ -1,5 +1,5 @@
 // Drivers open with OP_QUERY. It becomes an OP_MSG on the way in, so that the rest of the proxy knows one format.
-import { bytesOf, documentOf, elements, isNamed, serializeFields, Type } from '../../src/bson/raw.ts';
+import { bytesOf, documentOf, elements, isNamed, serializeFields, Type } from '../../src/base/bson/raw.ts';
 import { HEADER_BYTES, ProtocolError } from './framer.ts';
 import { frameOf, opMsg } from './message.ts';
 

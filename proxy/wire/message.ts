@@ -1,6 +1,6 @@
 // An OP_MSG, read by offsets and changed by splices. Edits are only recorded, so offsets stay true until it is written.
 import { crc32c } from '@node-rs/crc32';
-import { type Element, elementAt, isNamed, nameOf, stringOf, Type } from '../../src/bson/raw.ts';
+import { type Element, elementAt, isNamed, nameOf, stringOf, Type } from '../../src/base/bson/raw.ts';
 import { MAX_FIELDS } from '../limits.ts';
 import { HEADER_BYTES, ProtocolError } from './framer.ts';
 

@@ -1,19 +1,19 @@
 // Changes a live branch, all or nothing. Capture logs the writes like any others, as one transaction.
 import type { ClientSession } from 'mongodb';
-import { mapBatches, rebatch } from '../async/batches.ts';
-import { reporting } from '../async/reporting.ts';
-import type { Watch } from '../async/watch.ts';
-import { idDocument } from '../bson/raw.ts';
+import { mapBatches, rebatch } from '../base/async/batches.ts';
+import { reporting } from '../base/async/reporting.ts';
+import type { Task } from '../base/async/task.ts';
+import { idDocument } from '../base/bson/raw.ts';
+import { TildeError } from '../base/errors.ts';
 import { stateAtTip } from '../copies/compare.ts';
 import { isAdopted, type LiveCopy } from '../copies/copy.ts';
 import { shutGate } from '../copies/gate.ts';
-import { TildeError } from '../errors.ts';
+import type { Parts } from '../copies/parts.ts';
 import { weigh } from '../history/blocks.ts';
 import { type Branch, branchById } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
 import { State } from '../history/state.ts';
 import { appendTo } from '../history/writer.ts';
-import type { Tilde } from '../tilde.ts';
 import { Code, isCode, isTransient } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
 import { altersCatalog, type ChangeSet, changeBytes, differs, type StoredChangeSet } from './change-set.ts';
@@ -22,19 +22,19 @@ import { concludeChange, finishGated, settleTransaction } from './conclude.ts';
 import { perform, STEP } from './perform.ts';
 import {
   type ChangeRecord,
-  type ClosingMark,
+  type ClosingEntry,
   changeOn,
   completeChange,
   GATED,
   sessionId,
   takesTransactions,
 } from './record.ts';
-import { checkDocuments, checkKnown, rebase, staleCollection } from './stale.ts';
+import { checkDocuments, checkKnown, staleCollection, startingFrom } from './stale.ts';
 
 export interface Application {
   operation: number;
   actor: string;
-  marks?: ClosingMark[];
+  closing?: ClosingEntry[];
   plan?: number;
   undoes?: number;
   /** Have MongoDB apply the validators. */
@@ -48,7 +48,7 @@ export interface Application {
 const TRANSACTION_TRIES = 3;
 
 function recordChange(
-  { journal }: Pick<Tilde, 'journal'>,
+  { journal }: Pick<Parts, 'journal'>,
   branch: number,
   how: Application,
   stage: ChangeRecord['stage'],
@@ -57,7 +57,7 @@ function recordChange(
   return journal.one<ChangeRecord>(
     `INSERT INTO changes (branch, operation, session, actor, marks, plan, undoes, stage, startLsn)
      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *`,
-    ...[branch, how.operation, sessionId(session), how.actor, JSON.stringify(how.marks ?? [])],
+    ...[branch, how.operation, sessionId(session), how.actor, JSON.stringify(how.closing ?? [])],
     ...[how.plan ?? null, how.undoes ?? null, stage, branchById(journal, branch).head],
   );
 }
@@ -68,21 +68,21 @@ function explainRefusal(error: unknown, branch: Branch, copy: LiveCopy): unknown
   return new TildeError('WRITE_REJECTED', message, 'Check the unique indexes and the validator.', { cause: error });
 }
 
-async function inOneTransaction(tilde: Tilde, copy: LiveCopy, set: ChangeSet, how: Application): Promise<void> {
-  const { journal, history, upstream, capture } = tilde;
+async function inOneTransaction(parts: Parts, copy: LiveCopy, set: ChangeSet, how: Application): Promise<void> {
+  const { journal, history, upstream, capture } = parts;
   const changes = (await Array.fromAsync(set.documents())).flat();
   await using session = upstream.client.startSession();
   const collections = set.collections.map(({ after }) => after);
   const target = { upstream, database: copy.database, collections, session, validate: how.validate ?? false };
-  const change = recordChange(tilde, copy.branch, how, 'transaction', session);
+  const change = recordChange(parts, copy.branch, how, 'transaction', session);
   let failure: { error: unknown } | undefined;
   try {
-    await tilde.hook?.('change recorded');
+    await parts.hook?.('change recorded');
     await compareAndWrite(target, changes, 'in place').catch((error: unknown) => {
       if (!needsFreshStart(error)) throw error;
       return compareAndWrite(target, changes, 'afresh');
     });
-    await tilde.hook?.('change committed');
+    await parts.hook?.('change committed');
     // With no write there is no event to hang the closing entries on.
     if (!changes.some(differs)) {
       await capture.at(() =>
@@ -93,42 +93,42 @@ async function inOneTransaction(tilde: Tilde, copy: LiveCopy, set: ChangeSet, ho
     failure = { error };
   }
   // Whatever the driver said, the stream tells whether it committed.
-  if (!(await settleTransaction(tilde, change, failure !== undefined)) && failure) throw failure.error;
+  if (!(await settleTransaction(parts, change, failure !== undefined)) && failure) throw failure.error;
 }
 
 /** Each batch compares again. This spares a change that is stale already all its steps, and their rollback. */
-async function compareAll(target: Omit<Target, 'collections'>, set: ChangeSet, watch: Watch): Promise<void> {
+async function compareAll(target: Omit<Target, 'collections'>, set: ChangeSet, task: Task): Promise<void> {
   const collections = set.collections.map(({ before, after }) => after && before);
   const staying = mapBatches(set.documents(), (change) => (collections[change.collection] ? change : []));
-  for await (const batch of reporting(rebatch(staying, STEP, changeBytes), watch, 'Comparing documents')) {
+  for await (const batch of reporting(rebatch(staying, STEP, changeBytes), task, 'Comparing documents')) {
     await compare({ ...target, collections }, batch);
   }
 }
 
 async function behindGate(
-  tilde: Tilde,
+  parts: Parts,
   copy: LiveCopy,
   stored: StoredChangeSet,
   how: Application,
-  watch: Watch,
+  task: Task,
 ): Promise<void> {
-  const { journal, history, upstream, capture } = tilde;
-  using _gate = how.gateShut ? undefined : await shutGate(tilde, copy);
+  const { journal, history, upstream, capture } = parts;
+  using _gate = how.gateShut ? undefined : await shutGate(parts, copy);
   await capture.barrier([copy.branch]);
   using head = new State(history, headOf(branchById(journal, copy.branch)));
   checkKnown(head, stored.collections);
-  const set = { ...stored, collections: rebase(stored.collections, head.catalog) };
+  const set = { ...stored, collections: startingFrom(stored.collections, head.catalog) };
   await checkDocuments(head, set, ({ after }) => !after);
   await using session = upstream.client.startSession();
   const target = { upstream, database: copy.database, session, validate: how.validate ?? false };
-  await compareAll(target, set, watch);
+  await compareAll(target, set, task);
   await capture.at(() => {
     appendTo(history, copy.branch, (writer) => writer.atomically(how.actor).withhold(GATED));
-    recordChange(tilde, copy.branch, how, 'gated', session);
+    recordChange(parts, copy.branch, how, 'gated', session);
   });
   try {
-    await tilde.hook?.('change recorded');
-    await perform(tilde, how.operation, target, set, watch);
+    await parts.hook?.('change recorded');
+    await perform(parts, how.operation, target, set, task);
     await capture.at(() => {
       // The gate cannot hold a writer that bypasses the proxy, and its write must not go with a dropped collection.
       const since = [{ branch: copy.branch, after: head.position.lsn, upTo: branchById(journal, copy.branch).tip }];
@@ -138,22 +138,22 @@ async function behindGate(
       }
       journal.run("UPDATE changes SET stage = 'committing' WHERE branch = ?", copy.branch);
     });
-    await tilde.hook?.('change committed');
+    await parts.hook?.('change committed');
   } finally {
-    await finishGated(tilde, copy, set);
+    await finishGated(parts, copy, set);
   }
 }
 
 /** The set must be stored as the operation's outputs, which become its inverse. The caller holds the branch's lock. */
 export async function applyChange(
-  tilde: Tilde,
+  parts: Parts,
   branch: Branch,
   copy: LiveCopy,
   stored: StoredChangeSet,
   how: Application,
-  watch: Watch,
+  task: Task,
 ) {
-  const { journal, history } = tilde;
+  const { journal, history } = parts;
   if (changeOn(journal, branch.id)) {
     throw new TildeError(
       'CONFLICT',
@@ -162,7 +162,7 @@ export async function applyChange(
     );
   }
   using state = stateAtTip(history, branch.id);
-  const set = { ...stored, collections: rebase(stored.collections, state.catalog) };
+  const set = { ...stored, collections: startingFrom(stored.collections, state.catalog) };
   const large = set.count > TRANSACTION.items || set.bytes > TRANSACTION.bytes;
   if (large && isAdopted(copy) && !how.writersStopped) {
     throw new TildeError(
@@ -175,9 +175,9 @@ export async function applyChange(
     (change) => !altersCatalog(change) && (!change.after || takesTransactions(change.after)),
   );
   try {
-    if (!simple || large) return await behindGate(tilde, copy, stored, how, watch);
-    watch.progress({ step: 'Writing documents', done: 0, total: set.count });
-    await retrying(watch.signal, () => inOneTransaction(tilde, copy, set, how), TRANSACTION_TRIES);
+    if (!simple || large) return await behindGate(parts, copy, stored, how, task);
+    task.progress({ step: 'Writing documents', done: 0, total: set.count });
+    await retrying(task.signal, () => inOneTransaction(parts, copy, set, how), TRANSACTION_TRIES);
   } catch (error) {
     throw explainRefusal(error, branch, copy);
   }
@@ -185,16 +185,16 @@ export async function applyChange(
 
 /** Changes documents of a branch that is not live, in the journal alone. Nothing can refuse them or come between. */
 export async function applyOffline(
-  tilde: Pick<Tilde, 'journal' | 'history'>,
+  parts: Pick<Parts, 'journal' | 'history'>,
   branch: Branch,
   set: ChangeSet,
   how: Application,
 ) {
-  const { journal, history } = tilde;
+  const { journal, history } = parts;
   using state = new State(history, headOf(branch));
   const changes = (await Array.fromAsync(set.documents())).flat();
   journal.transaction(() => {
-    const change = recordChange(tilde, branch.id, how, 'transaction');
+    const change = recordChange(parts, branch.id, how, 'transaction');
     appendTo(history, branch.id, (writer) => {
       writer.atomically(how.actor).withhold();
       const collections = set.collections.map(({ before, after }) =>

@@ -1,10 +1,11 @@
 // A change to a branch, as what it expects to find and what it leaves. Read backwards, it is its own inverse.
-import { type Batches, batchesOf, mapBatches } from '../async/batches.ts';
-import { reporting } from '../async/reporting.ts';
-import type { Watch } from '../async/watch.ts';
-import { decodeRecord, encodeRecord } from '../bson/record.ts';
-import { type Definition, decodeSpec, encodeSpec, isUnaltered, sameBytes } from '../catalog/collection.ts';
-import { TildeError } from '../errors.ts';
+import { type Batches, batchesOf, mapBatches } from '../base/async/batches.ts';
+import { reporting } from '../base/async/reporting.ts';
+import type { Task } from '../base/async/task.ts';
+import { decodeRecord, encodeRecord } from '../base/bson/record.ts';
+import { type Definition, decodeSpec, encodeSpec, isUnaltered, sameBytes } from '../base/catalog/collection.ts';
+import { TildeError } from '../base/errors.ts';
+import { formatBytes } from '../base/refs/units.ts';
 import type { History } from '../history/history.ts';
 import {
   MAX_OUTPUT_BYTES,
@@ -13,8 +14,7 @@ import {
   readOutput,
   readWhole,
   writeOutput,
-} from '../operations/outputs.ts';
-import { formatBytes } from '../refs/units.ts';
+} from '../history/outputs.ts';
 
 /** Undefined is absence, here and below. */
 export interface CollectionChange {
@@ -88,11 +88,11 @@ export async function storeChangeSet(
   history: History,
   owner: Owner,
   set: ChangeSet,
-  watch: Watch,
+  task: Task,
   maxBytes = MAX_OUTPUT_BYTES,
 ) {
   const changes = mapBatches(
-    reporting(set.documents(), watch, 'Recording the changes'),
+    reporting(set.documents(), task, 'Recording the changes'),
     ({ collection, before, after }) => encodeRecord({ collection, before, after }),
   );
   await writeOutput(history, { ...owner, name: 'changes' }, changes, maxBytes);

@@ -1,8 +1,8 @@
 // Writes documents only if each still has the image that its change expects.
 import type { ClientSession } from 'mongodb';
-import { batchesOf, rebatch } from '../async/batches.ts';
-import { documentKey } from '../bson/key.ts';
-import { type Definition, sameBytes } from '../catalog/collection.ts';
+import { batchesOf, rebatch } from '../base/async/batches.ts';
+import { documentKey } from '../base/bson/key.ts';
+import { type Definition, sameBytes } from '../base/catalog/collection.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { findByIds, insert, MAJORITY, type Place, remove, replace } from '../upstream/documents.ts';
 import { Code, DOLLAR_FIELD_CODES, isCode } from '../upstream/errors.ts';

@@ -1,13 +1,13 @@
 // How a change ends: in the course of things, after a failure, or at the start after a crash.
 import { Binary } from 'mongodb';
+import { hasCode, TildeError } from '../base/errors.ts';
 import { type LiveCopy, liveCopy } from '../copies/copy.ts';
-import { hasCode, TildeError } from '../errors.ts';
+import type { Parts } from '../copies/parts.ts';
 import { branchById } from '../history/branches.ts';
+import type { Journal } from '../history/journal/journal.ts';
+import { addInverse, markUndone } from '../history/operations.ts';
+import { endLease } from '../history/outputs.ts';
 import { appendTo } from '../history/writer.ts';
-import type { Journal } from '../journal/journal.ts';
-import { endLease } from '../operations/outputs.ts';
-import { addInverse, markUndone } from '../operations/record.ts';
-import type { Tilde } from '../tilde.ts';
 import { dropCollection } from '../upstream/ddl.ts';
 import { retrying } from '../upstream/retry.ts';
 import { type ChangeSet, loadChangeSet } from './change-set.ts';
@@ -35,36 +35,36 @@ export function concludeChange(journal: Journal, branch: number): boolean {
 }
 
 /** Aborts what the change's session may still have open, so that nothing of it can commit later. */
-async function endSession({ upstream, jobs }: Tilde, { session }: ChangeRecord): Promise<void> {
+async function endSession({ upstream, jobs }: Parts, { session }: ChangeRecord): Promise<void> {
   const id = new Binary(Buffer.from(session, 'hex'), Binary.SUBTYPE_UUID);
   await retrying(jobs.signal, () => upstream.run('admin', { killSessions: [{ id }] }));
 }
 
 /** Returns whether a change that was one transaction has been applied. */
-export async function settleTransaction(tilde: Tilde, change: ChangeRecord, inDoubt: boolean): Promise<boolean> {
-  if (inDoubt) await endSession(tilde, change);
-  return await tilde.capture.at(() => concludeChange(tilde.journal, change.branch));
+export async function settleTransaction(parts: Parts, change: ChangeRecord, inDoubt: boolean): Promise<boolean> {
+  if (inDoubt) await endSession(parts, change);
+  return await parts.capture.at(() => concludeChange(parts.journal, change.branch));
 }
 
 /** A writer past the proxy can overtake a rollback, which then looks again. */
 const ROLLBACK_TRIES = 50;
 
-async function takeBack(tilde: Tilde, { branch, database }: LiveCopy, set: ChangeSet): Promise<void> {
-  const { journal, upstream, capture } = tilde;
+async function takeBack(parts: Parts, { branch, database }: LiveCopy, set: ChangeSet): Promise<void> {
+  const { journal, upstream, capture } = parts;
   for (let tries = 1; ; tries++) {
     const change = journal.one<ChangeRecord>('SELECT * FROM changes WHERE branch = ?', branch);
-    await endSession(tilde, change);
+    await endSession(parts, change);
     await using session = upstream.client.startSession();
     await capture.at(() => journal.run('UPDATE changes SET session = ? WHERE branch = ?', sessionId(session), branch));
     try {
-      return await rollBack(tilde, change, { upstream, database, session, validate: false }, set);
+      return await rollBack(parts, change, { upstream, database, session, validate: false }, set);
     } catch (error) {
       if (!hasCode(error, 'STALE') || tries >= ROLLBACK_TRIES) throw error;
     }
   }
 }
 
-async function dropSetAside({ upstream }: Tilde, { database }: LiveCopy, operation: number, set: ChangeSet) {
+async function dropSetAside({ upstream }: Parts, { database }: LiveCopy, operation: number, set: ChangeSet) {
   for (const [index, { before, after }] of set.collections.entries()) {
     if (!before || after || !canBeRenamed(before)) continue;
     await dropCollection({ upstream, database, name: droppedName(operation, index, before) });
@@ -72,8 +72,8 @@ async function dropSetAside({ upstream }: Tilde, { database }: LiveCopy, operati
 }
 
 /** Finishes a gated change that got as far as committing, and rolls back any other. The gate is still shut. */
-export async function finishGated(tilde: Tilde, copy: LiveCopy, set: ChangeSet): Promise<void> {
-  const { journal, history, capture, jobs } = tilde;
+export async function finishGated(parts: Parts, copy: LiveCopy, set: ChangeSet): Promise<void> {
+  const { journal, history, capture, jobs } = parts;
   const { branch } = copy;
   const change = changeOn(journal, branch);
   if (!change) return;
@@ -81,7 +81,7 @@ export async function finishGated(tilde: Tilde, copy: LiveCopy, set: ChangeSet):
   let failure: TildeError | undefined;
   try {
     await retrying(jobs.signal, () =>
-      forward ? dropSetAside(tilde, copy, change.operation, set) : takeBack(tilde, copy, set),
+      forward ? dropSetAside(parts, copy, change.operation, set) : takeBack(parts, copy, set),
     );
   } catch (cause) {
     // The next start goes on from here.
@@ -101,11 +101,11 @@ export async function finishGated(tilde: Tilde, copy: LiveCopy, set: ChangeSet):
 }
 
 /** At start. The caller has shut the gates of the branches concerned, before any client could come. */
-export async function recoverChange(tilde: Tilde, change: ChangeRecord): Promise<void> {
-  const copy = liveCopy(tilde.journal, change.branch);
+export async function recoverChange(parts: Parts, change: ChangeRecord): Promise<void> {
+  const copy = liveCopy(parts.journal, change.branch);
   if (copy && (change.stage === 'gated' || change.stage === 'committing')) {
-    await finishGated(tilde, copy, await loadChangeSet(tilde.history, change.operation));
+    await finishGated(parts, copy, await loadChangeSet(parts.history, change.operation));
   } else {
-    await settleTransaction(tilde, change, true);
+    await settleTransaction(parts, change, true);
   }
 }

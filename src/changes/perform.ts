@@ -1,13 +1,13 @@
 // The steps of a change that takes more than one transaction. The gate is shut, and a failure is rolled back after.
-import { mapBatches, rebatch } from '../async/batches.ts';
-import { reporting } from '../async/reporting.ts';
-import type { Watch } from '../async/watch.ts';
-import { decodeRecord, encodeRecord } from '../bson/record.ts';
-import { type Alteration, planAlteration } from '../catalog/alteration.ts';
-import { type Definition, isTimeSeries, isView, shownName } from '../catalog/collection.ts';
+import { mapBatches, rebatch } from '../base/async/batches.ts';
+import { reporting } from '../base/async/reporting.ts';
+import type { Task } from '../base/async/task.ts';
+import { decodeRecord, encodeRecord } from '../base/bson/record.ts';
+import { type Alteration, planAlteration } from '../base/catalog/alteration.ts';
+import { type Definition, isTimeSeries, isView, shownName } from '../base/catalog/collection.ts';
 import { createBare } from '../copies/load.ts';
+import type { Parts } from '../copies/parts.ts';
 import { Spool } from '../history/spool.ts';
-import type { Tilde } from '../tilde.ts';
 import { asideName, dropCollection, dropIndexes, finishAlteration, renameAll } from '../upstream/ddl.ts';
 import { Code, isCode } from '../upstream/errors.ts';
 import { altersCatalog, type ChangeSet, changeBytes, type DocumentChange, differs } from './change-set.ts';
@@ -23,14 +23,14 @@ export const canBeRenamed = (definition: Definition): boolean =>
 export const droppedName = (operation: number, index: number, { name }: Definition): string =>
   asideName(`${operation}-${index}`, name);
 
-export interface Performance extends ChangeSet {
+export interface Steps extends ChangeSet {
   count?: number;
   /** If it is set, a document that a unique index refuses is left as it was and told of, and the others go on. */
   refused?: (change: DocumentChange) => void;
 }
 
 /** Inserts documents that were taken out. */
-async function putBack(target: Target, changes: DocumentChange[], refused: Performance['refused']): Promise<void> {
+async function putBack(target: Target, changes: DocumentChange[], refused: Steps['refused']): Promise<void> {
   const insertions = changes.map((change) => ({ ...change, before: undefined }));
   try {
     await compareAndWrite(target, insertions, 'in place');
@@ -47,11 +47,11 @@ async function putBack(target: Target, changes: DocumentChange[], refused: Perfo
   }
 }
 
-async function writeDocuments(tilde: Tilde, target: Target, set: Performance, watch: Watch): Promise<void> {
+async function writeDocuments(parts: Parts, target: Target, set: Steps, task: Task): Promise<void> {
   // A value that is unique can be taken before a later batch has given it up. Such documents wait here until the end.
-  await using waiting = new Spool(tilde.history);
+  await using waiting = new Spool(parts.history);
   const staying = mapBatches(set.documents(), (change) => (target.collections[change.collection] ? change : []));
-  for await (const batch of reporting(rebatch(staying, STEP, changeBytes), watch, 'Writing documents', set.count)) {
+  for await (const batch of reporting(rebatch(staying, STEP, changeBytes), task, 'Writing documents', set.count)) {
     for (const own of Map.groupBy(batch, ({ collection }) => collection).values()) {
       await compareAndWrite(target, own, 'in place').catch(async (error: unknown) => {
         if (!needsFreshStart(error)) throw error;
@@ -66,7 +66,7 @@ async function writeDocuments(tilde: Tilde, target: Target, set: Performance, wa
         );
       });
     }
-    await tilde.hook?.('change batch');
+    await parts.hook?.('change batch');
   }
   const returning = mapBatches(waiting.records(), (record) => decodeRecord<DocumentChange>(record));
   for await (const batch of rebatch(returning, STEP, changeBytes)) await putBack(target, batch, set.refused);
@@ -74,11 +74,11 @@ async function writeDocuments(tilde: Tilde, target: Target, set: Performance, wa
 
 /** Does all of a change, except that the collections which it drops are only set aside where MongoDB can rename them. */
 export async function perform(
-  tilde: Tilde,
+  parts: Parts,
   operation: number,
   target: Omit<Target, 'collections'>,
-  set: Performance,
-  watch: Watch,
+  set: Steps,
+  task: Task,
 ) {
   const { upstream, database } = target;
   const place = ({ name }: Definition) => ({ upstream, database, name });
@@ -88,7 +88,7 @@ export async function perform(
     else if (before && !after) await dropCollection(place(before));
   }
   await renameAll(upstream, database, renames);
-  await tilde.hook?.('change renamed');
+  await parts.hook?.('change renamed');
 
   const alterations = new Map<Definition, Alteration>();
   for (const change of set.collections) {
@@ -98,11 +98,11 @@ export async function perform(
     await dropIndexes(place(after), alteration.dropIndexes);
     alterations.set(after, alteration);
   }
-  await tilde.hook?.('change created');
-  await writeDocuments(tilde, { ...target, collections: set.collections.map(({ after }) => after) }, set, watch);
+  await parts.hook?.('change created');
+  await writeDocuments(parts, { ...target, collections: set.collections.map(({ after }) => after) }, set, task);
   for (const [after, alteration] of alterations) {
-    if (alteration.createIndexes.length > 0) watch.progress({ step: `Indexing ${shownName(after.name)}`, done: 0 });
-    await finishAlteration(place(after), after, alteration, watch);
+    if (alteration.createIndexes.length > 0) task.progress({ step: `Indexing ${shownName(after.name)}`, done: 0 });
+    await finishAlteration(place(after), after, alteration, task);
   }
-  await tilde.hook?.('change indexed');
+  await parts.hook?.('change indexed');
 }

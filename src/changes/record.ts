@@ -1,13 +1,13 @@
 // The journal's record of a change that Tilde is making to a live branch. Capture reads it, and recovery does.
 import type { ClientSession } from 'mongodb';
-import { type Definition, isCapped, isTimeSeries } from '../catalog/collection.ts';
-import type { Mark } from '../history/marks.ts';
-import type { BranchWriter, MarkFields } from '../history/writer.ts';
-import type { Journal } from '../journal/journal.ts';
+import { type Definition, isCapped, isTimeSeries } from '../base/catalog/collection.ts';
+import type { Journal } from '../history/journal/journal.ts';
+import type { MetaEntry } from '../history/meta-entries.ts';
+import type { BranchWriter, MetaFields } from '../history/writer.ts';
 
 /** An entry that ends a change's transaction. */
-export interface ClosingMark extends Pick<MarkFields, 'source' | 'target' | 'detail'> {
-  op: Extract<Mark['op'], 'merge' | 'unmerge'>;
+export interface ClosingEntry extends Pick<MetaFields, 'source' | 'target' | 'detail'> {
+  op: Extract<MetaEntry['op'], 'merge' | 'unmerge'>;
 }
 
 export interface ChangeRecord {
@@ -44,7 +44,7 @@ export function noteBypass(journal: Journal, writer: BranchWriter): void {
 /** Ends the change's transaction. Its closing entries and its outcome commit with it. */
 export function completeChange(journal: Journal, writer: BranchWriter, change: ChangeRecord): void {
   const startLsn = writer.branch.head;
-  for (const { op, ...fields } of JSON.parse(change.marks) as ClosingMark[]) writer.mark(op, fields);
+  for (const { op, ...fields } of JSON.parse(change.marks) as ClosingEntry[]) writer.meta(op, fields);
   writer.publish();
   journal.run(
     "UPDATE changes SET stage = 'done', startLsn = ?, endLsn = ? WHERE branch = ?",

@@ -1,17 +1,17 @@
 // Takes back the part of a gated change that was done. Capture has logged that part, so history says where it stopped.
-import { type Batches, mapBatches, rebatch } from '../async/batches.ts';
-import { describeId } from '../bson/display.ts';
-import { documentKey } from '../bson/key.ts';
-import { planAlteration } from '../catalog/alteration.ts';
-import { byIdentity, type Collection, indexName, isCapped, isView, sameBytes } from '../catalog/collection.ts';
+import { type Batches, mapBatches, rebatch } from '../base/async/batches.ts';
+import { describeId } from '../base/bson/display.ts';
+import { documentKey } from '../base/bson/key.ts';
+import { planAlteration } from '../base/catalog/alteration.ts';
+import { byIdentity, type Collection, indexName, isCapped, isView, sameBytes } from '../base/catalog/collection.ts';
 import { entriesSince, stateAtTip } from '../copies/compare.ts';
+import { backgroundTask, type Parts } from '../copies/parts.ts';
 import { weigh } from '../history/blocks.ts';
 import { branchById } from '../history/branches.ts';
 import { lookUp } from '../history/lookup.ts';
 import { documents, documentsInOrder } from '../history/materialize.ts';
 import type { Revision } from '../history/sorter.ts';
 import { State } from '../history/state.ts';
-import { type Tilde, unwatched } from '../tilde.ts';
 import { dropCollection, dropIndexes } from '../upstream/ddl.ts';
 import { countExactly, insert, type Place, remove } from '../upstream/documents.ts';
 import { Code, ignoring } from '../upstream/errors.ts';
@@ -87,12 +87,12 @@ async function refill(place: Place, start: State, now: State, collection: Collec
 
 /** It can be repeated, from any point at which it or the change stopped. */
 export async function rollBack(
-  tilde: Tilde,
+  parts: Parts,
   change: ChangeRecord,
   target: Omit<Target, 'collections'>,
   set: ChangeSet,
 ) {
-  const { journal, history, capture } = tilde;
+  const { journal, history, capture } = parts;
   const placeOf = ({ name }: Collection): Place => ({ ...target, name });
   const stateNow = async () => {
     // Unlike a barrier, this waits out an outage.
@@ -107,7 +107,7 @@ export async function rollBack(
   };
   const follow = (now: State, ways: Way[]) => {
     const steps = { collections: ways, documents: () => compensations(now, change, set, ways), refused };
-    return perform(tilde, change.operation, target, steps, unwatched(tilde));
+    return perform(parts, change.operation, target, steps, backgroundTask(parts));
   };
   const newUnder = (now: State, name: string) => {
     const found = now.catalog.get(name);
@@ -141,7 +141,7 @@ export async function rollBack(
       if (isView(collection) || (await countExactly(place)) === 0) await dropCollection(place);
     }
   }
-  await tilde.hook?.('rolling back');
+  await parts.hook?.('rolling back');
   {
     using now = await stateNow();
     const living = byIdentity(now.catalog);

@@ -1,9 +1,16 @@
 // Checks that a change still finds the catalog and the documents that it expects.
-import { countItems } from '../async/batches.ts';
-import { describeId } from '../bson/display.ts';
-import { documentKey } from '../bson/key.ts';
-import { type Catalog, findCollection, isEquivalent, isSameKind, sameBytes, shownName } from '../catalog/collection.ts';
-import { TildeError } from '../errors.ts';
+import { countItems } from '../base/async/batches.ts';
+import { describeId } from '../base/bson/display.ts';
+import { documentKey } from '../base/bson/key.ts';
+import {
+  type Catalog,
+  findCollection,
+  isEquivalent,
+  isSameKind,
+  sameBytes,
+  shownName,
+} from '../base/catalog/collection.ts';
+import { TildeError } from '../base/errors.ts';
 import { lookUp } from '../history/lookup.ts';
 import { documents } from '../history/materialize.ts';
 import type { State } from '../history/state.ts';
@@ -28,7 +35,7 @@ export function checkKnown(state: State, changes: CollectionChange[]): void {
 }
 
 /** The same changes, starting from this catalog. Where only documents change, the rest of a collection may have. */
-export function rebase(changes: CollectionChange[], catalog: Catalog): CollectionChange[] {
+export function startingFrom(changes: CollectionChange[], catalog: Catalog): CollectionChange[] {
   const vacated = new Set(changes.flatMap(({ before }) => (before ? shownName(before.name) : [])));
   return changes.map((change) => {
     const { before, after } = change;

@@ -1,5 +1,5 @@
 import { openGaps } from '../history/gaps.ts';
-import type { Journal } from '../journal/journal.ts';
+import type { Journal } from '../history/journal/journal.ts';
 
 /** Capture, as the rest of Tilde sees it. */
 export interface Capture {

@@ -1,13 +1,13 @@
 // Compares a live copy with its history while applications go on writing to it.
-import type { Batches } from '../async/batches.ts';
-import { documentKey, type Key } from '../bson/key.ts';
-import { type Catalog, type Collection, type Definition, isSameSpec, isTemporary } from '../catalog/collection.ts';
-import { expiriesOf, isAmong, withoutExpiries } from '../catalog/expiry.ts';
+import type { Batches } from '../base/async/batches.ts';
+import { documentKey, type Key } from '../base/bson/key.ts';
+import { type Catalog, type Collection, type Definition, isSameSpec, isTemporary } from '../base/catalog/collection.ts';
+import { expiriesOf, isAmong, withoutExpiries } from '../base/catalog/expiry.ts';
 import type { DocumentEntry } from '../history/block.ts';
 import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
 import type { History } from '../history/history.ts';
 import { entriesOfKey } from '../history/key-index.ts';
-import { IS_CATALOG_OP } from '../history/marks.ts';
+import { IS_CATALOG_OP } from '../history/meta-entries.ts';
 import { type Revision, Sorter } from '../history/sorter.ts';
 import { State } from '../history/state.ts';
 import type { RunOptions } from '../upstream/connection.ts';

@@ -1,6 +1,7 @@
 // The journal's record of each working copy.
-import type { Journal } from '../journal/journal.ts';
-import { isReserved } from '../upstream/names.ts';
+
+import { isReserved } from '../base/database-names.ts';
+import type { Journal } from '../history/journal/journal.ts';
 
 export interface Copy {
   id: number;

@@ -1,8 +1,8 @@
 // TTLs run only while a copy is captured. Otherwise MongoDB would delete documents, and history would not know.
-import { documentOf, field, Type } from '../bson/raw.ts';
-import { byIdentity, type Catalog, type Definition } from '../catalog/collection.ts';
-import { allExpiries, type Expiry, expiriesOf, isAmong, withoutExpiries } from '../catalog/expiry.ts';
-import { type Fields, setField } from '../catalog/fields.ts';
+import { documentOf, field, Type } from '../base/bson/raw.ts';
+import { byIdentity, type Catalog, type Definition } from '../base/catalog/collection.ts';
+import { allExpiries, type Expiry, expiriesOf, isAmong, withoutExpiries } from '../base/catalog/expiry.ts';
+import { type Fields, setField } from '../base/catalog/fields.ts';
 import { type Branch, heldExpiriesOf } from '../history/branches.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { collMod } from '../upstream/ddl.ts';

@@ -1,9 +1,9 @@
-import type { Tilde } from '../tilde.ts';
 import type { Copy } from './copy.ts';
+import type { Parts } from './parts.ts';
 
 /** Holds clients' commands for a copy until it is disposed. It resolves when none is in flight. */
-export async function shutGate({ proxy, monitor }: Tilde, { database }: Copy): Promise<Disposable> {
-  const stopTimer = monitor.gateShut.startTimer();
+export async function shutGate({ proxy, metrics }: Parts, { database }: Copy): Promise<Disposable> {
+  const stopTimer = metrics.gateShut.startTimer();
   await proxy.shut(database);
   return {
     [Symbol.dispose]() {
@@ -14,7 +14,7 @@ export async function shutGate({ proxy, monitor }: Tilde, { database }: Copy): P
 }
 
 /** Behind a shut gate: leaves clients no name, cursor or transaction by which to reach a copy. */
-export async function cutOff({ proxy, routes }: Tilde, copy: Copy): Promise<void> {
+export async function cutOff({ proxy, routes }: Parts, copy: Copy): Promise<void> {
   await proxy.evict(copy.database);
   routes.withdraw(copy);
 }

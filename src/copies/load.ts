@@ -1,10 +1,17 @@
 // Builds one collection of a working copy from nothing.
 import { pMapIterable } from 'p-map';
-import { type Batches, rebatch } from '../async/batches.ts';
-import type { Watch } from '../async/watch.ts';
-import { planAlteration } from '../catalog/alteration.ts';
-import { type Collection, type Definition, isCapped, isTimeSeries, isView, shownName } from '../catalog/collection.ts';
-import { fieldsOf, plainField, setField, sortedDocument } from '../catalog/fields.ts';
+import { type Batches, rebatch } from '../base/async/batches.ts';
+import type { Task } from '../base/async/task.ts';
+import { planAlteration } from '../base/catalog/alteration.ts';
+import {
+  type Collection,
+  type Definition,
+  isCapped,
+  isTimeSeries,
+  isView,
+  shownName,
+} from '../base/catalog/collection.ts';
+import { fieldsOf, plainField, setField, sortedDocument } from '../base/catalog/fields.ts';
 import { readChunk } from '../history/chunks.ts';
 import { documentsInOrder, type Part, parts, READ_AHEAD } from '../history/materialize.ts';
 import type { Revision } from '../history/sorter.ts';
@@ -39,7 +46,7 @@ function pieces(state: State, collection: Collection): Batches<Piece> {
  * One batch at a time, so that natural order is the same in every copy. Meanwhile the next is gathered, and the last
  * reaches the majority. Running further ahead of that would hold up the majority writes of applications.
  */
-async function fill(place: Place, state: State, collection: Collection, { signal, progress }: Watch): Promise<void> {
+async function fill(place: Place, state: State, collection: Collection, { signal, progress }: Task): Promise<void> {
   const { documents: total } = state.estimate(collection);
   // Counting a document as at least this many bytes bounds both with one limit.
   const weight = ({ bytes, documents }: Piece) => Math.max(bytes.length, (documents * BATCH_BYTES) / BATCH_DOCUMENTS);
@@ -86,13 +93,13 @@ export async function createBare({ upstream, database, name }: Place, definition
 }
 
 /** `wanted` is the collection as the copy is to hold it. */
-export async function load(place: Place, state: State, collection: Collection, wanted: Definition, watch: Watch) {
+export async function load(place: Place, state: State, collection: Collection, wanted: Definition, task: Task) {
   const made = await createBare(place, withRoom(wanted, state.estimate(collection)));
   if (isView(wanted)) return;
   const alteration = planAlteration(made, wanted);
   await dropIndexes(place, alteration.dropIndexes);
-  await fill(place, state, collection, watch);
-  watch.signal.throwIfAborted();
-  if (alteration.createIndexes.length > 0) watch.progress({ step: `Indexing ${shownName(collection.name)}`, done: 0 });
-  await finishAlteration(place, wanted, alteration, watch);
+  await fill(place, state, collection, task);
+  task.signal.throwIfAborted();
+  if (alteration.createIndexes.length > 0) task.progress({ step: `Indexing ${shownName(collection.name)}`, done: 0 });
+  await finishAlteration(place, wanted, alteration, task);
 }

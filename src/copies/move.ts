@@ -1,8 +1,8 @@
 // The one primitive behind checkout, time travel and reset: take a copy from one state to another by their difference.
 import pMap from 'p-map';
-import { rebatch } from '../async/batches.ts';
-import type { Watch } from '../async/watch.ts';
-import { type Alteration, canClash, planAlteration } from '../catalog/alteration.ts';
+import { rebatch } from '../base/async/batches.ts';
+import type { Task } from '../base/async/task.ts';
+import { type Alteration, canClash, planAlteration } from '../base/catalog/alteration.ts';
 import {
   byIdentity,
   type Collection,
@@ -13,8 +13,8 @@ import {
   isTimeSeries,
   isView,
   shownName,
-} from '../catalog/collection.ts';
-import { type Expiry, expiriesOf, withoutExpiries } from '../catalog/expiry.ts';
+} from '../base/catalog/collection.ts';
+import { type Expiry, expiriesOf, withoutExpiries } from '../base/catalog/expiry.ts';
 import { type Delta, deltaBytes, difference, estimateDifference } from '../history/difference.ts';
 import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
@@ -68,7 +68,7 @@ async function overwrite(place: Place, documents: Buffer[]): Promise<void> {
   }
 }
 
-async function update(place: Place, from: State, to: State, collection: Collection, clashes: boolean, watch: Watch) {
+async function update(place: Place, from: State, to: State, collection: Collection, clashes: boolean, task: Task) {
   const before = byIdentity(from.catalog).get(collection.id);
   const deltas = () =>
     rebatch(difference({ state: from, collection: before }, { state: to, collection }), BATCH, deltaBytes);
@@ -76,7 +76,7 @@ async function update(place: Place, from: State, to: State, collection: Collecti
   if (clashes) for await (const batch of deltas()) await remove(place, images(batch, 'before', Boolean));
   let done = 0;
   for await (const batch of deltas()) {
-    watch.signal.throwIfAborted();
+    task.signal.throwIfAborted();
     if (!clashes) {
       await remove(
         place,
@@ -92,7 +92,7 @@ async function update(place: Place, from: State, to: State, collection: Collecti
       images(batch, 'after', (delta) => clashes || !delta.before),
     );
     done += batch.length;
-    watch.progress({ step: `Updating ${shownName(collection.name)}`, done });
+    task.progress({ step: `Updating ${shownName(collection.name)}`, done });
   }
 }
 
@@ -113,7 +113,7 @@ interface Kept {
 }
 
 /** The copy must be outside the stream's filter, and out of clients' reach. After a failure its state is unknown. */
-export async function move({ upstream, database, from, to, resuming }: Move, watch: Watch): Promise<void> {
+export async function move({ upstream, database, from, to, resuming }: Move, task: Task): Promise<void> {
   const place = (name: string): Place => ({ upstream, database, name });
   const wantedOf = (collection: Collection) => withoutExpiries(collection, expiriesOf(collection));
   // The scratch collection of a `$out` that was under way is left out.
@@ -139,12 +139,12 @@ export async function move({ upstream, database, from, to, resuming }: Move, wat
   await renameAll(upstream, database, renames);
 
   const bring = async (collection: Collection) => {
-    watch.signal.throwIfAborted();
+    task.signal.throwIfAborted();
     const [at, wanted, stays] = [place(collection.name), wantedOf(collection), kept.get(collection.id)];
-    if (!stays || !from) return await load(at, to, collection, wanted, watch);
+    if (!stays || !from) return await load(at, to, collection, wanted, task);
     await dropIndexes(at, stays.alteration.dropIndexes);
-    await update(at, from, to, collection, canClash(stays.physical), watch);
-    await finishAlteration(at, wanted, stays.alteration, watch);
+    await update(at, from, to, collection, canClash(stays.physical), task);
+    await finishAlteration(at, wanted, stays.alteration, task);
   };
   // Nothing may still be writing when a failed copy is dropped, so every started collection is waited for.
   let failure: { error: unknown } | undefined;

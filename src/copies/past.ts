@@ -1,14 +1,14 @@
 // Read-only copies of past positions.
 import { serialize } from 'bson';
-import { arrayOf, documentOf, field, stringValue, Type } from '../bson/raw.ts';
-import { isView, shownName } from '../catalog/collection.ts';
+import { arrayOf, documentOf, field, stringValue, Type } from '../base/bson/raw.ts';
+import { isView, shownName } from '../base/catalog/collection.ts';
 import type { Position } from '../history/lineage.ts';
 import { State } from '../history/state.ts';
-import { type Tilde, unwatched } from '../tilde.ts';
 import { clusterTimeNow } from '../upstream/change-stream.ts';
 import { createCollection, dropCollection } from '../upstream/ddl.ts';
 import { type Copy, copiesOf, updateCopy } from './copy.ts';
 import { newCopy } from './idle.ts';
+import { backgroundTask, type Parts } from './parts.ts';
 import { discard, obtainCopy, stateOf } from './pool.ts';
 import { pastLock, retirePast } from './release.ts';
 
@@ -16,7 +16,7 @@ import { pastLock, retirePast } from './release.ts';
  * The proxy refuses a command that names a collection with a gap, but a view or a `$lookup` can reach it too. So a view
  * that fails whenever it is read stands in its place.
  */
-async function hideGaps({ upstream }: Tilde, { database }: Copy, state: State): Promise<void> {
+async function hideGaps({ upstream }: Parts, { database }: Copy, state: State): Promise<void> {
   const failing = {
     $unionWith: { pipeline: [{ $documents: [{ n: { $toInt: 'this collection has a gap in its history' } }] }] },
   };
@@ -30,22 +30,22 @@ async function hideGaps({ upstream }: Tilde, { database }: Copy, state: State): 
 }
 
 /** Serves a position under a name. `locate` is called again after the wait, since GC or a deletion may come between. */
-export async function servePast(tilde: Tilde, project: number, name: string, locate: () => Position): Promise<void> {
-  const { journal, history, upstream, routes, roles } = tilde;
+export async function servePast(parts: Parts, project: number, name: string, locate: () => Position): Promise<void> {
+  const { journal, history, upstream, routes, roles } = parts;
   using state = new State(history, locate());
   state.checkKnown(null);
   const { branch, lsn } = state.position;
-  using _lock = await tilde.locks.acquire(pastLock(project, state.position));
+  using _lock = await parts.locks.acquire(pastLock(project, state.position));
   let copy = copiesOf(journal, project, 'past').find((each) => each.branch === branch && each.lsn === lsn);
   if (!copy) {
-    const demand = { project, state, resuming: [], unused: false, create: () => newCopy(tilde, project) };
-    const built = await obtainCopy(tilde, demand, unwatched(tilde));
+    const demand = { project, state, resuming: [], unused: false, create: () => newCopy(parts, project) };
+    const built = await obtainCopy(parts, demand, backgroundTask(parts));
     try {
-      await hideGaps(tilde, built, state);
+      await hideGaps(parts, built, state);
       const since = String(await clusterTimeNow(upstream));
       copy = updateCopy(journal, built, { role: 'past', used: 1, since });
     } catch (error) {
-      discard(tilde, built);
+      discard(parts, built);
       throw error;
     }
   }
@@ -56,10 +56,10 @@ export async function servePast(tilde: Tilde, project: number, name: string, loc
 }
 
 /** After a pin, a branch or some history has gone: every name of a past position must be looked up again. */
-export function forgetPastNames(tilde: Tilde, project: number): void {
-  for (const copy of copiesOf(tilde.journal, project, 'past')) {
-    tilde.routes.withdraw(copy);
-    using state = stateOf(tilde, copy);
-    if (!state) tilde.jobs.start(`Retiring ${copy.database}`, () => retirePast(tilde, copy));
+export function forgetPastNames(parts: Parts, project: number): void {
+  for (const copy of copiesOf(parts.journal, project, 'past')) {
+    parts.routes.withdraw(copy);
+    using state = stateOf(parts, copy);
+    if (!state) parts.jobs.start(`Retiring ${copy.database}`, () => retirePast(parts, copy));
   }
 }

@@ -1,10 +1,10 @@
 // A grant on `shop` does not cover a physical name, so Tilde keeps roles upstream that follow the working copies.
 import { randomBytes } from 'node:crypto';
 import type { Document, MongoClient } from 'mongodb';
-import { Locks } from '../async/locks.ts';
+import { Locks } from '../base/async/locks.ts';
 import { type Branch, branchById } from '../history/branches.ts';
+import type { Journal } from '../history/journal/journal.ts';
 import { type Project, projectById } from '../history/projects.ts';
-import type { Journal } from '../journal/journal.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { MAJORITY } from '../upstream/documents.ts';
 import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';

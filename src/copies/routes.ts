@@ -1,7 +1,7 @@
 // What the proxy is told about each copy.
 import type { ProxyControl, Route } from '../../proxy/contract.ts';
-import { byIdentity, shownName } from '../catalog/collection.ts';
-import { allExpiries } from '../catalog/expiry.ts';
+import { byIdentity, shownName } from '../base/catalog/collection.ts';
+import { allExpiries } from '../base/catalog/expiry.ts';
 import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
 import { gapError } from '../history/gaps.ts';
 import type { History } from '../history/history.ts';
@@ -11,7 +11,7 @@ import { type Copy, liveCopy } from './copy.ts';
 /** Every time and LSN that lands on one position is another name for its copy. The oldest are looked up again. */
 const NAMES_PER_COPY = 64;
 
-export class Routes {
+export class RouteTable {
   readonly #history: History;
   readonly #proxy: ProxyControl;
   /** By physical database. */

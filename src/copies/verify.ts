@@ -1,16 +1,16 @@
-import type { Watch } from '../async/watch.ts';
-import { describeId } from '../bson/display.ts';
-import { type Collection, describeChange, isTemporary, isView, shownName } from '../catalog/collection.ts';
-import { TildeError } from '../errors.ts';
+import type { Task } from '../base/async/task.ts';
+import { describeId } from '../base/bson/display.ts';
+import { type Collection, describeChange, isTemporary, isView, shownName } from '../base/catalog/collection.ts';
+import { TildeError } from '../base/errors.ts';
 import { type Branch, branchById } from '../history/branches.ts';
 import { compare } from '../history/difference.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
 import { documents } from '../history/materialize.ts';
-import type { Tilde } from '../tilde.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import { CUT_SCAN_CODES, ignoring } from '../upstream/errors.ts';
 import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from './compare.ts';
 import type { LiveCopy } from './copy.ts';
+import type { Parts } from './parts.ts';
 
 /** A look that DDL or a gap overtakes says nothing, and is taken again. */
 const TRIES = 10;
@@ -23,7 +23,7 @@ async function untilUndisturbed<Result>(alias: string, look: () => Promise<Resul
   throw new TildeError('CONFLICT', `The collections of ${alias} kept changing while they were compared.`, 'Try again.');
 }
 
-async function compareCatalog({ history, upstream, capture }: Tilde, { branch, database }: LiveCopy) {
+async function compareCatalog({ history, upstream, capture }: Parts, { branch, database }: LiveCopy) {
   await capture.barrier([branch]);
   const before = branchById(history.journal, branch);
   const physical = await readCatalog(upstream, database);
@@ -39,14 +39,14 @@ async function compareCatalog({ history, upstream, capture }: Tilde, { branch, d
   return { problems, collections: [...state.catalog.values()].filter((each) => !isView(each) && !isTemporary(each)) };
 }
 
-async function compareDocuments({ history, upstream, capture }: Tilde, copy: LiveCopy, id: number, watch: Watch) {
+async function compareDocuments({ history, upstream, capture }: Parts, copy: LiveCopy, id: number, task: Task) {
   const { journal } = history;
   await capture.barrier([copy.branch]);
   using state = stateAtTip(history, copy.branch);
   const start = branchById(journal, copy.branch).tip;
   const collection: Collection | undefined = state.catalog.values().find((each) => each.id === id);
   if (!collection || state.gapOver(collection)) return { count: 0, problems: [] };
-  await using scanned = await scanSorted(history, { upstream, database: copy.database, name: collection.name }, watch);
+  await using scanned = await scanSorted(history, { upstream, database: copy.database, name: collection.name }, task);
   await capture.barrier([copy.branch]);
   if (catalogMovedSince(history, copy.branch, start, collection)) return undefined;
   const branch = branchById(journal, copy.branch);
@@ -54,9 +54,9 @@ async function compareDocuments({ history, upstream, capture }: Tilde, copy: Liv
   let count = 0;
   async function* counted() {
     for await (const batch of scanned.sorted()) {
-      watch.signal.throwIfAborted();
+      task.signal.throwIfAborted();
       count += batch.length;
-      watch.progress({ step, done: count });
+      task.progress({ step, done: count });
       yield batch;
     }
   }
@@ -74,14 +74,14 @@ async function compareDocuments({ history, upstream, capture }: Tilde, copy: Liv
 }
 
 /** Compares a live copy with its history, without holding up its clients. The caller holds the branch's lock. */
-export async function verifyCopy(tilde: Tilde, branch: Branch, copy: LiveCopy, watch: Watch) {
-  const { problems, collections } = await untilUndisturbed(branch.alias, () => compareCatalog(tilde, copy));
+export async function verifyCopy(parts: Parts, branch: Branch, copy: LiveCopy, task: Task) {
+  const { problems, collections } = await untilUndisturbed(branch.alias, () => compareCatalog(parts, copy));
   let total = 0;
   for (const { id } of collections) {
-    const found = await untilUndisturbed(branch.alias, () => compareDocuments(tilde, copy, id, watch));
+    const found = await untilUndisturbed(branch.alias, () => compareDocuments(parts, copy, id, task));
     total += found.count;
     problems.push(...found.problems);
   }
-  const gaps = openGaps(tilde.journal, branch.id).map((gap) => gapError(tilde.journal, gap).message);
+  const gaps = openGaps(parts.journal, branch.id).map((gap) => gapError(parts.journal, gap).message);
   return { documents: total, problems: [...problems.map((problem) => `${branch.alias}: ${problem}.`), ...gaps] };
 }

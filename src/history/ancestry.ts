@@ -1,18 +1,18 @@
 // Merges add edges to the tree of positions. This finds what a position has taken in, and where two last agreed.
-import type { Journal } from '../journal/journal.ts';
+import type { Journal } from './journal/journal.ts';
 import { descendsFrom, type Leg, lineage, type Position } from './lineage.ts';
-import type { Mark } from './marks.ts';
+import type { MetaEntry } from './meta-entries.ts';
 
 /** All that a position descends from: for each unbroken run of a branch's entries, the last one that it includes. */
 export type Ancestry = Map<string, Position>;
 
 /** A merge whose source has been forgotten has a null `source`. */
-export type MergeMark = Pick<Mark, 'lsn' | 'op' | 'actor' | 'detail' | 'source'> & { target: number };
+export type MergeEntry = Pick<MetaEntry, 'lsn' | 'op' | 'actor' | 'detail' | 'source'> & { target: number };
 
 const runOf = ({ branch, after }: Leg): string => `${branch}:${after}`;
 
-const mergeMarks = (journal: Journal, branch: number, after: number, upTo: number): MergeMark[] =>
-  journal.all<MergeMark>(
+const mergeEntries = (journal: Journal, branch: number, after: number, upTo: number): MergeEntry[] =>
+  journal.all<MergeEntry>(
     `SELECT lsn, op, actor, detail, source, target FROM marks INDEXED BY marks_op
      WHERE branch = ? AND op IN ('merge', 'unmerge') AND lsn > ? AND lsn <= ?`,
     ...[branch, after, upTo],
@@ -31,7 +31,7 @@ export function ancestryOf(journal: Journal, position: Position, onEdge?: OnEdge
   const ancestry: Ancestry = new Map();
   const cancelled = new Set<number>();
   // Newest first, so that a merge's cancellation is always met before the merge.
-  const pending: { mark: MergeMark; run: string }[] = [];
+  const pending: { entry: MergeEntry; run: string }[] = [];
   const take = (from: Position, firstTaker?: string) => {
     const found = pending.length;
     let taker = firstTaker;
@@ -41,16 +41,17 @@ export function ancestryOf(journal: Journal, position: Position, onEdge?: OnEdge
       onEdge?.(leg, taker);
       if (known === undefined || known < leg.upTo) {
         ancestry.set(run, { branch: leg.branch, lsn: leg.upTo });
-        for (const mark of mergeMarks(journal, leg.branch, known ?? leg.after, leg.upTo)) pending.push({ mark, run });
+        for (const entry of mergeEntries(journal, leg.branch, known ?? leg.after, leg.upTo))
+          pending.push({ entry, run });
       }
       if (known !== undefined) break;
       taker = run;
     }
-    if (pending.length > found) pending.sort((a, b) => a.mark.lsn - b.mark.lsn);
+    if (pending.length > found) pending.sort((a, b) => a.entry.lsn - b.entry.lsn);
   };
   take(position);
   for (let next = pending.pop(); next; next = pending.pop()) {
-    const { op, lsn, source, target } = next.mark;
+    const { op, lsn, source, target } = next.entry;
     if (op === 'unmerge') cancelled.add(target);
     else if (source !== null && !cancelled.has(lsn)) take({ branch: source, lsn: target }, next.run);
   }
@@ -83,10 +84,12 @@ export function mergeBases(journal: Journal, a: Ancestry, b: Ancestry): Position
 }
 
 /** The merges on the way to a position that have not been cancelled there. */
-export function activeMerges(journal: Journal, position: Position): MergeMark[] {
-  const marks = [...lineage(journal, position)].flatMap((leg) => mergeMarks(journal, leg.branch, leg.after, leg.upTo));
-  const cancelled = new Set(marks.flatMap(({ op, target }) => (op === 'unmerge' ? [target] : [])));
-  return marks.filter(({ op, lsn }) => op === 'merge' && !cancelled.has(lsn));
+export function activeMerges(journal: Journal, position: Position): MergeEntry[] {
+  const metaEntries = [...lineage(journal, position)].flatMap((leg) =>
+    mergeEntries(journal, leg.branch, leg.after, leg.upTo),
+  );
+  const cancelled = new Set(metaEntries.flatMap(({ op, target }) => (op === 'unmerge' ? [target] : [])));
+  return metaEntries.filter(({ op, lsn }) => op === 'merge' && !cancelled.has(lsn));
 }
 
 /** A position that one side of a future merge can include, and who would have it. */
@@ -135,7 +138,7 @@ export function leadsNowhere(journal: Journal, merge: Position, source: Position
   for (const { branch, after, upTo } of lineage(journal, source)) {
     const isGone = journal.get('SELECT 1 FROM branches WHERE id = ? AND deleted = 2', branch);
     if (!isGone) return isKnown({ branch, lsn: upTo });
-    for (const { op, source: other, target } of mergeMarks(journal, branch, after, upTo)) {
+    for (const { op, source: other, target } of mergeEntries(journal, branch, after, upTo)) {
       // It may have cancelled a merge that it inherited.
       if (op === 'unmerge' && target <= after) return false;
       if (op === 'merge' && other !== null && !isKnown({ branch: other, lsn: target })) return false;

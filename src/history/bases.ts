@@ -1,7 +1,8 @@
 // Which merge bases GC must leave readable.
-import type { Journal } from '../journal/journal.ts';
+
 import { possibleBases, runAt, type View } from './ancestry.ts';
 import { type Branch, branchesOf } from './branches.ts';
+import type { Journal } from './journal/journal.ts';
 import type { Position } from './lineage.ts';
 
 export const OPEN_PLANS = `SELECT * FROM plans WHERE state = 'open'

@@ -1,8 +1,8 @@
 // A block is a run of one collection's entries on one branch: the header's length (4 bytes), the header as JSON, then
 // the images back to back. It is stored as a zstd frame with a checksum, or plain and followed by its CRC-32.
 import { constants, crc32, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
-import type { Key } from '../bson/key.ts';
-import { closingOffset } from '../bson/raw.ts';
+import type { Key } from '../base/bson/key.ts';
+import { closingOffset } from '../base/bson/raw.ts';
 
 /** Who wrote, when, and in which transaction. */
 export interface Stamp {

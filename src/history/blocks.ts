@@ -1,9 +1,9 @@
 // Finds and opens stored blocks.
-import { TildeError } from '../errors.ts';
-import type { Journal } from '../journal/journal.ts';
+import { TildeError } from '../base/errors.ts';
 import { type Decoded, type DocumentEntry, decodeBlock, epochEnd, unpackBlock } from './block.ts';
 import { branchById } from './branches.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
 import type { Span } from './lineage.ts';
 
 export interface Block {

@@ -1,7 +1,7 @@
-import type { Expiry } from '../catalog/expiry.ts';
-import { TildeError } from '../errors.ts';
-import type { Journal } from '../journal/journal.ts';
-import { didYouMean } from '../suggest.ts';
+import type { Expiry } from '../base/catalog/expiry.ts';
+import { TildeError } from '../base/errors.ts';
+import { didYouMean } from '../base/suggest.ts';
+import type { Journal } from './journal/journal.ts';
 import { projectNamed } from './projects.ts';
 
 export const MAIN = 'main';

@@ -1,13 +1,13 @@
 // A chunk is a run of documents in key order, back to back. In a capped collection each is followed by its place, as
 // a double. So a checkout can send an ordinary chunk to MongoDB as it is.
-import { breathe } from '../async/breathe.ts';
-import { documentKey, type Key } from '../bson/key.ts';
-import { hasCode, TildeError } from '../errors.ts';
-import type { Journal } from '../journal/journal.ts';
-import { getChunk } from '../store/cas.ts';
+import { breathe } from '../base/async/breathe.ts';
+import { documentKey, type Key } from '../base/bson/key.ts';
+import { hasCode, TildeError } from '../base/errors.ts';
 import { type Branch, SELECT_BRANCHES } from './branches.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
 import type { Revision } from './sorter.ts';
+import { getChunk } from './store/cas.ts';
 
 export interface Chunk {
   id: number;

@@ -1,6 +1,6 @@
-import { type Batches, BatchReader, batchesOf, joinByKey, rebatch } from '../async/batches.ts';
-import type { Key } from '../bson/key.ts';
-import { type Collection, sameBytes } from '../catalog/collection.ts';
+import { type Batches, BatchReader, batchesOf, joinByKey, rebatch } from '../base/async/batches.ts';
+import type { Key } from '../base/bson/key.ts';
+import { type Collection, sameBytes } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
 import { divergence, isWhole, type Leg } from './lineage.ts';
 import { LOOKUP_BATCH, lookUp } from './lookup.ts';

@@ -1,5 +1,5 @@
-import { isView } from '../catalog/collection.ts';
-import { allExpiries } from '../catalog/expiry.ts';
+import { isView } from '../base/catalog/collection.ts';
+import { allExpiries } from '../base/catalog/expiry.ts';
 import { type Branch, branchById, heldExpiriesOf, insertBranch, type NewBranch } from './branches.ts';
 import type { History } from './history.ts';
 import { State } from './state.ts';

@@ -1,9 +1,9 @@
 // A gap is a range of positions at which history does not know what a collection held.
-import { type Collection, shownName } from '../catalog/collection.ts';
-import { TildeError } from '../errors.ts';
-import { emit } from '../journal/events.ts';
-import type { Journal } from '../journal/journal.ts';
+import { type Collection, shownName } from '../base/catalog/collection.ts';
+import { TildeError } from '../base/errors.ts';
 import { branchById } from './branches.ts';
+import { emit } from './journal/events.ts';
+import type { Journal } from './journal/journal.ts';
 import type { Position } from './lineage.ts';
 import type { BranchWriter } from './writer.ts';
 
@@ -62,7 +62,7 @@ export function openGap(journal: Journal, writer: BranchWriter, collection: Coll
   if (gap) {
     journal.run('UPDATE gaps SET misses = misses + 1, certain = 1 WHERE id = ?', gap.id);
   } else {
-    writer.mark('gap', { collection: collection?.id ?? null, name: collection?.name ?? null, detail: reason });
+    writer.meta('gap', { collection: collection?.id ?? null, name: collection?.name ?? null, detail: reason });
     insertGap(journal, writer, collection, reason, 1);
     emit(journal, 'gap.opened', { alias: writer.branch.alias, collection: collection?.name ?? null, reason });
   }
@@ -89,7 +89,7 @@ export function endGap(journal: Journal, writer: BranchWriter, gap: Gap): void {
 /** Ends a gap after a rescan. */
 export function closeGap(journal: Journal, writer: BranchWriter, gap: Gap): void {
   if (gap.certain) {
-    writer.mark('rescan', { collection: gap.collection, name: gap.name });
+    writer.meta('rescan', { collection: gap.collection, name: gap.name });
     endGap(journal, writer, gap);
     emit(journal, 'gap.closed', { alias: writer.branch.alias, collection: gap.name });
   } else {

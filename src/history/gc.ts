@@ -1,9 +1,9 @@
 // Decides what history must stay, and cuts below it. `reclaim.ts` does the deleting.
-import type { Watch } from '../async/watch.ts';
-import type { Journal } from '../journal/journal.ts';
+import type { Task } from '../base/async/task.ts';
 import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { type Branch, branchById, findBranchById, SELECT_BRANCHES } from './branches.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
 import { holderOf, type Position } from './lineage.ts';
 import { lastEntryAt } from './positions.ts';
 import { reclaim } from './reclaim.ts';
@@ -126,7 +126,7 @@ const forecastCut = (journal: Journal, project: number, floors: Floors): Cut =>
   measureCut(journal, floors, planCut(journal, project, floors).retired);
 
 /** Snapshots what must stay, raises the floors, and deletes what lies below them. */
-export async function cutAt(history: History, project: number, wanted: Floors, watch?: Watch): Promise<Cut> {
+export async function cutAt(history: History, project: number, wanted: Floors, task?: Task): Promise<Cut> {
   const { journal } = history;
   let cut: Cut | undefined;
   {
@@ -136,7 +136,7 @@ export async function cutAt(history: History, project: number, wanted: Floors, w
       const floors = new Map([...wanted].filter(([id, { lsn }]) => lsn > (findBranchById(journal, id)?.floor ?? lsn)));
       const { keep, retired } = planCut(journal, project, floors);
       const missing = keep.filter((position) => !findSnapshot(journal, position) && isReadable(journal, position));
-      for (const position of missing) await takeSnapshot(history, position, watch);
+      for (const position of missing) await takeSnapshot(history, position, task);
       if (missing.length === 0) cut = journal.transaction(() => raiseFloors(journal, floors, retired));
     }
   }
@@ -198,7 +198,7 @@ export async function collectGarbage(
   history: History,
   project: number,
   { retentionMs, maxBytes, dryRun }: Policy,
-  watch?: Watch,
+  task?: Task,
 ): Promise<Collected> {
   const { journal } = history;
   // Skewed clocks must not keep the newest entries from a retention of zero.
@@ -212,7 +212,7 @@ export async function collectGarbage(
   let boundaryMs = retentionMs === 0 ? nowMs : history.now() - retentionMs;
   for (let round = 0; ; round++) {
     const floors = floorsAt(history, project, boundaryMs);
-    const cut = dryRun ? forecastCut(journal, project, floors) : await cutAt(history, project, floors, watch);
+    const cut = dryRun ? forecastCut(journal, project, floors) : await cutAt(history, project, floors, task);
     for (const [branch, { lsn }] of floors) raised.set(branch, lsn);
     // Each round of a dry run measures from the same start.
     total.entries = cut.entries + (dryRun ? 0 : total.entries);

@@ -1,9 +1,9 @@
 import { LRUCache } from 'lru-cache';
-import { Locks } from '../async/locks.ts';
-import type { Journal } from '../journal/journal.ts';
-import type { ChunkStore } from '../store/chunk-store.ts';
+import { Locks } from '../base/async/locks.ts';
 import type { Decoded } from './block.ts';
+import type { Journal } from './journal/journal.ts';
 import { Readers } from './readers.ts';
+import type { ChunkStore } from './store/chunk-store.ts';
 import { StoreTurns } from './store-turns.ts';
 
 /** Tests shrink these, so that small histories have many blocks, chunks and sorted runs. */

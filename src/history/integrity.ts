@@ -1,7 +1,7 @@
 import pMap from 'p-map';
-import { breathe } from '../async/breathe.ts';
-import type { Watch } from '../async/watch.ts';
-import { hasCode } from '../errors.ts';
+import { breathe } from '../base/async/breathe.ts';
+import type { Task } from '../base/async/task.ts';
+import { hasCode } from '../base/errors.ts';
 import { readBlock } from './blocks.ts';
 import { type Chunk, readChunk } from './chunks.ts';
 import type { History } from './history.ts';
@@ -12,7 +12,7 @@ export async function checkStored(
   history: History,
   project: number,
   report: (problem: string) => void,
-  { signal, progress }: Watch,
+  { signal, progress }: Task,
 ): Promise<{ blocks: number; chunks: number }> {
   const { journal } = history;
   using _reader = history.readers.enter(project);

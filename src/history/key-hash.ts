@@ -1,4 +1,4 @@
-import type { Key } from '../bson/key.ts';
+import type { Key } from '../base/bson/key.ts';
 
 /** 32 well-mixed bits of a key: FNV-1a with a final avalanche. It is part of the stored format. */
 export function keyHash(key: Key): number {

@@ -1,10 +1,10 @@
 // Which blocks hold a document. Keys are filed by epoch, where a small commit would dirty a page for each of them. So
 // those of small commits first gather under an epoch of their own, and are always newer than the filed ones.
-import { documentKey, type Key } from '../bson/key.ts';
-import type { Journal } from '../journal/journal.ts';
+import { documentKey, type Key } from '../base/bson/key.ts';
 import { type DocumentEntry, EPOCH_LSNS, epochOf } from './block.ts';
 import { type Block, inSpan, readBlock } from './blocks.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
 import { keyHash } from './key-hash.ts';
 import type { Span } from './lineage.ts';
 

@@ -1,6 +1,6 @@
 // Positions form a tree. Each entry follows the one before it on its branch, except that a branch's first follows its
 // fork point, and a reset follows its target. A state is the fold of the entries on the way from the root to it.
-import type { Journal } from '../journal/journal.ts';
+import type { Journal } from './journal/journal.ts';
 
 export interface Position {
   branch: number;

@@ -1,17 +1,18 @@
-import { breathe } from '../async/breathe.ts';
-import type { Key } from '../bson/key.ts';
-import { BUCKETS } from '../catalog/collection.ts';
-import type { Journal } from '../journal/journal.ts';
+import { breathe } from '../base/async/breathe.ts';
+import type { Key } from '../base/bson/key.ts';
+import { BUCKETS } from '../base/catalog/collection.ts';
 import type { DocumentEntry } from './block.ts';
 import { type Block, blocksNewestFirst, inSpan, readBlock } from './blocks.ts';
 import { branchById } from './branches.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
 import { entriesOfKey } from './key-index.ts';
 import { type Leg, lineage, type Position, type Span } from './lineage.ts';
-import type { Mark } from './marks.ts';
+import type { MetaEntry } from './meta-entries.ts';
 import { lastEntryAt } from './positions.ts';
 
-export type Entry = Mark | (DocumentEntry & { op: 'put' | 'delete'; branch: number; collection: number; name: string });
+export type Entry =
+  MetaEntry | (DocumentEntry & { op: 'put' | 'delete'; branch: number; collection: number; name: string });
 
 export interface LogFilter {
   /** Collection identities. */
@@ -89,7 +90,7 @@ async function collect(history: History, span: Span, filter: LogFilter, limit: n
   if (key === undefined) {
     const sql = `SELECT * FROM marks WHERE branch = @branch AND lsn > @after AND lsn <= @upTo ${only}`;
     const parameters = { ...span, ids: JSON.stringify(collections), limit: limit + 1 };
-    newest.add(journal.all<Mark>(`${sql} ORDER BY lsn DESC LIMIT @limit`, parameters));
+    newest.add(journal.all<MetaEntry>(`${sql} ORDER BY lsn DESC LIMIT @limit`, parameters));
   }
   for (const collection of collections ?? [undefined]) {
     if (key !== undefined && collection !== undefined) {

@@ -1,7 +1,7 @@
 import pMap from 'p-map';
-import { breathe } from '../async/breathe.ts';
-import type { Key } from '../bson/key.ts';
-import { type Collection, isCapped } from '../catalog/collection.ts';
+import { breathe } from '../base/async/breathe.ts';
+import type { Key } from '../base/bson/key.ts';
+import { type Collection, isCapped } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
 import { type Chunk, chunkFor, findInChunk, readChunk } from './chunks.ts';
 import { entriesOfKey } from './key-index.ts';

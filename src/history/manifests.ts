@@ -1,8 +1,9 @@
 // Writes chunks, and lists them in manifests. The caller holds a turn at adding to the store.
-import type { Journal } from '../journal/journal.ts';
-import { hashOf, putChunk } from '../store/cas.ts';
+
 import type { Chunk } from './chunks.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
+import { hashOf, putChunk } from './store/cas.ts';
 
 export const ROWS_PER_COMMIT = 1024;
 

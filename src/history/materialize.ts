@@ -1,9 +1,9 @@
 // The one materializer: a streaming merge of a state's snapshot with the entries above it.
 import { pMapIterable } from 'p-map';
-import { type Batches, BatchReader, batchesOf, joinByKey, mapBatches } from '../async/batches.ts';
-import { breathe } from '../async/breathe.ts';
-import { documentKey, type Key } from '../bson/key.ts';
-import { type Collection, isCapped } from '../catalog/collection.ts';
+import { type Batches, BatchReader, batchesOf, joinByKey, mapBatches } from '../base/async/batches.ts';
+import { breathe } from '../base/async/breathe.ts';
+import { documentKey, type Key } from '../base/bson/key.ts';
+import { type Collection, isCapped } from '../base/catalog/collection.ts';
 import { blockIds, inSpan, readBlock } from './blocks.ts';
 import { type Chunk, chunksAfter, decodeChunk, readChunk } from './chunks.ts';
 import type { History } from './history.ts';

@@ -1,7 +1,7 @@
-import { TildeError } from '../errors.ts';
-import type { Journal } from '../journal/journal.ts';
-import { didYouMean } from '../suggest.ts';
+import { TildeError } from '../base/errors.ts';
+import { didYouMean } from '../base/suggest.ts';
 import type { Branch } from './branches.ts';
+import type { Journal } from './journal/journal.ts';
 
 export interface Pin {
   id: number;

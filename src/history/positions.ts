@@ -1,6 +1,6 @@
 // Turns what a user names (a head, an LSN, a pin, a time) into a position.
-import { TildeError } from '../errors.ts';
-import type { At } from '../refs/reference.ts';
+import { TildeError } from '../base/errors.ts';
+import type { At } from '../base/refs/reference.ts';
 import { EPOCH_LSNS, epochEnd, type Stamp } from './block.ts';
 import { readBlock } from './blocks.ts';
 import { type Branch, branchById } from './branches.ts';
@@ -21,11 +21,11 @@ function entriesAround(history: History, branch: number, lsn: number): Point[] {
      AND lastLsn <= (SELECT min(lastLsn) FROM blocks WHERE branch = @branch AND lastLsn > @lsn) + ${EPOCH_LSNS}
      ORDER BY firstLsn LIMIT 1`,
   ].flatMap((sql) => journal.column<number>(sql, { branch, lsn, end: epochEnd(lsn) }));
-  const marks = [
+  const metaEntries = [
     'SELECT lsn, time, txn, actor FROM marks WHERE branch = ? AND lsn <= ? ORDER BY lsn DESC LIMIT 1',
     'SELECT lsn, time, txn, actor FROM marks WHERE branch = ? AND lsn > ? ORDER BY lsn LIMIT 1',
   ].flatMap((sql) => journal.all<Point>(sql, branch, lsn));
-  return [...marks, ...ids.flatMap((id) => readBlock(history, id, true).entries)];
+  return [...metaEntries, ...ids.flatMap((id) => readBlock(history, id, true).entries)];
 }
 
 function newest(points: Point[]): Point | undefined {
@@ -35,7 +35,7 @@ function newest(points: Point[]): Point | undefined {
 /** The last entry of the branch itself that was written at or before a time, if it is above the floor. */
 export function lastEntryAt(history: History, branch: Branch, timeMs: number): Point | undefined {
   const { journal } = history;
-  const marks = journal.all<Point>(
+  const metaEntries = journal.all<Point>(
     'SELECT lsn, time, txn, actor FROM marks WHERE branch = ? AND time <= ? ORDER BY time DESC, lsn DESC LIMIT 1',
     ...[branch.id, timeMs],
   );
@@ -51,7 +51,7 @@ export function lastEntryAt(history: History, branch: Branch, timeMs: number): P
           'SELECT id FROM blocks WHERE branch = ? AND lastLsn BETWEEN ? AND ? AND firstLsn <= ?',
           ...[branch.id, start, epochEnd(start), start],
         );
-  const entries = [...marks, ...ids.flatMap((id) => readBlock(history, id, true).entries)];
+  const entries = [...metaEntries, ...ids.flatMap((id) => readBlock(history, id, true).entries)];
   return newest(entries.filter(({ time, lsn }) => time <= timeMs && lsn > branch.floor));
 }
 

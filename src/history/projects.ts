@@ -1,6 +1,6 @@
-import { TildeError } from '../errors.ts';
-import type { Journal } from '../journal/journal.ts';
-import { didYouMean } from '../suggest.ts';
+import { TildeError } from '../base/errors.ts';
+import { didYouMean } from '../base/suggest.ts';
+import type { Journal } from './journal/journal.ts';
 
 const DEFAULT_RETENTION_MS = 7 * 86_400_000;
 

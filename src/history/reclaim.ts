@@ -1,18 +1,18 @@
 // Deletes what no reader can reach any more. Each step can be repeated, so after a crash it is simply run again.
-import { breathe } from '../async/breathe.ts';
-import type { Journal } from '../journal/journal.ts';
-import { deleteChunks } from '../store/chunk-store.ts';
+import { breathe } from '../base/async/breathe.ts';
 import { leadsNowhere } from './ancestry.ts';
 import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { epochOf } from './block.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
 import { takeSnapshot } from './snapshots.ts';
 import { isReadable } from './state.ts';
+import { deleteChunks } from './store/chunk-store.ts';
 import { STRAY_CHUNKS } from './store-turns.ts';
 
 const EVERYTHING = Number.MAX_SAFE_INTEGER;
 /** Resets and merges stay: they give the graph of positions its shape. */
-const DISPOSABLE_MARK = "+op NOT IN ('reset', 'unmerge') AND +source IS NULL";
+const DISPOSABLE_ENTRY = "+op NOT IN ('reset', 'unmerge') AND +source IS NULL";
 
 /** Repeats a bounded `DELETE` until it finds nothing, so that no one commit holds up capture. */
 async function deleteAll(journal: Journal, sql: string, ...parameters: unknown[]): Promise<void> {
@@ -44,7 +44,7 @@ async function deleteEntries(journal: Journal, branch: number, upTo: number): Pr
   await deleteAll(
     journal,
     `DELETE FROM marks WHERE rowid IN (
-       SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND ${DISPOSABLE_MARK} LIMIT 4096)`,
+       SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND ${DISPOSABLE_ENTRY} LIMIT 4096)`,
     ...[branch, upTo],
   );
 }
@@ -174,7 +174,7 @@ export async function reclaim(history: History, project: number): Promise<void> 
        deleted = 1 AND NOT EXISTS (SELECT 1 FROM copies WHERE branch = b.id AND role IN ('settling', 'live'))
        OR deleted = 0 AND floor > 0 AND (
          EXISTS (SELECT 1 FROM blocks WHERE branch = b.id AND lastLsn <= floor)
-         OR EXISTS (SELECT 1 FROM marks WHERE branch = b.id AND lsn <= floor AND ${DISPOSABLE_MARK})))
+         OR EXISTS (SELECT 1 FROM marks WHERE branch = b.id AND lsn <= floor AND ${DISPOSABLE_ENTRY})))
      ORDER BY id DESC`,
     project,
   );

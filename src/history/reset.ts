@@ -1,4 +1,4 @@
-import { TildeError } from '../errors.ts';
+import { TildeError } from '../base/errors.ts';
 import type { Branch } from './branches.ts';
 import type { History } from './history.ts';
 import { descendsFrom, holderOf, lineage, type Position } from './lineage.ts';
@@ -31,5 +31,5 @@ export function checkResetTarget(history: History, branch: Branch, target: Posit
 
 /** Appends the entry that takes a branch to an LSN of its own. Returns the new head. */
 export function appendReset(history: History, branch: number, target: number): number {
-  return appendTo(history, branch, (writer) => writer.mark('reset', { target, detail: `to LSN ${target}` }));
+  return appendTo(history, branch, (writer) => writer.meta('reset', { target, detail: `to LSN ${target}` }));
 }

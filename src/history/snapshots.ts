@@ -1,10 +1,10 @@
 import { pMapIterable } from 'p-map';
-import type { Watch } from '../async/watch.ts';
-import { type Collection, encodeSpec, isCapped, shownName } from '../catalog/collection.ts';
-import type { Journal } from '../journal/journal.ts';
+import type { Task } from '../base/async/task.ts';
+import { type Collection, encodeSpec, isCapped, shownName } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
 import { type Chunk, encodeChunk } from './chunks.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
 import { keyHash } from './key-hash.ts';
 import { holderOf, type Position } from './lineage.ts';
 import { addToManifest, ROWS_PER_COMMIT, type Stored, storeChunk } from './manifests.ts';
@@ -78,7 +78,7 @@ export async function writeSnapshot(
   history: History,
   position: Position,
   contents: Content[],
-  watch?: Watch,
+  task?: Task,
 ): Promise<Snapshot & { created: boolean }> {
   const { journal } = history;
   using _lock = await history.locks.acquire('snapshot');
@@ -101,9 +101,9 @@ export async function writeSnapshot(
       concurrency: PARALLEL_WRITES,
     });
     for await (const chunk of writes) {
-      watch?.signal.throwIfAborted();
+      task?.signal.throwIfAborted();
       done += chunk.documents;
-      watch?.progress({ step: `Storing ${shownName(collection.name)}`, done });
+      task?.progress({ step: `Storing ${shownName(collection.name)}`, done });
       writtenBytes += chunk.written;
       if (chunks.push(chunk) >= ROWS_PER_COMMIT) addToManifest(journal, manifest, chunks.splice(0));
     }
@@ -128,12 +128,12 @@ export async function writeSnapshot(
 }
 
 /** Snapshots a position. It reuses the manifests and chunks that no entry since the last snapshot has touched. */
-export async function takeSnapshot(history: History, position: Position, watch?: Watch) {
+export async function takeSnapshot(history: History, position: Position, task?: Task) {
   using state = new State(history, position);
   const contents = [...state.catalog.values()].map((collection): Content => {
     const manifest = state.manifests.get(collection.id);
     const untouched = manifest && weigh(history.journal, state.tail, collection.id).entries === 0;
     return { collection, source: untouched ? manifest.id : () => parts(state, collection) };
   });
-  return await writeSnapshot(history, state.position, contents, watch);
+  return await writeSnapshot(history, state.position, contents, task);
 }

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { type FileHandle, open, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Batches, joinByKey } from '../async/batches.ts';
-import { breathe } from '../async/breathe.ts';
-import type { Key } from '../bson/key.ts';
+import { type Batches, joinByKey } from '../base/async/batches.ts';
+import { breathe } from '../base/async/breathe.ts';
+import type { Key } from '../base/bson/key.ts';
 import type { History } from './history.ts';
 
 /** A document, or the news that it is gone. */

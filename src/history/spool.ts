@@ -1,4 +1,4 @@
-import { type Batches, mapBatches } from '../async/batches.ts';
+import { type Batches, mapBatches } from '../base/async/batches.ts';
 import type { History } from './history.ts';
 import { Sorter } from './sorter.ts';
 

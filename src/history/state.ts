@@ -1,11 +1,11 @@
-import { type Catalog, type Collection, decodeSpec } from '../catalog/collection.ts';
-import type { Journal } from '../journal/journal.ts';
+import { type Catalog, type Collection, decodeSpec } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
 import { branchById } from './branches.ts';
 import { type Gap, gapError, gapsAt } from './gaps.ts';
 import type { History } from './history.ts';
+import type { Journal } from './journal/journal.ts';
 import { holderOf, isWhole, lineage, type Position, type Span } from './lineage.ts';
-import { foldCatalog, IS_CATALOG_OP, type Mark } from './marks.ts';
+import { foldCatalog, IS_CATALOG_OP, type MetaEntry } from './meta-entries.ts';
 import { reclaimed } from './positions.ts';
 
 /** One collection's documents in a snapshot. */
@@ -64,15 +64,15 @@ export class State implements Disposable {
     }
     this.tail = recipe.tail;
     if (recipe.snapshot !== undefined) this.#loadSnapshot(recipe.snapshot);
-    const marks = this.tail
+    const metaEntries = this.tail
       .toReversed()
       .flatMap((span) =>
-        journal.all<Mark>(
+        journal.all<MetaEntry>(
           `SELECT * FROM marks WHERE branch = ? AND lsn > ? AND lsn <= ? AND +${IS_CATALOG_OP} ORDER BY lsn`,
           ...[span.branch, span.after, span.upTo],
         ),
       );
-    foldCatalog(this.catalog, marks);
+    foldCatalog(this.catalog, metaEntries);
     this.gaps = gapsAt(journal, this.position);
     this.#reader = history.readers.enter(branchById(journal, position.branch).project);
   }

@@ -1,4 +1,4 @@
-import type { Journal } from '../journal/journal.ts';
+import type { Journal } from './journal/journal.ts';
 
 /** Whether the store may hold chunks that no row names, so that the next sweep must look at all of it. */
 export const STRAY_CHUNKS = 'strayChunks';

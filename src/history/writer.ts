@@ -1,16 +1,16 @@
-import { type Collection, type Definition, describeChange, encodeSpec, shownName } from '../catalog/collection.ts';
+import { type Collection, type Definition, describeChange, encodeSpec, shownName } from '../base/catalog/collection.ts';
 import { epochOf, type Stamp } from './block.ts';
 import { type Run, storeRun } from './block-writer.ts';
 import { type Branch, branchById } from './branches.ts';
 import type { History } from './history.ts';
-import type { Mark } from './marks.ts';
+import type { MetaEntry } from './meta-entries.ts';
 import { projectById } from './projects.ts';
 
 interface Pending extends Run {
   bytes: number;
 }
 
-export type MarkFields = Partial<Pick<Mark, 'collection' | 'name' | 'source' | 'target' | 'detail' | 'spec'>>;
+export type MetaFields = Partial<Pick<MetaEntry, 'collection' | 'name' | 'source' | 'target' | 'detail' | 'spec'>>;
 
 /** A transaction that spans commits. `origin` is its writer's own name for it. */
 interface Open extends Stamp {
@@ -92,7 +92,7 @@ export class BranchWriter {
     pending.bytes += image.length;
   }
 
-  mark(op: Mark['op'], fields: MarkFields = {}): number {
+  meta(op: MetaEntry['op'], fields: MetaFields = {}): number {
     const lsn = this.#advance();
     const blank = { collection: null, name: null, source: null, target: null, detail: null, spec: null };
     this.#history.journal.run(
@@ -105,14 +105,14 @@ export class BranchWriter {
 
   create(definition: Definition): Collection {
     const id = this.nextLsn;
-    this.mark('create', { collection: id, name: definition.name, spec: encodeSpec(definition) });
+    this.meta('create', { collection: id, name: definition.name, spec: encodeSpec(definition) });
     return { ...definition, id };
   }
 
   /** Logs a change of name, options or indexes. */
   alter(before: Collection, definition: Definition): Collection {
     const renamed = definition.name !== before.name;
-    this.mark(renamed ? 'rename' : 'alter', {
+    this.meta(renamed ? 'rename' : 'alter', {
       collection: before.id,
       name: definition.name,
       spec: encodeSpec(definition),
@@ -122,7 +122,7 @@ export class BranchWriter {
   }
 
   drop({ id, name }: Collection): number {
-    return this.mark('drop', { collection: id, name });
+    return this.meta('drop', { collection: id, name });
   }
 
   flush(): void {

@@ -1,6 +1,6 @@
 // An operation's arguments as plain data, for the ways in that carry text: URLs and command lines.
 import { z } from 'zod';
-import type { Operation } from './define.ts';
+import type { Operation } from './table/define.ts';
 import { type OperationName, operations } from './table/index.ts';
 
 export type Schema = z.core.JSONSchema.JSONSchema;

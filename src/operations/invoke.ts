@@ -1,14 +1,14 @@
 // The one way in to every operation.
 import { z } from 'zod';
-import { backUp } from '../backup/backup.ts';
-import { TildeError } from '../errors.ts';
-import { recordSoon } from '../journal/full-disk.ts';
-import { diagnose } from '../monitoring/doctor.ts';
-import { quote } from '../quote.ts';
-import { didYouMean } from '../suggest.ts';
-import type { Tilde } from '../tilde.ts';
+import { TildeError } from '../base/errors.ts';
+import { quote } from '../base/quote.ts';
+import { didYouMean } from '../base/suggest.ts';
+import { backUp } from '../features/backup/backup.ts';
+import { diagnose } from '../features/monitoring/doctor.ts';
+import type { Tilde } from '../features/tilde.ts';
+import { recordSoon } from '../history/journal/full-disk.ts';
+import { beginOperation, finishOperation, hasOpenChange } from '../history/operations.ts';
 import { explain } from '../upstream/errors.ts';
-import type { Invoke, Operation } from './define.ts';
 import { branchHandlers } from './handlers/branches.ts';
 import { diffHandlers } from './handlers/diff.ts';
 import type { Handlers, Run } from './handlers/handler.ts';
@@ -18,7 +18,7 @@ import { mergeHandlers } from './handlers/merges.ts';
 import { projectHandlers } from './handlers/projects.ts';
 import { readingHandlers } from './handlers/reading.ts';
 import { undoHandlers } from './handlers/undo.ts';
-import { beginOperation, finishOperation, hasOpenChange } from './record.ts';
+import type { Invoke, Operation } from './table/define.ts';
 import { type OperationName, operations } from './table/index.ts';
 
 const handlers: Handlers<OperationName> = {
@@ -32,7 +32,7 @@ const handlers: Handlers<OperationName> = {
   ...journalHandlers,
   backup: (tilde, { destination }, run) => backUp(tilde, destination, run),
   doctor: diagnose,
-  stats: ({ monitor }) => ({ samples: monitor.samples }),
+  stats: ({ metrics }) => ({ samples: metrics.samples }),
 };
 
 /** Operations in progress, of all callers together. */
@@ -62,14 +62,14 @@ export function checkInput(name: string, input: unknown): Record<string, unknown
 }
 
 export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<unknown> } {
-  const { journal, monitor, log } = tilde;
+  const { journal, metrics, log } = tilde;
   const running = new Set<Promise<unknown>>();
 
   const execute: Invoke = async (name, given, call) => {
     const input = checkInput(name, given);
     const handler = handlers[name as OperationName] as (tilde: Tilde, input: unknown, run: Run) => unknown;
     const signal = AbortSignal.any([call.signal, tilde.jobs.signal]);
-    const stopTimer = monitor.operations.startTimer({ name });
+    const stopTimer = metrics.operations.startTimer({ name });
     let operation = 0;
     const finish = (outcome: 'succeeded' | 'failed', result: unknown) =>
       recordSoon(tilde.jobs, `Finishing operation ${operation}`, () =>

@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { createSecureContext } from 'node:tls';
 import type { Certificate } from '../../proxy/contract.ts';
-import { TildeError } from '../errors.ts';
-import type { Settings } from './settings.ts';
+import { TildeError } from '../base/errors.ts';
+import type { Settings } from '../base/settings.ts';
 
 /** Files are read again rather than watched, since Kubernetes replaces a secret by swapping a link. */
 export const RELOAD_MS = 1000;

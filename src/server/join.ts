@@ -3,11 +3,13 @@ import { BlockList, isIPv6 } from 'node:net';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import { RESTORED, rejoin } from '../backup/rejoin.ts';
+import { isReserved } from '../base/database-names.ts';
+import { TildeError } from '../base/errors.ts';
+import { parseReference } from '../base/refs/reference.ts';
+import type { Settings } from '../base/settings.ts';
 import { capturedCopies } from '../copies/copy.ts';
-import { TildeError } from '../errors.ts';
+import { RESTORED, rejoin } from '../features/backup/rejoin.ts';
 import type { History } from '../history/history.ts';
-import { parseReference } from '../refs/reference.ts';
 import { databaseNames } from '../upstream/catalog.ts';
 import { copyClaims } from '../upstream/claims.ts';
 import type { Upstream } from '../upstream/connection.ts';
@@ -20,9 +22,7 @@ import {
   readMarker,
   staleState,
 } from '../upstream/installation.ts';
-import { isReserved } from '../upstream/names.ts';
 import { checkPrivileges, demandsLogin, noLogin } from '../upstream/privileges.ts';
-import type { Settings } from './settings.ts';
 
 const OLDEST_MAJOR = 6;
 const RETRY_MS = 500;

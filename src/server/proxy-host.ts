@@ -1,15 +1,16 @@
 // The rest of Tilde, as the proxy is handed it.
 import type { ProxyHost, ProxyOptions, UpstreamTls } from '../../proxy/contract.ts';
-import { locate } from '../branches/locate.ts';
+import { hasCode, TildeError } from '../base/errors.ts';
+import { parseReference } from '../base/refs/reference.ts';
 import { checkout } from '../copies/checkout.ts';
+import { backgroundTask } from '../copies/parts.ts';
 import { servePast } from '../copies/past.ts';
-import { hasCode, TildeError } from '../errors.ts';
+import { locate } from '../features/branches/locate.ts';
+import type { Tilde } from '../features/tilde.ts';
 import { branchNamed, reload } from '../history/branches.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
 import { lsnAt } from '../history/positions.ts';
 import { findProject } from '../history/projects.ts';
-import { parseReference } from '../refs/reference.ts';
-import { type Tilde, unwatched } from '../tilde.ts';
 import { foreignProject, projectClaims } from '../upstream/claims.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { explain } from '../upstream/errors.ts';
@@ -25,7 +26,7 @@ async function resolve(tilde: Tilde, name: string): Promise<void> {
   }
   const branch = branchNamed(journal, reference);
   if (reference.at.kind === 'head') {
-    await checkout(tilde, branch, unwatched(tilde), name);
+    await checkout(tilde, branch, backgroundTask(tilde), name);
     return;
   }
   if (name.endsWith(':now'))

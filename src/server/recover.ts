@@ -1,5 +1,5 @@
 // Puts right what a crash may have left, before any client is served.
-import { reclaimSoon } from '../branches/remove.ts';
+
 import { recoverChange } from '../changes/conclude.ts';
 import type { ChangeRecord } from '../changes/record.ts';
 import { settle } from '../copies/attach.ts';
@@ -7,10 +7,11 @@ import { type Copy, capturedCopies } from '../copies/copy.ts';
 import { shutGate } from '../copies/gate.ts';
 import { discard } from '../copies/pool.ts';
 import { abandon } from '../copies/release.ts';
+import { reclaimSoon } from '../features/branches/remove.ts';
+import type { Tilde } from '../features/tilde.ts';
 import { branchById } from '../history/branches.ts';
+import { closeInterrupted, finishInterrupted, finishOperation, hasOpenChange } from '../history/operations.ts';
 import { projectById, readyProjects } from '../history/projects.ts';
-import { closeInterrupted, finishInterrupted, finishOperation, hasOpenChange } from '../operations/record.ts';
-import type { Tilde } from '../tilde.ts';
 import { explain } from '../upstream/errors.ts';
 
 /** Its gate is shut and its branch locked by the time this returns. The rest may take long, and others need not wait. */

@@ -5,33 +5,32 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { startCapture } from '../../capture/start.ts';
 import { startProxy } from '../../proxy/start.ts';
-import { Jobs } from '../async/jobs.ts';
-import { Locks } from '../async/locks.ts';
+import { Jobs } from '../base/async/jobs.ts';
+import { Locks } from '../base/async/locks.ts';
+import { Metrics } from '../base/metrics.ts';
+import type { Settings } from '../base/settings.ts';
+import { writeAddress, writeCertificatePath } from '../base/state/address.ts';
+import { openStateDir } from '../base/state/directory.ts';
+import { ensureToken } from '../base/state/token.ts';
 import { Roles } from '../copies/roles.ts';
-import { Routes } from '../copies/routes.ts';
-import { startEmbedded } from '../embedded/server.ts';
+import { RouteTable } from '../copies/routes.ts';
+import type { Tilde } from '../features/tilde.ts';
+import { uriOf } from '../features/uri.ts';
 import { createHistory, type History } from '../history/history.ts';
+import { Journal } from '../history/journal/journal.ts';
 import { findProject } from '../history/projects.ts';
-import { startHttp } from '../http/server.ts';
-import { Journal } from '../journal/journal.ts';
-import { Monitor } from '../monitoring/monitor.ts';
-import type { Invoke } from '../operations/define.ts';
+import { openInstalledStore } from '../history/store/installed.ts';
 import { createInvoke } from '../operations/invoke.ts';
-import { writeAddress, writeCertificatePath } from '../state/address.ts';
-import { openStateDir } from '../state/directory.ts';
-import { ensureToken } from '../state/token.ts';
-import { openInstalledStore } from '../store/installed.ts';
-import type { Tilde } from '../tilde.ts';
+import type { Invoke } from '../operations/table/define.ts';
 import { Upstream } from '../upstream/connection.ts';
+import { startEmbedded } from '../upstream/embedded/server.ts';
 import { unavailable } from '../upstream/errors.ts';
 import { certificateReloader, RELOAD_MS, readCertificate } from './certificate.ts';
-import { runCommand } from './command.ts';
 import { checkExposure, joinUpstream } from './join.ts';
 import { proxyHost, upstreamOptions } from './proxy-host.ts';
 import { recover } from './recover.ts';
-import type { Settings } from './settings.ts';
+import type { Surfaces } from './surfaces.ts';
 import { startUpkeep } from './upkeep.ts';
-import { uriOf } from './uri.ts';
 
 /** How long a stop waits for each step that needs the upstream. */
 const STOP_STEP_MS = 5000;
@@ -59,7 +58,12 @@ async function openHistory(stack: AsyncDisposableStack, { stateDir, store: url }
   return createHistory({ journal, store, spillDir });
 }
 
-export async function startServer(settings: Settings, log: Logger, hook?: Tilde['hook']): Promise<Server> {
+export async function startWith(
+  surfaces: Surfaces,
+  settings: Settings,
+  log: Logger,
+  hook?: Tilde['hook'],
+): Promise<Server> {
   await using stack = new AsyncDisposableStack();
   const { promise: failed, resolve: fail } = Promise.withResolvers<Error>();
   if (settings.upstream === undefined) checkExposure(settings);
@@ -67,7 +71,7 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
   const history = await openHistory(stack, settings);
   const { journal } = history;
   const token = ensureToken(settings.stateDir, settings.token);
-  const monitor = new Monitor();
+  const metrics = new Metrics();
 
   // The admin port opens first, so that it can say what the server is waiting for.
   let running: Pick<Server, 'tilde' | 'invoke'> | undefined;
@@ -75,10 +79,11 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
   const invoke: Invoke = (...call) =>
     running?.invoke(...call) ?? Promise.reject(unavailable('Tilde is still waiting for it'));
   const isUp = () => running?.tilde.upstream.isReachable ?? false;
-  monitor.watchUpstream(isUp);
-  const http = await startHttp({
+  // It is there from the start, so that a server that waits for its upstream shows it.
+  metrics.gauge('upstream_up', '1 while the upstream has a primary that Tilde reaches.', () => Number(isUp()));
+  const http = await surfaces.startHttp({
     ...{ address: settings.admin, token, metricsToken: settings.metricsToken, tls, invoke, log },
-    metrics: async () => (await Promise.all([monitor.metrics(), running?.tilde.proxy.metrics()])).join('\n'),
+    metrics: async () => (await Promise.all([metrics.text(), running?.tilde.proxy.metrics()])).join('\n'),
     ready() {
       if (stopping) return 'Tilde is stopping.';
       if (!isUp()) return 'Waiting for the upstream.';
@@ -115,14 +120,14 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
   const proxy = await startProxy(
     options,
     proxyHost(started.promise, {
-      command: async (body, user) => runCommand(await started.promise, invoke, token, body, user),
+      command: async (body, user) => surfaces.runCommand(await started.promise, invoke, token, body, user),
       log: (level, message, fields) => log[level](fields, message),
       failed: fail,
     }),
   );
-  const routes = new Routes(history, proxy);
+  const routes = new RouteTable(history, proxy);
   const jobs = new Jobs((job, err) => {
-    monitor.jobFailures.inc();
+    metrics.jobFailures.inc();
     log.error({ err }, `${job} failed`);
   });
   const catalogChanged = (branch: number) => routes.refresh(branch);
@@ -133,9 +138,9 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
     log,
     catalogChanged,
     failed: fail,
-    waits: monitor.barrierWait,
+    waits: metrics.barrierWait,
   });
-  const parts = { settings, log, journal, history, upstream, capture, proxy, routes, roles, jobs, monitor, hook };
+  const parts = { settings, log, journal, history, upstream, capture, proxy, routes, roles, jobs, metrics, hook };
   const tilde: Tilde = { ...parts, installation: installation.id, locks: new Locks() };
   const operations = createInvoke(tilde);
   stack.defer(async () => {
@@ -147,7 +152,6 @@ export async function startServer(settings: Settings, log: Logger, hook?: Tilde[
     await patiently(Promise.all([capture.close(), stopped]));
   });
 
-  monitor.watch(tilde);
   await recover(tilde);
   for (const name of settings.projects) {
     if (findProject(journal, name)?.stage !== 'ready')

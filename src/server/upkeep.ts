@@ -1,25 +1,29 @@
 // What the server does by itself.
-import { eachDespiteFailures } from '../async/each.ts';
-import { sweepExpired } from '../branches/remove.ts';
+
 import { releaseIdle } from '../copies/idle.ts';
+import { backgroundTask } from '../copies/parts.ts';
 import { dropDiscarded } from '../copies/pool.ts';
 import { tendSpares } from '../copies/spares.ts';
+import { sweepExpired } from '../features/branches/remove.ts';
+import { addGauges, SAMPLE_MS, takeSample } from '../features/monitoring/monitor.ts';
+import { collector, snapshotter } from '../features/projects/collect.ts';
+import { finishRemovals } from '../features/projects/lifecycle.ts';
+import type { Tilde } from '../features/tilde.ts';
 import { readyProjects } from '../history/projects.ts';
-import { SAMPLE_MS } from '../monitoring/monitor.ts';
-import { collector, snapshotter } from '../projects/collect.ts';
-import { finishRemovals } from '../projects/lifecycle.ts';
-import { type Tilde, unwatched } from '../tilde.ts';
+import { eachDespiteFailures } from '../upstream/each.ts';
 
 export function startUpkeep(tilde: Tilde): void {
-  const { journal, jobs, monitor, capture, settings, upstream, proxy } = tilde;
+  const { journal, jobs, capture, settings, upstream, proxy } = tilde;
   /** While capture has stopped these could only fail or wait. */
   const whenHealthy = (name: string, pauseMs: number, work: () => Promise<unknown>) =>
     jobs.repeat(name, pauseMs, () => capture.problem() === null && upstream.isReachable && work());
   const tidy = () => finishRemovals(tilde).finally(() => dropDiscarded(tilde));
 
   jobs.start('Tidying after a restart', tidy);
-  jobs.start('The first sample', () => monitor.sample(tilde));
-  jobs.repeat('Sampling', SAMPLE_MS, () => monitor.sample(tilde));
+  addGauges(tilde);
+  const sample = () => takeSample(tilde);
+  jobs.start('The first sample', sample);
+  jobs.repeat('Sampling', SAMPLE_MS, sample);
   jobs.repeat(
     'Following the topology',
     1000,
@@ -31,6 +35,6 @@ export function startUpkeep(tilde: Tilde): void {
   whenHealthy('Sweeping expired branches', 2000, () => sweepExpired(tilde));
   whenHealthy('Releasing idle copies', Math.min(Math.max(settings.idleMs / 4, 100), 30_000), () => releaseIdle(tilde));
   whenHealthy('Spares', 1000, () =>
-    eachDespiteFailures(readyProjects(journal), ({ id }) => tendSpares(tilde, id, unwatched(tilde))),
+    eachDespiteFailures(readyProjects(journal), ({ id }) => tendSpares(tilde, id, backgroundTask(tilde))),
   );
 }

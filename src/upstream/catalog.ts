@@ -1,5 +1,5 @@
 import pMap from 'p-map';
-import { documentOf } from '../bson/raw.ts';
+import { documentOf } from '../base/bson/raw.ts';
 import {
   BUCKETS,
   canonicalIndex,
@@ -8,8 +8,8 @@ import {
   indexName,
   isVersioned,
   sortIndexes,
-} from '../catalog/collection.ts';
-import { fieldsOf, nestedField, plainField } from '../catalog/fields.ts';
+} from '../base/catalog/collection.ts';
+import { fieldsOf, nestedField, plainField } from '../base/catalog/fields.ts';
 import type { Upstream } from './connection.ts';
 import { readAll } from './cursor.ts';
 import { Code, ignoring } from './errors.ts';

@@ -1,7 +1,7 @@
 // A change stream in raw batches, and its events read by offset.
 import { deserialize } from 'bson';
 import { type Document, Timestamp } from 'mongodb';
-import { closingOffset, elementAt, find, isNamed, stringOf, Type, valueOf } from '../bson/raw.ts';
+import { closingOffset, elementAt, find, isNamed, stringOf, Type, valueOf } from '../base/bson/raw.ts';
 import type { Upstream } from './connection.ts';
 import { unavailable } from './errors.ts';
 

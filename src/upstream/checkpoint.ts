@@ -1,4 +1,4 @@
-import type { Journal } from '../journal/journal.ts';
+import type { Journal } from '../history/journal/journal.ts';
 import type { StreamStart } from './change-stream.ts';
 
 /** How far the journal has followed the upstream. */

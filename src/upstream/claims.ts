@@ -1,9 +1,10 @@
 // The deployment's record of which installation owns each project and each live copy.
-import { TildeError } from '../errors.ts';
+
+import { META_DATABASE } from '../base/database-names.ts';
+import { TildeError } from '../base/errors.ts';
 import type { Upstream } from './connection.ts';
 import { Code, isCode } from './errors.ts';
 import { metaCollection } from './installation.ts';
-import { META_DATABASE } from './names.ts';
 
 /** Owns what a restored backup knows nothing of. It may be all that is left of some writes, so it is never dropped. */
 export const ORPHANED = 'orphaned';

@@ -8,7 +8,7 @@ import {
   type TopologyDescription,
 } from 'mongodb';
 import { ConnectionString } from 'mongodb-connection-string-url';
-import { redact, TildeError } from '../errors.ts';
+import { redact, TildeError } from '../base/errors.ts';
 import './closed-sockets.ts';
 import { unavailable } from './errors.ts';
 

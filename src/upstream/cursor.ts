@@ -1,5 +1,5 @@
 import { type ClientSession, type Document, Long, type MongoClient } from 'mongodb';
-import { asBuffer, elements, find, stringOf, valueOf } from '../bson/raw.ts';
+import { asBuffer, elements, find, stringOf, valueOf } from '../base/bson/raw.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 
 export interface RawBatch {

@@ -1,8 +1,8 @@
 // Commands that change a physical catalog.
-import { documentOf } from '../bson/raw.ts';
-import { type Alteration, collationOf } from '../catalog/alteration.ts';
-import { type Definition, isTimeSeries, shownName, takesImages } from '../catalog/collection.ts';
-import type { Fields } from '../catalog/fields.ts';
+import { documentOf } from '../base/bson/raw.ts';
+import { type Alteration, collationOf } from '../base/catalog/alteration.ts';
+import { type Definition, isTimeSeries, shownName, takesImages } from '../base/catalog/collection.ts';
+import type { Fields } from '../base/catalog/fields.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { MAJORITY, type Place } from './documents.ts';
 import { Code, ignoring } from './errors.ts';

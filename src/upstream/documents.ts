@@ -1,7 +1,7 @@
 // Reads and writes of raw documents.
 import { type Document, Timestamp } from 'mongodb';
-import { documentKey, type Key } from '../bson/key.ts';
-import { documentOf, elementAt, field, find, idDocument, Type, valueOf } from '../bson/raw.ts';
+import { documentKey, type Key } from '../base/bson/key.ts';
+import { documentOf, elementAt, field, find, idDocument, Type, valueOf } from '../base/bson/raw.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { batches } from './cursor.ts';
 import { unavailable } from './errors.ts';

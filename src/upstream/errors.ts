@@ -1,5 +1,5 @@
 import { MongoError, MongoNetworkError, MongoServerError, MongoServerSelectionError } from 'mongodb';
-import { isDiskFull, TildeError, toTildeError } from '../errors.ts';
+import { isDiskFull, TildeError, toTildeError } from '../base/errors.ts';
 
 /** MongoDB's own error codes, as far as Tilde acts on them. */
 export const Code = {

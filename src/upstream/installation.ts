@@ -3,14 +3,14 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Document, Double } from 'mongodb';
-import { TildeError } from '../errors.ts';
-import type { Journal } from '../journal/journal.ts';
+import { INSTALLATIONS, META_DATABASE } from '../base/database-names.ts';
+import { TildeError } from '../base/errors.ts';
+import type { Journal } from '../history/journal/journal.ts';
 import { operationTime } from './change-stream.ts';
 import { findCheckpoint, readCheckpoint, saveCheckpoint } from './checkpoint.ts';
 import type { Upstream } from './connection.ts';
 import { MAJORITY } from './documents.ts';
 import { Code, ignoring } from './errors.ts';
-import { INSTALLATIONS, META_DATABASE } from './names.ts';
 
 export const HEARTBEAT_MS = 5000;
 

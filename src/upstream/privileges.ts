@@ -1,7 +1,7 @@
 // What Tilde's own user needs upstream.
 import { MongoClient } from 'mongodb';
 import roles from '../../deploy/roles.json' with { type: 'json' };
-import { TildeError } from '../errors.ts';
+import { TildeError } from '../base/errors.ts';
 import type { Upstream } from './connection.ts';
 import { Code, ignoring } from './errors.ts';
 

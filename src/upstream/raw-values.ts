@@ -1,7 +1,7 @@
 // The two ways to put raw BSON into a command. The driver has no public one, so it is pinned, and this file is tested.
 import { deserialize } from 'bson';
 import { DocumentSequence } from 'mongodb/lib/cmap/commands.js';
-import { bytesOf, documentOf, type Element, elements, nameOf, Type, valueOf } from '../bson/raw.ts';
+import { bytesOf, documentOf, type Element, elements, nameOf, Type, valueOf } from '../base/bson/raw.ts';
 
 /** An array of documents that travels byte for byte. Each item may hold several, back to back. Good for one send. */
 export function sequence(name: string, documents: readonly Uint8Array[]): unknown {

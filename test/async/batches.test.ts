@@ -1,6 +1,6 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { batchesOf, joinByKey, rebatch } from '../../src/async/batches.ts';
+import { batchesOf, joinByKey, rebatch } from '../../src/base/async/batches.ts';
 
 /** Ordered keys, cut into batches anywhere, with empty batches among them. */
 const stream = fc.array(fc.array(fc.integer({ min: 1, max: 3 }), { maxLength: 4 }), { maxLength: 6 }).map((batches) => {

@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { Locks } from '../../src/async/locks.ts';
+import { Locks } from '../../src/base/async/locks.ts';
 
 test('holders of one key take turns in order, also after a failure, and other keys do not wait', async () => {
   const locks = new Locks();

@@ -6,7 +6,7 @@ import os from 'node:os';
 import path from 'node:path';
 import readline from 'node:readline';
 import { MongoClient } from 'mongodb';
-import { createClient } from '../../src/client/index.ts';
+import { createClient } from '../../src/surfaces/client/index.ts';
 import { startMongod } from '../support/mongod.ts';
 import { encodedOrders, INDEXES, insertEncoded } from './documents.ts';
 

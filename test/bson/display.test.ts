@@ -1,10 +1,10 @@
 import { Binary, Code, EJSON, MinKey, ObjectId, Timestamp, UUID } from 'bson';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { describeId, displayDocument, displayId } from '../../src/bson/display.ts';
-import { documentKey } from '../../src/bson/key.ts';
-import { parseValue } from '../../src/bson/parse.ts';
-import { Type } from '../../src/bson/raw.ts';
+import { describeId, displayDocument, displayId } from '../../src/base/bson/display.ts';
+import { documentKey } from '../../src/base/bson/key.ts';
+import { parseValue } from '../../src/base/bson/parse.ts';
+import { Type } from '../../src/base/bson/raw.ts';
 import { anyValue, bson, decimal, double, encoded, hex, nested, pairs, SEED } from './samples.ts';
 
 test('ordinary values match the relaxed form of the bson package', () => {

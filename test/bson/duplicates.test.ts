@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { hasDuplicateNames, keepLastOccurrences } from '../../src/bson/duplicates.ts';
-import { documentOf, field, find, Type, valueOf } from '../../src/bson/raw.ts';
+import { hasDuplicateNames, keepLastOccurrences } from '../../src/base/bson/duplicates.ts';
+import { documentOf, field, find, Type, valueOf } from '../../src/base/bson/raw.ts';
 import { anyDocument, encoded, list, nested, pairs, SEED } from './samples.ts';
 import { useDatabase } from './upstream.ts';
 

@@ -1,8 +1,8 @@
 import { Binary, BSONSymbol, ObjectId, UUID } from 'bson';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { documentKey, MAX_WHOLE_KEY_BYTES } from '../../src/bson/key.ts';
-import { Type } from '../../src/bson/raw.ts';
+import { documentKey, MAX_WHOLE_KEY_BYTES } from '../../src/base/bson/key.ts';
+import { Type } from '../../src/base/bson/raw.ts';
 import {
   anyId,
   anyNumber,

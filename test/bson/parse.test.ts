@@ -19,9 +19,9 @@ import {
 } from 'bson';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { MAX_DEPTH, MAX_DOCUMENT_BYTES } from '../../src/bson/extended-json.ts';
-import { parseDocuments, parseId, parseValue } from '../../src/bson/parse.ts';
-import { MAX_TEXT_CHARS, MAX_TEXT_VALUES } from '../../src/bson/shell-syntax.ts';
+import { MAX_DEPTH, MAX_DOCUMENT_BYTES } from '../../src/base/bson/extended-json.ts';
+import { parseDocuments, parseId, parseValue } from '../../src/base/bson/parse.ts';
+import { MAX_TEXT_CHARS, MAX_TEXT_VALUES } from '../../src/base/bson/shell-syntax.ts';
 import { bson, decimal, double, encoded, nested, pairs, SEED, thrown } from './samples.ts';
 import { insertRaw, useDatabase } from './upstream.ts';
 

@@ -1,7 +1,7 @@
 import { BSON } from 'bson';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import * as raw from '../../src/bson/raw.ts';
+import * as raw from '../../src/base/bson/raw.ts';
 import { anyDocument, bson, encoded, hex, pairs, SEED, thrown } from './samples.ts';
 
 test('the fields of a document put it together again', async () => {

@@ -1,7 +1,7 @@
 // Builders and generators of raw BSON, for tests that need bytes no JavaScript object can express.
 import { BSON, Decimal128, Double } from 'bson';
 import * as fc from 'fast-check';
-import { documentOf, elements, field, stringValue, Type, valueOf } from '../../src/bson/raw.ts';
+import { documentOf, elements, field, stringValue, Type, valueOf } from '../../src/base/bson/raw.ts';
 
 export const SEED = 20_261;
 

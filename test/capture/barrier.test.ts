@@ -2,7 +2,7 @@ import { serialize } from 'bson';
 import pMap from 'p-map';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Markers } from '../../capture/markers.ts';
-import { documentKey } from '../../src/bson/key.ts';
+import { documentKey } from '../../src/base/bson/key.ts';
 import { entriesOfKey } from '../../src/history/key-index.ts';
 import { startServe } from '../support/cli.ts';
 import { numbered } from '../support/contents.ts';

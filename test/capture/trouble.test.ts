@@ -1,6 +1,6 @@
 // What capture does when the stream cannot tell it everything.
 import { afterAll, expect, test, vi } from 'vitest';
-import { Journal } from '../../src/journal/journal.ts';
+import { Journal } from '../../src/history/journal/journal.ts';
 import { readCheckpoint, saveCheckpoint } from '../../src/upstream/checkpoint.ts';
 import { all, numbered } from '../support/contents.ts';
 import { startMongod } from '../support/mongod.ts';

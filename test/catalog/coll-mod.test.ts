@@ -2,9 +2,9 @@ import { randomUUID } from 'node:crypto';
 import { deserialize } from 'bson';
 import { MongoClient } from 'mongodb';
 import { afterAll, expect, test } from 'vitest';
-import { applyCollMod } from '../../src/catalog/coll-mod.ts';
-import { canonicalIndex, canonicalOptions, sortIndexes } from '../../src/catalog/collection.ts';
-import { fieldsOf } from '../../src/catalog/fields.ts';
+import { applyCollMod } from '../../src/base/catalog/coll-mod.ts';
+import { canonicalIndex, canonicalOptions, sortIndexes } from '../../src/base/catalog/collection.ts';
+import { fieldsOf } from '../../src/base/catalog/fields.ts';
 import { bson } from '../history/samples.ts';
 import { sharedMongod } from '../support/mongod.ts';
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { expiriesOf, withoutExpiries } from '../../src/catalog/expiry.ts';
+import { expiriesOf, withoutExpiries } from '../../src/base/catalog/expiry.ts';
 import { plain } from '../history/samples.ts';
 
 const collection = (own, indexed) => ({ id: 1, ...plain('a', own, [{ ...indexed, key: { at: 1 }, name: 'at_1' }]) });

@@ -1,9 +1,9 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { complete } from '../../src/cli/completion.ts';
-import { createProgram } from '../../src/cli/program.ts';
-import { TildeError } from '../../src/errors.ts';
+import { TildeError } from '../../src/base/errors.ts';
+import { complete } from '../../src/surfaces/cli/completion.ts';
+import { createProgram } from '../../src/surfaces/cli/program.ts';
 import { runCli, startCli } from '../support/cli.ts';
 import { pageOf, startFakeAdmin } from '../support/fake-admin.ts';
 import { temporaryDirectory } from '../support/temporary.ts';

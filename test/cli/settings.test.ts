@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { expect, test } from 'vitest';
-import { readSettings } from '../../src/cli/settings.ts';
+import { readSettings } from '../../src/surfaces/cli/settings.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 
 const read = (options, env = {}) => readSettings(options, env).settings;

@@ -1,9 +1,9 @@
 import { stripVTControlCharacters } from 'node:util';
 import { expect, test } from 'vitest';
 import { z } from 'zod';
-import { render } from '../../src/cli/views/index.ts';
-import { table } from '../../src/cli/views/layout.ts';
 import { allOperations } from '../../src/operations/arguments.ts';
+import { render } from '../../src/surfaces/cli/views/index.ts';
+import { table } from '../../src/surfaces/cli/views/layout.ts';
 
 const linesOf = (name, result, context = {}) =>
   [...render(name, result, { input: {}, first: true, ...context })].map(stripVTControlCharacters);

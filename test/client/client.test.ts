@@ -3,10 +3,10 @@ import http from 'node:http';
 import path from 'node:path';
 import { Decimal128, Long, ObjectId, serialize } from 'bson';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { parseDocuments, parseId } from '../../src/bson/parse.ts';
-import { findEndpoint } from '../../src/client/endpoint.ts';
-import { createClient, TildeError } from '../../src/client/index.ts';
-import { writeCertificatePath } from '../../src/state/address.ts';
+import { parseDocuments, parseId } from '../../src/base/bson/parse.ts';
+import { writeCertificatePath } from '../../src/base/state/address.ts';
+import { findEndpoint } from '../../src/surfaces/client/endpoint.ts';
+import { createClient, TildeError } from '../../src/surfaces/client/index.ts';
 import { createCertificate } from '../support/certificate.ts';
 import { startProgram } from '../support/cli.ts';
 import { pageOf, startFakeAdmin } from '../support/fake-admin.ts';
@@ -149,7 +149,7 @@ describe('finding the server', () => {
   test('it works where native modules cannot be loaded', async () => {
     const { stateDir } = await startFakeAdmin(() => 'answered');
     const script = 'const { createClient } = await import(process.argv[1]); console.log(await createClient().status())';
-    const entry = path.join(import.meta.dirname, '../../src/client/index.ts');
+    const entry = path.join(import.meta.dirname, '../../src/surfaces/client/index.ts');
     const { ended } = startProgram(process.execPath, ['--no-addons', '-e', script, entry], {
       env: { TILDE_STATE_DIR: stateDir },
     });

@@ -2,7 +2,7 @@
 import { expect, test, vi } from 'vitest';
 import { copiesOf, liveCopy, updateCopy } from '../../src/copies/copy.ts';
 import { releaseIdle } from '../../src/copies/idle.ts';
-import { branchOf } from '../../src/branches/locate.ts';
+import { branchOf } from '../../src/features/branches/locate.ts';
 import { COUNT, changeAll, seedLarge } from '../changes/large.ts';
 import { all, numbered } from '../support/contents.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';

@@ -1,4 +1,4 @@
-/** For each code in src/errors.ts: what it means, and what to do. */
+/** For each code in src/base/errors.ts: what it means, and what to do. */
 export const errorMeanings = {
   INVALID_ARGUMENT: ['An argument is missing, unknown or malformed.', 'Correct it as the message says.'],
   INVALID_REFERENCE: ['A name, an alias or a position is malformed.', 'Write `shop~main` or `shop~main:1200`.'],

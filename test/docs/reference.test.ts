@@ -3,12 +3,12 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { expect, test } from 'vitest';
 import { z } from 'zod';
-import { wordsOf } from '../../src/cli/input.ts';
-import { createProgram, examplesOf } from '../../src/cli/program.ts';
-import { errorStatus } from '../../src/errors.ts';
-import { PATH_ARGUMENT } from '../../src/http/protocol.ts';
-import { tools, withheld } from '../../src/mcp/tools.ts';
+import { errorStatus } from '../../src/base/errors.ts';
 import { allOperations, argumentsOf } from '../../src/operations/arguments.ts';
+import { wordsOf } from '../../src/surfaces/cli/input.ts';
+import { createProgram, examplesOf } from '../../src/surfaces/cli/program.ts';
+import { PATH_ARGUMENT } from '../../src/surfaces/http/protocol.ts';
+import { tools, withheld } from '../../src/surfaces/mcp/tools.ts';
 import { errorMeanings } from './error-meanings.ts';
 import { code, fill, prose, table } from './markdown.ts';
 

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { expect, test } from 'vitest';
-import { findMongod } from '../../src/embedded/binary.ts';
+import { findMongod } from '../../src/upstream/embedded/binary.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 
 function machine(programs) {

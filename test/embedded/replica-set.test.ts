@@ -1,6 +1,6 @@
 import { MongoClient } from 'mongodb';
 import { expect, test } from 'vitest';
-import { formReplicaSet } from '../../src/embedded/replica-set.ts';
+import { formReplicaSet } from '../../src/upstream/embedded/replica-set.ts';
 import { startMongod } from '../support/mongod.ts';
 
 test('the first member takes over where another has won the election', async () => {

@@ -6,7 +6,7 @@ import path from 'node:path';
 import { MongoClient } from 'mongodb';
 import pino from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { startEmbedded } from '../../src/embedded/server.ts';
+import { startEmbedded } from '../../src/upstream/embedded/server.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 
 const log = pino({ level: 'silent' });
@@ -48,7 +48,7 @@ test("ends after its owner's kill -9, and does not block the next start", async 
   const script = `
     const { startEmbedded } = await import(process.argv[1]);
     console.log((await startEmbedded(process.argv[2], { info() {}, warn() {} })).uri);`;
-  const module = new URL('../../src/embedded/server.ts', import.meta.url).href;
+  const module = new URL('../../src/upstream/embedded/server.ts', import.meta.url).href;
   const owner = spawn(process.execPath, ['-e', script, module, stateDir], { stdio: ['ignore', 'pipe', 'inherit'] });
   onTestFinished(() => void owner.kill('SIGKILL'));
   await insert(String((await once(owner.stdout, 'data'))[0]).trim(), 1);

@@ -1,4 +1,4 @@
-import { type ErrorCode, hasCode } from '../../src/errors.ts';
+import { type ErrorCode, hasCode } from '../../src/base/errors.ts';
 
 /** The result of `work`, or undefined if it throws one of these classes or codes. */
 export function unlessRefused(clean: (ErrorCode | (new (...parameters: any[]) => unknown))[], work) {

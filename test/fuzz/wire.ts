@@ -6,7 +6,7 @@ import { Transactions } from '../../proxy/gate/transactions.ts';
 import { LIMITS } from '../../proxy/limits.ts';
 import { Refusal, Wait } from '../../proxy/refusal.ts';
 import { Request } from '../../proxy/request.ts';
-import { Routes } from '../../proxy/routes.ts';
+import { RouteIndex } from '../../proxy/routes.ts';
 import { ProtocolError } from '../../proxy/wire/framer.ts';
 import { opMsg } from '../../proxy/wire/message.ts';
 
@@ -15,7 +15,7 @@ export const LONG_ALIAS = 'a~longer-than-its-copy';
 export const CLEAN = [ProtocolError, Refusal, Wait, 'INVALID_DOCUMENT' as const];
 
 const plain = { readOnly: false, protected: false, since: null, unreadable: [], suspended: [] };
-const routes = new Routes([]);
+const routes = new RouteIndex([]);
 routes.set({ ...plain, name: 'a~b', alias: 'a~b', database: COPY });
 routes.set({ ...plain, name: LONG_ALIAS, alias: LONG_ALIAS, database: COPY });
 routes.set({

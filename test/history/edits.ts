@@ -1,6 +1,7 @@
 // The steps that change history at once. Each does the same to the real thing and to the model.
 import assert from 'node:assert/strict';
-import { isCapped, isView } from '../../src/catalog/collection.ts';
+import { documentKey } from '../../src/base/bson/key.ts';
+import { isCapped, isView } from '../../src/base/catalog/collection.ts';
 import { EPOCH_LSNS } from '../../src/history/block.ts';
 import { branchById, markDeleted } from '../../src/history/branches.ts';
 import { forkBranch } from '../../src/history/fork.ts';
@@ -8,7 +9,6 @@ import { deletePin, insertPin, pinNamed } from '../../src/history/pins.ts';
 import { appendReset, checkResetTarget } from '../../src/history/reset.ts';
 import { checkWhole } from '../../src/history/state.ts';
 import { append } from '../../src/history/writer.ts';
-import { documentKey } from '../../src/bson/key.ts';
 import { descendsFrom, isMidTransaction, tipOf } from './model.ts';
 import { anyPlace, positionOf, unlessReclaimed } from './reads.ts';
 import { bson, plain } from './samples.ts';
@@ -46,7 +46,7 @@ export function penFor({ model }, branch, writer) {
       log('drop', collection.id, collection.name);
     },
     mark(op, fields) {
-      writer.mark(op, fields);
+      writer.meta(op, fields);
       log(op, undefined, undefined, { [op === 'merge' ? 'source' : 'cancels']: model.entries.get(fields.target) });
     },
   };

@@ -1,20 +1,20 @@
 // Merge and undo as steps. The real code decides each change, the model says what must come of it, and both log it.
 import assert from 'node:assert/strict';
 import { deserialize } from 'bson';
-import { isCapped, isSameKind, isSameSpec, sameBytes } from '../../src/catalog/collection.ts';
+import { isCapped, isSameKind, isSameSpec, sameBytes } from '../../src/base/catalog/collection.ts';
+import { basesOf, openBase } from '../../src/features/merge/base.ts';
+import { compareSides } from '../../src/features/merge/compare-sides.ts';
+import { outcomeOf } from '../../src/features/merge/outcome.ts';
+import { reverseMerges } from '../../src/features/merge/reverse.ts';
+import { compensate } from '../../src/features/undo/compensate.ts';
+import { rangeOf } from '../../src/features/undo/range.ts';
 import { State } from '../../src/history/state.ts';
 import { appendTo } from '../../src/history/writer.ts';
-import { basesOf, openBase } from '../../src/merge/base.ts';
-import { compareSides } from '../../src/merge/compare-sides.ts';
-import { outcomeOf } from '../../src/merge/outcome.ts';
-import { compensate } from '../../src/undo/compensate.ts';
-import { reverseMerges } from '../../src/merge/reverse.ts';
-import { rangeOf } from '../../src/undo/range.ts';
 import { deleteBranch, fork, NAMES, penFor, write } from './edits.ts';
 import { activeMerges, ancestry, entryAtLsn, isMidTransaction, mergeBases, tipOf } from './model.ts';
 import { all, positionOf, unlessReclaimed } from './reads.ts';
 
-const watch = { signal: new AbortController().signal, progress() {} };
+const task = { signal: new AbortController().signal, progress() {} };
 const headOf = (branch) => positionOf({ branch, entry: branch.head });
 const withId = (state, id) => state.values().find((collection) => collection.id === id);
 const imageIn = (collection, key) => collection?.documents.get(key)?.image;
@@ -120,7 +120,7 @@ async function merge(game, dice) {
   using ours = new State(history, headOf(target));
   using theirs = new State(history, headOf(source));
   const plan = { id: 1, project: rig.project };
-  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, watch);
+  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, task);
   // Theirs cannot settle a clash of names.
   const strategy = slots.some(({ clash }) => clash) ? 'ours' : dice.pick(['ours', 'theirs']);
   const outcome = await outcomeOf(history, plan, slots, () => ({ choice: strategy, value: null }));

@@ -1,6 +1,6 @@
 // History as plainly as it can be said: every entry holds a whole copy of the state after it, and nothing is ever
 // deleted. It shares no logic with the source, except for the keys of documents.
-import { documentKey } from '../../src/bson/key.ts';
+import { documentKey } from '../../src/base/bson/key.ts';
 
 /** A state is a Map from name to `{ id, name, options, indexes, documents }`, and documents are a Map by key. */
 const ROOT = { lsn: 0, branch: null, previous: null, state: new Map() };

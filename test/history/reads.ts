@@ -1,8 +1,8 @@
 // Each kind of read, compared with the model. A place is `{ branch, entry }`: an entry as a branch names it.
 import assert from 'node:assert/strict';
-import { documentKey } from '../../src/bson/key.ts';
-import { isCapped } from '../../src/catalog/collection.ts';
-import { hasCode } from '../../src/errors.ts';
+import { documentKey } from '../../src/base/bson/key.ts';
+import { isCapped } from '../../src/base/catalog/collection.ts';
+import { hasCode } from '../../src/base/errors.ts';
 import { branchById } from '../../src/history/branches.ts';
 import { difference, estimateDifference } from '../../src/history/difference.ts';
 import { readLog } from '../../src/history/log.ts';

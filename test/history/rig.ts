@@ -3,9 +3,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { insertBranch, MAIN } from '../../src/history/branches.ts';
 import { createHistory } from '../../src/history/history.ts';
+import { Journal } from '../../src/history/journal/journal.ts';
 import { insertProject, setStage } from '../../src/history/projects.ts';
-import { Journal } from '../../src/journal/journal.ts';
-import { fileStore } from '../../src/store/file-store.ts';
+import { fileStore } from '../../src/history/store/file-store.ts';
 
 class Crash extends Error {}
 

@@ -1,6 +1,6 @@
 import { tmpdir } from 'node:os';
 import { expect, test } from 'vitest';
-import { batchesOf } from '../../src/async/batches.ts';
+import { batchesOf } from '../../src/base/async/batches.ts';
 import { Sorter, sortChanges } from '../../src/history/sorter.ts';
 import { all } from './reads.ts';
 import { dice } from './samples.ts';

@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { expect, test, vi } from 'vitest';
-import { documentKey } from '../../src/bson/key.ts';
+import { documentKey } from '../../src/base/bson/key.ts';
 import { branchById, markDeleted } from '../../src/history/branches.ts';
 import { forkBranch } from '../../src/history/fork.ts';
 import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
@@ -15,9 +15,9 @@ import { headOf } from '../../src/history/positions.ts';
 import { reclaim } from '../../src/history/reclaim.ts';
 import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { State } from '../../src/history/state.ts';
+import { cachedStore } from '../../src/history/store/cached-store.ts';
+import { hashOf } from '../../src/history/store/cas.ts';
 import { appendTo } from '../../src/history/writer.ts';
-import { cachedStore } from '../../src/store/cached-store.ts';
-import { hashOf } from '../../src/store/cas.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { all } from './reads.ts';
 import { Rig } from './rig.ts';
@@ -48,8 +48,8 @@ async function readOne(rig, _id) {
 
 async function problems(rig) {
   const found = [];
-  const watch = { signal: new AbortController().signal, progress() {} };
-  await checkStored(rig.history, rig.project, (problem) => found.push(problem), watch);
+  const task = { signal: new AbortController().signal, progress() {} };
+  await checkStored(rig.history, rig.project, (problem) => found.push(problem), task);
   return found;
 }
 
@@ -98,7 +98,7 @@ test('the check of the store covers a merge base that is kept on a deleted branc
   const [gone, other] = [fork(rig, 'gone'), fork(rig, 'other')];
   put(rig, collection, [1], 0, gone);
   const taken = { source: gone.id, target: head(rig, gone).lsn };
-  for (const { id } of [rig.main, other]) appendTo(rig.history, id, (writer) => writer.mark('merge', taken));
+  for (const { id } of [rig.main, other]) appendTo(rig.history, id, (writer) => writer.meta('merge', taken));
   markDeleted(rig.journal, gone);
   await reclaim(rig.history, rig.project);
   expect(await problems(rig)).toEqual([]);

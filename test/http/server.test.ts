@@ -3,9 +3,9 @@ import fs from 'node:fs';
 import http from 'node:http';
 import path from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { TildeError } from '../../src/errors.ts';
-import { MAX_BODY_DEPTH, MAX_BODY_VALUES } from '../../src/http/body.ts';
-import { MAX_BODY_BYTES, NDJSON } from '../../src/http/protocol.ts';
+import { TildeError } from '../../src/base/errors.ts';
+import { MAX_BODY_DEPTH, MAX_BODY_VALUES } from '../../src/surfaces/http/body.ts';
+import { MAX_BODY_BYTES, NDJSON } from '../../src/surfaces/http/protocol.ts';
 import { startFakeAdmin } from '../support/fake-admin.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 

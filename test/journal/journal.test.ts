@@ -1,9 +1,9 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { documentKey } from '../../src/bson/key.ts';
-import { Journal } from '../../src/journal/journal.ts';
-import { migrations } from '../../src/journal/schema.ts';
+import { documentKey } from '../../src/base/bson/key.ts';
+import { Journal } from '../../src/history/journal/journal.ts';
+import { migrations } from '../../src/history/journal/schema.ts';
 import { bson, IDS } from '../history/samples.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { MAX_RESULT_CHARS } from '../../src/mcp/bound.ts';
-import { tools } from '../../src/mcp/tools.ts';
 import { operations } from '../../src/operations/table/index.ts';
+import { MAX_RESULT_CHARS } from '../../src/surfaces/mcp/bound.ts';
+import { tools } from '../../src/surfaces/mcp/tools.ts';
 import { runCli } from '../support/cli.ts';
 import { pageOf, startFakeAdmin } from '../support/fake-admin.ts';
 import { startAgent } from '../support/mcp.ts';

@@ -1,7 +1,6 @@
 import { expect, test } from 'vitest';
-import { batchesOf } from '../../src/async/batches.ts';
+import { batchesOf } from '../../src/base/async/batches.ts';
 import { loadChangeSet, storeChangeSet } from '../../src/changes/change-set.ts';
-import { ageOutputs, noteUse, outputsOf, readOutput, writeOutput } from '../../src/operations/outputs.ts';
 import {
   addInverse,
   beginOperation,
@@ -10,7 +9,8 @@ import {
   forgetOldRecords,
   KEPT_OPERATIONS,
   operationById,
-} from '../../src/operations/record.ts';
+} from '../../src/history/operations.ts';
+import { ageOutputs, noteUse, outputsOf, readOutput, writeOutput } from '../../src/history/outputs.ts';
 import { all } from '../history/reads.ts';
 import { Rig } from '../history/rig.ts';
 import { bson, plain } from '../history/samples.ts';
@@ -33,8 +33,8 @@ test('an output that was cut at its cap says so, and never serves as a change', 
   const owner = begin(rig);
   const changes = records(100).map((after) => ({ collection: 0, after }));
   const set = { collections: [{ after: plain('docs') }], documents: () => batchesOf(changes) };
-  const watch = { signal: new AbortController().signal, progress() {} };
-  await expect(storeChangeSet(rig.history, owner, set, watch, 50_000)).rejects.toMatchObject({
+  const task = { signal: new AbortController().signal, progress() {} };
+  await expect(storeChangeSet(rig.history, owner, set, task, 50_000)).rejects.toMatchObject({
     code: 'LIMIT_EXCEEDED',
   });
   expect(outputsOf(rig.journal, owner.operation)[0]).toMatchObject({ truncated: 1, records: 47 });

@@ -1,7 +1,7 @@
+import { once } from 'node:events';
 import fs from 'node:fs';
 import path from 'node:path';
 import tls from 'node:tls';
-import { once } from 'node:events';
 import { Binary, BSON, Decimal128, Double, Long, MongoClient, ObjectId } from 'mongodb';
 import { expect, test } from 'vitest';
 import { createCertificate } from '../support/certificate.ts';

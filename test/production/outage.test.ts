@@ -1,9 +1,10 @@
 // Upstreams that are unfit, down or going away, and a server that is told to stop.
-import net from 'node:net';
+
 import { once } from 'node:events';
+import net from 'node:net';
 import { MongoClient } from 'mongodb';
 import { expect, test, vi } from 'vitest';
-import { readAddress } from '../../src/state/address.ts';
+import { readAddress } from '../../src/base/state/address.ts';
 import { runCli, startCli, startServe } from '../support/cli.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { loginUri, SOON, startSecured } from '../support/secured.ts';

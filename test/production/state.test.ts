@@ -1,6 +1,7 @@
 // State directories that must not serve, and a disk that is full.
-import fs from 'node:fs';
+
 import { randomBytes } from 'node:crypto';
+import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { all, numbered } from '../support/contents.ts';
 import { startMongod } from '../support/mongod.ts';

@@ -5,7 +5,7 @@ import path from 'node:path';
 import { chromium } from 'playwright-core';
 import { expect, onTestFinished } from 'vitest';
 import which from 'which';
-import { consoleDirectory } from '../../src/package-files.ts';
+import { consoleDirectory } from '../../src/base/package-files.ts';
 import { startTilde } from '../support/tilde.ts';
 
 export const root = path.join(import.meta.dirname, '../..');

@@ -5,7 +5,7 @@ import path from 'node:path';
 import getPort from 'get-port';
 import { expect, test, vi } from 'vitest';
 import { parseAllDocuments } from 'yaml';
-import { readSettings, serveFlags, variableOf } from '../../src/cli/settings.ts';
+import { readSettings, serveFlags, variableOf } from '../../src/surfaces/cli/settings.ts';
 import { createCertificate } from '../support/certificate.ts';
 import { startProgram } from '../support/cli.ts';
 import { SOON } from '../support/secured.ts';

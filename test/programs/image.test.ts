@@ -6,7 +6,7 @@ import getPort from 'get-port';
 import { MongoClient } from 'mongodb';
 import { GenericContainer, Network, Wait } from 'testcontainers';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { createClient } from '../../src/client/index.ts';
+import { createClient } from '../../src/surfaces/client/index.ts';
 import { startLoad } from '../production/load.ts';
 import { createCertificate } from '../support/certificate.ts';
 import { startProgram } from '../support/cli.ts';

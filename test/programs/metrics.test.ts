@@ -5,6 +5,7 @@ import path from 'node:path';
 import getPort from 'get-port';
 import { expect, test, vi } from 'vitest';
 import { parse } from 'yaml';
+import { takeSample } from '../../src/features/monitoring/monitor.ts';
 import { startProgram } from '../support/cli.ts';
 import { numbered } from '../support/contents.ts';
 import { startMongod } from '../support/mongod.ts';
@@ -34,8 +35,8 @@ async function exercise(tilde) {
       await c.deleteMany({});
       await c.insertMany(numbered(50, () => ({ noise: randomBytes(10_000) })));
       await tilde.head(main);
-      await tilde.parts.monitor.sample(tilde.parts);
-      return /^tilde_oplog_headroom_seconds /m.test(await tilde.parts.monitor.metrics());
+      await takeSample(tilde.parts);
+      return /^tilde_oplog_headroom_seconds /m.test(await tilde.parts.metrics.text());
     },
     { ...SOON, interval: 500 },
   );

@@ -8,7 +8,7 @@ import path from 'node:path';
 import { CreateBucketCommand, ListObjectsV2Command, S3Client } from '@aws-sdk/client-s3';
 import getPort from 'get-port';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { chunkName } from '../../src/store/chunk-store.ts';
+import { chunkName } from '../../src/history/store/chunk-store.ts';
 import { chunkStoreContract, key, opened } from '../store/contract.ts';
 import { failureOf, networkContract } from '../store/faults.ts';
 import { ACCESS_TOKEN, startGcsServer } from '../store/gcs-server.ts';

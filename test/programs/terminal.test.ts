@@ -1,7 +1,7 @@
 // The command line on a real terminal, which util-linux's `script` provides.
 import { expect, test } from 'vitest';
-import { shellWord } from '../../src/cli/terminal.ts';
-import { TildeError } from '../../src/errors.ts';
+import { TildeError } from '../../src/base/errors.ts';
+import { shellWord } from '../../src/surfaces/cli/views/terminal.ts';
 import { launcher, startProgram } from '../support/cli.ts';
 import { startFakeAdmin } from '../support/fake-admin.ts';
 

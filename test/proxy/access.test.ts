@@ -3,8 +3,8 @@ import os from 'node:os';
 import path from 'node:path';
 import { MongoClient } from 'mongodb';
 import { afterAll, beforeAll, expect, test, vi } from 'vitest';
-import { findMongod } from '../../src/embedded/binary.ts';
-import { startMongodProcess } from '../../src/embedded/process.ts';
+import { findMongod } from '../../src/upstream/embedded/binary.ts';
+import { startMongodProcess } from '../../src/upstream/embedded/process.ts';
 import { command, connect, newName, rawClient, routeTo, startFixture } from './support.ts';
 
 let [mongod, root, directory] = [];

@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { Barriers } from '../../proxy/gate/barriers.ts';
-import { TildeError } from '../../src/errors.ts';
+import { TildeError } from '../../src/base/errors.ts';
 import { newName, routeTo, startFixture } from './support.ts';
 
 async function start(barrier = true) {

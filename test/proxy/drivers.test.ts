@@ -1,6 +1,6 @@
 import mongoose from 'mongoose';
 import { expect, onTestFinished, test } from 'vitest';
-import { TildeError } from '../../src/errors.ts';
+import { TildeError } from '../../src/base/errors.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { connect, newName, startFixture } from './support.ts';
 

@@ -5,18 +5,18 @@ import { Client } from '../../proxy/client.ts';
 import { rewriteReply } from '../../proxy/names/replies.ts';
 import { Refusal, Wait } from '../../proxy/refusal.ts';
 import { Request } from '../../proxy/request.ts';
-import { Routes } from '../../proxy/routes.ts';
+import { RouteIndex } from '../../proxy/routes.ts';
 import { ProtocolError } from '../../proxy/wire/framer.ts';
 import { messageIn } from '../../proxy/wire/message.ts';
-import { documentOf } from '../../src/bson/raw.ts';
-import { hasCode } from '../../src/errors.ts';
+import { documentOf } from '../../src/base/bson/raw.ts';
+import { hasCode } from '../../src/base/errors.ts';
 import { command, routeTo, sequence } from './support.ts';
 
 const COPY = 'tilde_0123abcd_7';
 const seeded = { seed: 7, numRuns: 100 };
 
 function inspected(bytes, alias, database = COPY) {
-  const routes = new Routes([]);
+  const routes = new RouteIndex([]);
   routes.set(routeTo(alias.toLowerCase(), database));
   const host = { resolve: async () => {} };
   const context = { routes, host, resolving: new Map(), options: { upstream: { authenticated: false } } };

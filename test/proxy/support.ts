@@ -1,13 +1,13 @@
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import net from 'node:net';
-import { randomBytes } from 'node:crypto';
 import { deserialize, serialize } from 'bson';
 import { MongoClient } from 'mongodb';
 import { expect, onTestFinished } from 'vitest';
 import { LIMITS } from '../../proxy/limits.ts';
 import { serve } from '../../proxy/server.ts';
 import { startProxy } from '../../proxy/start.ts';
-import { TildeError } from '../../src/errors.ts';
+import { TildeError } from '../../src/base/errors.ts';
 import { sharedMongod } from '../support/mongod.ts';
 
 export const newCopy = () => `tilde_${randomBytes(4).toString('hex')}_1`;

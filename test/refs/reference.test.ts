@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { checkAliasLength, checkName, parseAlias, parseAt, parseReference } from '../../src/refs/reference.ts';
+import { checkAliasLength, checkName, parseAlias, parseAt, parseReference } from '../../src/base/refs/reference.ts';
 import { thrown } from '../bson/samples.ts';
 
 const NOW_MS = Date.UTC(2026, 11, 30, 10);

@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { formatBytes, parseBytes, parseDurationMs, parseTimeMs } from '../../src/refs/units.ts';
+import { formatBytes, parseBytes, parseDurationMs, parseTimeMs } from '../../src/base/refs/units.ts';
 import { thrown } from '../bson/samples.ts';
 
 const NOW_MS = Date.UTC(2026, 11, 30, 10);

@@ -1,7 +1,7 @@
 // The soak is only as good as its audit, so these plant the faults that it must find.
 import { expect, onTestFinished, test } from 'vitest';
-import { createClient } from '../../src/client/index.ts';
-import { Journal } from '../../src/journal/journal.ts';
+import { Journal } from '../../src/history/journal/journal.ts';
+import { createClient } from '../../src/surfaces/client/index.ts';
 import { operationTime } from '../../src/upstream/change-stream.ts';
 import { readCheckpoint, saveCheckpoint } from '../../src/upstream/checkpoint.ts';
 import { startTilde } from '../support/tilde.ts';

@@ -1,6 +1,6 @@
 // Holds a branch's history against what its client was promised. It runs beside the load, ahead of GC.
 import { createHash } from 'node:crypto';
-import { hasCode } from '../../src/errors.ts';
+import { hasCode } from '../../src/base/errors.ts';
 import { MONEY } from './bank.ts';
 import { until } from './until.ts';
 

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { META_DATABASE } from '../../src/upstream/names.ts';
+import { META_DATABASE } from '../../src/base/database-names.ts';
 
 const NOT_COPIES = ['admin', 'config', 'local', 'filler', META_DATABASE];
 

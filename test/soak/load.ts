@@ -1,6 +1,6 @@
 // All that goes on while faults strike: a teller on each branch, an operator, and the audit with GC behind it.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode } from '../../src/errors.ts';
+import { hasCode } from '../../src/base/errors.ts';
 import { Audit, documentsAt, hashOf, OUTAGES, patiently } from './audit.ts';
 import { BOOKS, openAccounts, Teller } from './bank.ts';
 import { randomFor } from './random.ts';

@@ -1,9 +1,9 @@
 // The upstream. Its members know each other by their relays' ports, so every connection to them can be cut.
 import path from 'node:path';
 import { MongoClient } from 'mongodb';
-import { findMongod } from '../../src/embedded/binary.ts';
-import { startMongodProcess } from '../../src/embedded/process.ts';
-import { formReplicaSet } from '../../src/embedded/replica-set.ts';
+import { findMongod } from '../../src/upstream/embedded/binary.ts';
+import { startMongodProcess } from '../../src/upstream/embedded/process.ts';
+import { formReplicaSet } from '../../src/upstream/embedded/replica-set.ts';
 import { startRelay } from './relay.ts';
 import { until } from './until.ts';
 

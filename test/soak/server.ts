@@ -5,7 +5,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { createInterface } from 'node:readline';
 import Database from 'better-sqlite3';
-import { createClient } from '../../src/client/index.ts';
+import { createClient } from '../../src/surfaces/client/index.ts';
 
 const LAUNCHER = path.join(import.meta.dirname, '../../src/launcher.ts');
 

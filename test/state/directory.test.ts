@@ -4,9 +4,9 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { readAddress, writeAddress } from '../../src/state/address.ts';
-import { openStateDir, stateDirectory } from '../../src/state/directory.ts';
-import { ensureToken } from '../../src/state/token.ts';
+import { readAddress, writeAddress } from '../../src/base/state/address.ts';
+import { openStateDir, stateDirectory } from '../../src/base/state/directory.ts';
+import { ensureToken } from '../../src/base/state/token.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 
 const modeOf = (...parts) => fs.statSync(path.join(...parts)).mode & 0o7777;
@@ -46,7 +46,7 @@ test('a file, or a directory that users share, is refused and left as it was', (
 test('a second server is refused until the first is killed', async () => {
   const root = temporaryDirectory();
   const script = `(await import(process.argv[1])).openStateDir(process.argv[2]); gc(); console.log(); process.stdin.resume()`;
-  const module = new URL('../../src/state/directory.ts', import.meta.url).href;
+  const module = new URL('../../src/base/state/directory.ts', import.meta.url).href;
   const first = spawn(process.execPath, ['--expose-gc', '-e', script, module, root]);
   onTestFinished(() => void first.kill());
   await once(first.stdout, 'data');

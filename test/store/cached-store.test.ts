@@ -1,9 +1,9 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { cachedStore } from '../../src/store/cached-store.ts';
-import { getChunk, hashOf, putChunk } from '../../src/store/cas.ts';
-import { fileStore } from '../../src/store/file-store.ts';
+import { cachedStore } from '../../src/history/store/cached-store.ts';
+import { getChunk, hashOf, putChunk } from '../../src/history/store/cas.ts';
+import { fileStore } from '../../src/history/store/file-store.ts';
 import { key } from './contract.ts';
 import { storeDirectory } from './directory.ts';
 

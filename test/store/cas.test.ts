@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { zstdCompressSync, zstdDecompressSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { getChunk, hashOf, MAX_CHUNK_BYTES, putChunk } from '../../src/store/cas.ts';
-import { fileStore } from '../../src/store/file-store.ts';
+import { getChunk, hashOf, MAX_CHUNK_BYTES, putChunk } from '../../src/history/store/cas.ts';
+import { fileStore } from '../../src/history/store/file-store.ts';
 import { storeDirectory } from './directory.ts';
 
 const chunk = Buffer.from('a chunk '.repeat(8192));

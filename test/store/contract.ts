@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
-import { expect, onTestFinished, test } from 'vitest';
 import pMap from 'p-map';
-import { getChunk, hashOf, MAX_CHUNK_BYTES, putChunk } from '../../src/store/cas.ts';
-import { openStore } from '../../src/store/open.ts';
+import { expect, onTestFinished, test } from 'vitest';
+import { getChunk, hashOf, MAX_CHUNK_BYTES, putChunk } from '../../src/history/store/cas.ts';
+import { openStore } from '../../src/history/store/open.ts';
 
 export const key = (n) => hashOf(Buffer.from(String(n)));
 const listed = async (store) => (await Array.fromAsync(store.list())).sort();

@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { fileStore } from '../../src/store/file-store.ts';
+import { fileStore } from '../../src/history/store/file-store.ts';
 import { chunkStoreContract } from './contract.ts';
 import { storeDirectory } from './directory.ts';
 

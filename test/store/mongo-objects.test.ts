@@ -1,7 +1,7 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import { MongoClient, ObjectId } from 'mongodb';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
-import { chunkName } from '../../src/store/chunk-store.ts';
+import { chunkName } from '../../src/history/store/chunk-store.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { chunkStoreContract, key, opened } from './contract.ts';
 import { failureOf, networkContract } from './faults.ts';

@@ -2,8 +2,8 @@ import { execFileSync } from 'node:child_process';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { expect, test } from 'vitest';
-import { parseLocation } from '../../src/store/location.ts';
-import { openStore } from '../../src/store/open.ts';
+import { parseLocation } from '../../src/history/store/location.ts';
+import { openStore } from '../../src/history/store/open.ts';
 import { failureOf } from './faults.ts';
 
 test.each([
@@ -61,7 +61,7 @@ test('a directory loads no SDK', () => {
   const script = `
     import { registerHooks } from 'node:module';
     registerHooks({ resolve: (name, context, next) => (console.log(name), next(name, context)) });
-    const { openStore } = await import(${JSON.stringify(new URL('../../src/store/open.ts', import.meta.url))});
+    const { openStore } = await import(${JSON.stringify(new URL('../../src/history/store/open.ts', import.meta.url))});
     await openStore({ url: 'chunks' });`;
   const loaded = execFileSync(process.execPath, ['--input-type=module', '-e', script], { encoding: 'utf8' });
   expect(loaded).toContain('file-store');

@@ -1,6 +1,6 @@
 // The program behind `crashing.ts`: a server that runs one operation, and kills itself at a step.
 import { pino } from 'pino';
-import { startServer } from '../../src/server/start.ts';
+import { startServer } from '../../src/surfaces/serve.ts';
 
 const { settings, step, nth, operation } = JSON.parse(process.argv[2]);
 let reached = 0;

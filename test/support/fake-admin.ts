@@ -1,8 +1,8 @@
 import { pino } from 'pino';
 import { onTestFinished } from 'vitest';
-import { startHttp } from '../../src/http/server.ts';
-import { writeAddress } from '../../src/state/address.ts';
-import { ensureToken } from '../../src/state/token.ts';
+import { writeAddress } from '../../src/base/state/address.ts';
+import { ensureToken } from '../../src/base/state/token.ts';
+import { startHttp } from '../../src/surfaces/http/server.ts';
 import { temporaryDirectory } from './temporary.ts';
 
 /**

@@ -2,9 +2,9 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { MongoClient } from 'mongodb';
-import { findMongod } from '../../src/embedded/binary.ts';
-import { startMongodProcess } from '../../src/embedded/process.ts';
-import { formReplicaSet } from '../../src/embedded/replica-set.ts';
+import { findMongod } from '../../src/upstream/embedded/binary.ts';
+import { startMongodProcess } from '../../src/upstream/embedded/process.ts';
+import { formReplicaSet } from '../../src/upstream/embedded/replica-set.ts';
 
 const REPLICA_SET = 'rs0';
 const TEST_ARGS = [

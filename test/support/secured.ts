@@ -6,8 +6,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { MongoClient } from 'mongodb';
 import { ConnectionString } from 'mongodb-connection-string-url';
 import roles from '../../deploy/roles.json' with { type: 'json' };
-import { findMongod } from '../../src/embedded/binary.ts';
-import { startMongodProcess } from '../../src/embedded/process.ts';
+import { findMongod } from '../../src/upstream/embedded/binary.ts';
+import { startMongodProcess } from '../../src/upstream/embedded/process.ts';
 
 /** For `expect.poll` and `vi.waitFor`: it outlasts an election on a busy machine. */
 export const SOON = { timeout: 60_000, interval: 50 };

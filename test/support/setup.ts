@@ -1,5 +1,5 @@
 // Runs once before all test files. Workers inherit the variables that it sets.
-import { findMongod } from '../../src/embedded/binary.ts';
+import { findMongod } from '../../src/upstream/embedded/binary.ts';
 import { startMongod } from './mongod.ts';
 
 export default async function setup() {

@@ -5,7 +5,7 @@ import os from 'node:os';
 import path from 'node:path';
 import getPort from 'get-port';
 import { MongoClient } from 'mongodb';
-import { findMongod } from '../../src/embedded/binary.ts';
+import { findMongod } from '../../src/upstream/embedded/binary.ts';
 import { createKeyFile, createUsers, QUIET, SOON, startReplicaSet } from './secured.ts';
 
 /** A mongos or a standalone mongod, once it answers. */

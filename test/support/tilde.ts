@@ -5,8 +5,8 @@ import path from 'node:path';
 import { MongoClient } from 'mongodb';
 import { pino } from 'pino';
 import { expect } from 'vitest';
-import { DEFAULT_IDLE_MS, DEFAULT_MAX_COPIES } from '../../src/server/settings.ts';
-import { startServer } from '../../src/server/start.ts';
+import { DEFAULT_IDLE_MS, DEFAULT_MAX_COPIES } from '../../src/base/settings.ts';
+import { startServer } from '../../src/surfaces/serve.ts';
 import { contents } from './contents.ts';
 import { sharedMongod } from './mongod.ts';
 

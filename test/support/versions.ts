@@ -2,7 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
-import { cacheDirectory } from '../../src/state/directory.ts';
+import { cacheDirectory } from '../../src/base/state/directory.ts';
 
 const VERSIONS = ['6.0', '7.0', '8.0', '8.3'];
 const succeeds = (program, args, env = {}) =>

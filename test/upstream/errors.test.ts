@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { diskFailure } from '../../src/store/file-store.ts';
+import { diskFailure } from '../../src/history/store/file-store.ts';
 import { Upstream } from '../../src/upstream/connection.ts';
 import { explain } from '../../src/upstream/errors.ts';
 

@@ -2,7 +2,7 @@
 import { serialize } from 'bson';
 import { BSONRegExp, Decimal128, Double, Long } from 'mongodb';
 import { expect, test } from 'vitest';
-import { documentOf, field, Type } from '../../src/bson/raw.ts';
+import { documentOf, field, Type } from '../../src/base/bson/raw.ts';
 import { Upstream } from '../../src/upstream/connection.ts';
 import { insert, remove, replace, scan } from '../../src/upstream/documents.ts';
 import { exactDocument } from '../../src/upstream/raw-values.ts';

@@ -1,13 +1,19 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
-import { branchOf, caughtUp, checkSameProject, locate } from '../../branches/locate.ts';
-import { deleteBranch, sweepExpired } from '../../branches/remove.ts';
-import { shownName } from '../../catalog/collection.ts';
+import { shownName } from '../../base/catalog/collection.ts';
+import { hasCode, TildeError } from '../../base/errors.ts';
+import { version } from '../../base/package-files.ts';
+import { checkAliasLength, checkName, parseAlias } from '../../base/refs/reference.ts';
+import { parseDurationMs } from '../../base/refs/units.ts';
 import { checkout } from '../../copies/checkout.ts';
 import { capturedCopies, capturedCopy } from '../../copies/copy.ts';
 import { release } from '../../copies/release.ts';
-import { hasCode, TildeError } from '../../errors.ts';
+import { branchOf, caughtUp, checkSameProject, locate } from '../../features/branches/locate.ts';
+import { deleteBranch, sweepExpired } from '../../features/branches/remove.ts';
+import { besideBranch } from '../../features/branches/short-references.ts';
+import type { Tilde } from '../../features/tilde.ts';
+import { uriOf } from '../../features/uri.ts';
 import {
   type Branch,
   branchById,
@@ -22,14 +28,8 @@ import { gapsOf, openGaps } from '../../history/gaps.ts';
 import { discardedRanges } from '../../history/lineage.ts';
 import { headOf } from '../../history/positions.ts';
 import { findProject, projectNamed, readyProjects } from '../../history/projects.ts';
-import { version } from '../../package-files.ts';
-import { checkAliasLength, checkName, parseAlias } from '../../refs/reference.ts';
-import { parseDurationMs } from '../../refs/units.ts';
-import { uriOf } from '../../server/uri.ts';
-import type { Tilde } from '../../tilde.ts';
 import type { branchOperations } from '../table/branches.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
-import { besideBranch } from './references.ts';
 
 const PATIENCE_MS = 3000;
 const UNREACHABLE = 'MongoDB has no primary that Tilde can reach.';

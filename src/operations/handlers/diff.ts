@@ -1,17 +1,23 @@
 import { z } from 'zod';
-import { mapBatches, PAGE_BYTES } from '../../async/batches.ts';
-import { checkSameProject, locate, parentOf } from '../../branches/locate.ts';
+import { mapBatches, PAGE_BYTES } from '../../base/async/batches.ts';
 import { changeBytes } from '../../changes/change-set.ts';
+import { checkSameProject, locate, parentOf } from '../../features/branches/locate.ts';
+import { besideBranch } from '../../features/branches/short-references.ts';
+import { basesOf, openBase } from '../../features/merge/base.ts';
+import {
+  type Bookmark,
+  DiffPages,
+  type DocumentDifference,
+  differences,
+  pairsBetween,
+} from '../../features/merge/diff.ts';
+import { type Overview, overviewOf, showChange } from '../../features/merge/overview.ts';
+import type { Tilde } from '../../features/tilde.ts';
 import type { Position } from '../../history/lineage.ts';
 import { referenceTo } from '../../history/positions.ts';
 import { State } from '../../history/state.ts';
-import { basesOf, openBase } from '../../merge/base.ts';
-import { type Bookmark, DiffPages, type DocumentDifference, differences, pairsBetween } from '../../merge/diff.ts';
-import { type Overview, overviewOf, showChange } from '../../merge/overview.ts';
-import type { Tilde } from '../../tilde.ts';
 import { summary } from '../table/fields.ts';
 import { decodeCursor, encodeCursor, type Handlers } from './handler.ts';
-import { besideBranch } from './references.ts';
 
 const pages = new WeakMap<Tilde, DiffPages>();
 

@@ -1,12 +1,10 @@
-import { TildeError } from '../../errors.ts';
-import type { Tilde } from '../../tilde.ts';
-import type { Call } from '../define.ts';
+import type { OperationTask } from '../../base/async/task.ts';
+import { TildeError } from '../../base/errors.ts';
+import type { Tilde } from '../../features/tilde.ts';
+import type { Call } from '../table/define.ts';
 import type { InputOf, OperationName, OutputOf } from '../table/index.ts';
 
-export interface Run extends Call {
-  /** The operation's id in the journal, or 0 for one that only reads. */
-  operation: number;
-}
+export type Run = Call & OperationTask;
 
 export type Handlers<Names extends OperationName> = {
   [Name in Names]: (tilde: Tilde, input: InputOf<Name>, run: Run) => OutputOf<Name> | Promise<OutputOf<Name>>;

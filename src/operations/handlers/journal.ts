@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { firstItems } from '../../async/batches.ts';
-import { TildeError } from '../../errors.ts';
-import { eventsAfter, latestSeq } from '../../journal/events.ts';
-import type { Journal } from '../../journal/journal.ts';
-import type { Tilde } from '../../tilde.ts';
-import { undoOperation } from '../../undo/inverse.ts';
-import { describeRecord, noteUse, outputNamed, outputsOf, readOutput } from '../outputs.ts';
-import { inverseOf, type OperationRecord, operationById } from '../record.ts';
+import { firstItems } from '../../base/async/batches.ts';
+import { TildeError } from '../../base/errors.ts';
+import type { Tilde } from '../../features/tilde.ts';
+import { undoOperation } from '../../features/undo/inverse.ts';
+import { eventsAfter, latestSeq } from '../../history/journal/events.ts';
+import type { Journal } from '../../history/journal/journal.ts';
+import { inverseOf, type OperationRecord, operationById } from '../../history/operations.ts';
+import { describeRecord, noteUse, outputNamed, outputsOf, readOutput } from '../../history/outputs.ts';
 import type { journalOperations } from '../table/journal.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 

@@ -1,16 +1,13 @@
 import { z } from 'zod';
-import { batchesOf, firstItems, mapBatches } from '../../async/batches.ts';
-import { branchOf, caughtUp, parentOf } from '../../branches/locate.ts';
-import { displayId } from '../../bson/display.ts';
+import { batchesOf, firstItems, mapBatches } from '../../base/async/batches.ts';
+import { displayId } from '../../base/bson/display.ts';
+import { checkName } from '../../base/refs/reference.ts';
 import { changeBytes, differs, loadChangeSet } from '../../changes/change-set.ts';
-import { activeMerges } from '../../history/ancestry.ts';
-import { findBranchById, reload } from '../../history/branches.ts';
-import type { History } from '../../history/history.ts';
-import { headOf } from '../../history/positions.ts';
-import { projectNamed } from '../../history/projects.ts';
-import { applyPlan } from '../../merge/apply.ts';
-import { outcomeOf } from '../../merge/outcome.ts';
-import { showChange, showValue } from '../../merge/overview.ts';
+import { branchOf, caughtUp, parentOf } from '../../features/branches/locate.ts';
+import { besideBranch } from '../../features/branches/short-references.ts';
+import { applyPlan } from '../../features/merge/apply.ts';
+import { outcomeOf } from '../../features/merge/outcome.ts';
+import { showChange, showValue } from '../../features/merge/overview.ts';
 import {
   type Conflict,
   checkOpen,
@@ -22,18 +19,21 @@ import {
   resolutionOf,
   resolvedCount,
   unwrap,
-} from '../../merge/plan.ts';
-import { previewMerge } from '../../merge/preview.ts';
-import { resolveConflicts } from '../../merge/resolve.ts';
-import { overviewOfPlan, withAddedConflicts } from '../../merge/tally.ts';
-import { checkName } from '../../refs/reference.ts';
-import type { Tilde } from '../../tilde.ts';
-import { outputsOf } from '../outputs.ts';
-import { inverseOf, type OperationRecord } from '../record.ts';
+} from '../../features/merge/plan.ts';
+import { previewMerge } from '../../features/merge/preview.ts';
+import { resolveConflicts } from '../../features/merge/resolve.ts';
+import { overviewOfPlan, withAddedConflicts } from '../../features/merge/tally.ts';
+import type { Tilde } from '../../features/tilde.ts';
+import { activeMerges } from '../../history/ancestry.ts';
+import { findBranchById, reload } from '../../history/branches.ts';
+import type { History } from '../../history/history.ts';
+import { inverseOf, type OperationRecord } from '../../history/operations.ts';
+import { outputsOf } from '../../history/outputs.ts';
+import { headOf } from '../../history/positions.ts';
+import { projectNamed } from '../../history/projects.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { reviewOperations } from '../table/review.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
-import { besideBranch } from './references.ts';
 
 /** By `op undo`, or by an undo or a reset that took in its record. */
 function isUndone({ journal }: Tilde, { appliedBy, target, sourceLsn }: Plan): boolean {

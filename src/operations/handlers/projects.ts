@@ -1,18 +1,18 @@
 import { z } from 'zod';
+import { TildeError } from '../../base/errors.ts';
+import { checkName } from '../../base/refs/reference.ts';
+import { parseBytes, parseDurationMs } from '../../base/refs/units.ts';
 import { checkout } from '../../copies/checkout.ts';
 import { capturedCopies } from '../../copies/copy.ts';
 import { tendSpares } from '../../copies/spares.ts';
-import { TildeError } from '../../errors.ts';
+import { adopt, checkAdoptable } from '../../features/projects/adopt.ts';
+import { collect } from '../../features/projects/collect.ts';
+import { importDatabase } from '../../features/projects/import.ts';
+import { createProject, deleteProject, finishRemovals } from '../../features/projects/lifecycle.ts';
+import type { Tilde } from '../../features/tilde.ts';
+import { uriOf } from '../../features/uri.ts';
 import { MAIN } from '../../history/branches.ts';
 import { type Project, projectById, projectNamed } from '../../history/projects.ts';
-import { adopt, checkAdoptable } from '../../projects/adopt.ts';
-import { collect } from '../../projects/collect.ts';
-import { importDatabase } from '../../projects/import.ts';
-import { createProject, deleteProject, finishRemovals } from '../../projects/lifecycle.ts';
-import { checkName } from '../../refs/reference.ts';
-import { parseBytes, parseDurationMs } from '../../refs/units.ts';
-import { uriOf } from '../../server/uri.ts';
-import type { Tilde } from '../../tilde.ts';
 import type { projectOperations } from '../table/projects.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 

@@ -1,25 +1,25 @@
-import { branchOf, caughtUp } from '../../branches/locate.ts';
-import { displayId } from '../../bson/display.ts';
-import { encodeRecord } from '../../bson/record.ts';
+import { displayId } from '../../base/bson/display.ts';
+import { encodeRecord } from '../../base/bson/record.ts';
+import { hasCode, TildeError } from '../../base/errors.ts';
+import { quote } from '../../base/quote.ts';
 import { applyChange } from '../../changes/apply.ts';
 import { altersCatalog, storeChangeSet } from '../../changes/change-set.ts';
 import { bringLive } from '../../copies/checkout.ts';
 import { shutGate } from '../../copies/gate.ts';
-import { hasCode, TildeError } from '../../errors.ts';
+import { branchOf, caughtUp } from '../../features/branches/locate.ts';
+import { overviewOf } from '../../features/merge/overview.ts';
+import { reverseMerges } from '../../features/merge/reverse.ts';
+import type { Tilde } from '../../features/tilde.ts';
+import { boundsOf } from '../../features/undo/bounds.ts';
+import { withoutClashes } from '../../features/undo/clashes.ts';
+import { compensate, type Skipped } from '../../features/undo/compensate.ts';
+import { rangeOf } from '../../features/undo/range.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { identitiesNamed } from '../../history/log.ts';
+import { writeOutput } from '../../history/outputs.ts';
 import { headOf } from '../../history/positions.ts';
 import { Spool } from '../../history/spool.ts';
 import { State } from '../../history/state.ts';
-import { overviewOf } from '../../merge/overview.ts';
-import { reverseMerges } from '../../merge/reverse.ts';
-import { quote } from '../../quote.ts';
-import type { Tilde } from '../../tilde.ts';
-import { boundsOf } from '../../undo/bounds.ts';
-import { withoutClashes } from '../../undo/clashes.ts';
-import { compensate, type Skipped } from '../../undo/compensate.ts';
-import { rangeOf } from '../../undo/range.ts';
-import { writeOutput } from '../outputs.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { InputOf } from '../table/index.ts';
 import type { Handlers, Run } from './handler.ts';
@@ -72,15 +72,15 @@ async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, in
     return spool.add(batch.map((each) => encodeRecord({ ...each })));
   };
   const database = async () => (await bringLive(tilde, branch, run)).database;
-  const undo = { before, head, selection: { range, actor, collection }, skip, database, watch: run };
+  const undo = { before, head, selection: { range, actor, collection }, skip, database, task: run };
   const set = await withoutClashes(tilde, undo, owner, await storeChangeSet(history, owner, compensate(undo), run));
   const { summary, collections } = await overviewOf(set);
   await writeOutput(history, { ...owner, name: 'skipped' }, spool.records(), MAX_SKIPPED_BYTES);
 
   // A merge is cancelled only when all of it is selected.
-  const marks = collection === undefined ? reverseMerges(journal, head.position, range.before, range.end, actor) : [];
-  if (!dryRun && (set.count > 0 || marks.length > 0 || set.collections.some(altersCatalog))) {
-    const how = { operation: run.operation, actor: branch.actor, marks, writersStopped, gateShut };
+  const closing = collection === undefined ? reverseMerges(journal, head.position, range.before, range.end, actor) : [];
+  if (!dryRun && (set.count > 0 || closing.length > 0 || set.collections.some(altersCatalog))) {
+    const how = { operation: run.operation, actor: branch.actor, closing, writersStopped, gateShut };
     await applyChange(tilde, branch, await bringLive(tilde, branch, run), set, how, run);
   }
   return {

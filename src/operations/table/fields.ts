@@ -29,13 +29,7 @@ export const writersStopped = flag('For an adopted database: nothing writes to i
 export const bound = (what: string) => z.union([z.number().int().min(0), text]).describe(what);
 
 export const id = z.number().int().min(1);
-/** Documents by how they differ, and the collections whose name, options or indexes do. */
-export const summary = z.object({
-  added: z.number(),
-  modified: z.number(),
-  removed: z.number(),
-  collections: z.number(),
-});
+export { summary } from '../../features/merge/shapes.ts';
 export const next = z.string().nullable();
 export const lsn = z.number().int();
 export const instant = z.iso.datetime();

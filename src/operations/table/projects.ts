@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { define } from '../define.ts';
+import { define } from './define.ts';
 import * as f from './fields.ts';
 
 const project = z.object({

@@ -1,34 +1,12 @@
 import { z } from 'zod';
-import { define } from '../define.ts';
+import { collectionChange, conflictKind, documentChange } from '../../features/merge/shapes.ts';
+import { define } from './define.ts';
 import * as f from './fields.ts';
-
-/** A field, an index or an option that differs. A side that lacks it is left out. */
-const detail = { before: z.unknown().optional(), after: z.unknown().optional() };
-
-const collectionChange = z.object({
-  name: z.string(),
-  change: z.enum(['created', 'dropped', 'renamed', 'altered', 'unchanged']),
-  view: z.boolean(),
-  renamedFrom: z.string().nullable(),
-  options: z.array(z.object({ name: z.string(), ...detail })),
-  indexes: z.array(z.object({ name: z.string(), ...detail })),
-  added: z.number(),
-  modified: z.number(),
-  removed: z.number(),
-});
-
-const documentChange = z.object({
-  collection: z.string(),
-  id: z.unknown(),
-  change: z.enum(['added', 'modified', 'removed']),
-  /** An added or removed document is one item, with an empty path. */
-  fields: z.array(z.object({ path: z.array(z.string()), ...detail })),
-});
 
 const conflict = z.object({
   /** Its number in the plan, from 1. */
   conflict: z.number(),
-  kind: z.enum(['field', 'number', 'edit-delete', 'drop-modify', 'catalog', 'unique', 'validator']),
+  kind: conflictKind,
   collection: z.string(),
   /** Left out where the conflict is on the collection itself. */
   id: z.unknown().optional(),

@@ -1,10 +1,10 @@
 // Raw documents, and the keys of their ids.
 import assert from 'node:assert/strict';
-import { describeId, displayDocument } from '../../../src/bson/display.ts';
-import { hasDuplicateNames, keepLastOccurrences } from '../../../src/bson/duplicates.ts';
-import { documentKey } from '../../../src/bson/key.ts';
-import { parseDocuments } from '../../../src/bson/parse.ts';
-import { documentOf, idDocument } from '../../../src/bson/raw.ts';
+import { describeId, displayDocument } from '../../../src/base/bson/display.ts';
+import { hasDuplicateNames, keepLastOccurrences } from '../../../src/base/bson/duplicates.ts';
+import { documentKey } from '../../../src/base/bson/key.ts';
+import { parseDocuments } from '../../../src/base/bson/parse.ts';
+import { documentOf, idDocument } from '../../../src/base/bson/raw.ts';
 import { pasted } from '../every-type.ts';
 import { unlessRefused } from '../refusals.ts';
 

@@ -1,8 +1,8 @@
 // What is accepted is BSON that has a key, and that reads back the same from how Tilde prints it.
 import assert from 'node:assert/strict';
-import { displayDocument } from '../../../src/bson/display.ts';
-import { documentKey } from '../../../src/bson/key.ts';
-import { parseDocuments, parseId, parseValue } from '../../../src/bson/parse.ts';
+import { displayDocument } from '../../../src/base/bson/display.ts';
+import { documentKey } from '../../../src/base/bson/key.ts';
+import { parseDocuments, parseId, parseValue } from '../../../src/base/bson/parse.ts';
 import { pasted } from '../every-type.ts';
 import { unlessRefused } from '../refusals.ts';
 

@@ -1,7 +1,7 @@
 // References, and the times, durations and sizes that go with them.
 import assert from 'node:assert/strict';
-import { MAX_ALIAS_BYTES, parseReference } from '../../../src/refs/reference.ts';
-import { parseBytes, parseDurationMs, parseTimeMs } from '../../../src/refs/units.ts';
+import { MAX_ALIAS_BYTES, parseReference } from '../../../src/base/refs/reference.ts';
+import { parseBytes, parseDurationMs, parseTimeMs } from '../../../src/base/refs/units.ts';
 import { unlessRefused } from '../refusals.ts';
 
 const NOW_MS = Date.UTC(2026, 11, 30);

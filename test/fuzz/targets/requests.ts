@@ -5,7 +5,7 @@ import { databaseOf } from '../../../proxy/routes.ts';
 import { HEADER_BYTES } from '../../../proxy/wire/framer.ts';
 import { OP_QUERY, queryAsMessage } from '../../../proxy/wire/legacy.ts';
 import { bodyOf, frameOf, messageIn, opCodeAt } from '../../../proxy/wire/message.ts';
-import { find, stringOf } from '../../../src/bson/raw.ts';
+import { find, stringOf } from '../../../src/base/bson/raw.ts';
 import { unlessRefused } from '../refusals.ts';
 import { CLEAN, commands, framed, inspected } from '../wire.ts';
 

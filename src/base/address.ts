@@ -1,0 +1,11 @@
+export interface Address {
+  host: string;
+  port: number;
+}
+
+const LOOPBACK_FOR: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1' };
+
+/** Where this machine reaches a listener that is bound to `host`. */
+export const localAddress = (host: string, port: number): Address => ({ host: LOOPBACK_FOR[host] ?? host, port });
+
+export const formatAddress = ({ host, port }: Address): string => `${host.includes(':') ? `[${host}]` : host}:${port}`;

@@ -1,0 +1,31 @@
+import type { Address } from './address.ts';
+
+/** What `tilde serve` was asked to do, with defaults filled in. */
+export interface Settings {
+  /** Absent for the embedded server. */
+  upstream: string | undefined;
+  /** Port 0 picks a free one, here and for `admin`. */
+  listen: Address;
+  admin: Address;
+  advertise: Address | undefined;
+  stateDir: string;
+  projects: string[];
+  maps: { database: string; alias: string }[];
+  barrier: boolean;
+  allowUnauthenticated: boolean;
+  /** `TILDE_TOKEN`, if it is set. */
+  token: string | undefined;
+  /** If set, `/metrics` needs it as a bearer token. */
+  metricsToken: string | undefined;
+  /** PEM files for both listeners, read again when they change. */
+  tls: { certFile: string; keyFile: string } | undefined;
+  /** The chunk store's URL. Absent for `cas/` in the state directory. */
+  store: string | undefined;
+  /** The most working copies, of all projects together. */
+  maxCopies: number;
+  /** A working copy that nobody has used for this long is released. */
+  idleMs: number;
+}
+
+export const DEFAULT_MAX_COPIES = 256;
+export const DEFAULT_IDLE_MS = 3_600_000;

@@ -1,0 +1,128 @@
+// The first start of a restored state directory: on a new deployment, or on the one that has moved on since the backup.
+
+import { copyNumber } from '../../base/database-names.ts';
+import { GATED } from '../../changes/record.ts';
+import { type Copy, capturedCopies } from '../../copies/copy.ts';
+import { findBranchById } from '../../history/branches.ts';
+import { closeGap, findOpenGap, openGap } from '../../history/gaps.ts';
+import type { History } from '../../history/history.ts';
+import { readyProjects } from '../../history/projects.ts';
+import { appendTo } from '../../history/writer.ts';
+import { type CopyClaim, claimProject, copyClaims, ORPHANED, projectClaims } from '../../upstream/claims.ts';
+import type { Upstream } from '../../upstream/connection.ts';
+import { isRewound, type Marker } from '../../upstream/installation.ts';
+
+/** In the journal's `meta`, until the first start. */
+export const RESTORED = 'restored';
+/** More entries than can have followed the last marker. */
+const LSN_MARGIN = 2 ** 24;
+const LOST = 'the journal or MongoDB was restored from an earlier backup';
+
+/** Ends what was in progress when the backup was taken. `follows` says whether the stream will go on from there. */
+function closeOpenTransactions(history: History, follows: (branch: number) => boolean): void {
+  const { journal } = history;
+  for (const id of journal.column<number>('SELECT id FROM branches WHERE open IS NOT NULL')) {
+    appendTo(history, id, (writer) => {
+      if (follows(id) && writer.origin !== GATED) return;
+      if (follows(id)) openGap(journal, writer, null, LOST);
+      else writer.meta('reset', { target: writer.branch.head, detail: 'past an unfinished transaction' });
+      writer.publish();
+    });
+  }
+  journal.run("DELETE FROM changes WHERE stage <> 'done'");
+}
+
+function leaveOldDeployment(history: History): void {
+  const { journal } = history;
+  closeOpenTransactions(history, () => false);
+  journal.run('DELETE FROM copies');
+  journal.run("DELETE FROM meta WHERE key = 'checkpoint'");
+}
+
+/** Returns the claims that no branch of the backup accounts for. */
+function catchUp(history: History, marker: Marker, claims: CopyClaim[], databases: string[]): CopyClaim[] {
+  const { journal } = history;
+  const known = capturedCopies(journal);
+  const unchanged = (isRewound(journal, marker) ? [] : known).filter(({ database, generation }) =>
+    claims.some((claim) => claim._id === database && claim.generation === generation),
+  );
+  journal.run('UPDATE projects SET lastLsn = max(lastLsn, ?) + ?', marker.lsn, LSN_MARGIN);
+  closeOpenTransactions(history, (branch) => unchanged.some((copy) => copy.branch === branch));
+  journal.run(
+    'DELETE FROM copies WHERE id NOT IN (SELECT value FROM json_each(?))',
+    JSON.stringify(unchanged.map(({ id }) => id)),
+  );
+  const highest = Math.max(0, ...databases.map((database) => copyNumber(marker._id, database) ?? 0));
+  const insert = (copy: Pick<Copy, 'project' | 'database' | 'role' | 'branch' | 'generation'>) =>
+    journal.run(
+      'INSERT INTO copies (project, database, role, branch, generation, used, changedAt) VALUES (@project, @database, @role, @branch, @generation, 1, @now)',
+      { ...copy, now: history.now() },
+    );
+
+  const orphans: CopyClaim[] = [];
+  for (const claim of claims.filter(({ _id }) => !unchanged.some(({ database }) => database === _id))) {
+    const branch = findBranchById(journal, claim.branch);
+    if (branch?.alias !== claim.alias) {
+      orphans.push(claim);
+      continue;
+    }
+    insert({
+      project: branch.project,
+      database: claim._id,
+      role: 'live',
+      branch: branch.id,
+      generation: claim.generation,
+    });
+    appendTo(history, branch.id, (writer) => openGap(journal, writer, null, LOST));
+  }
+  // A copy that has been given up since took its later writes with it. Its branch goes on from the backup.
+  for (const { branch } of known.filter((copy) => !claims.some((claim) => claim.branch === copy.branch))) {
+    appendTo(history, branch, (writer) => {
+      openGap(journal, writer, null, LOST);
+      const gap = findOpenGap(journal, branch, null);
+      if (gap) closeGap(journal, writer, gap);
+    });
+  }
+  for (const database of databases.filter(
+    (name) => copyNumber(marker._id, name) && !claims.some(({ _id }) => _id === name),
+  )) {
+    insert({ project: 0, database, role: 'dropping', branch: null, generation: null });
+  }
+  journal.run("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'copies'", highest + claims.length + 1000);
+  return orphans;
+}
+
+export async function rejoin(
+  history: History,
+  upstream: Upstream,
+  installation: string,
+  marker: Marker | null,
+  databases: string[],
+) {
+  const { journal } = history;
+  const names = readyProjects(journal).map(({ name }) => name.toLowerCase());
+  for (const name of names) await claimProject(upstream, installation, name);
+  await projectClaims(upstream).updateMany(
+    { installation, _id: { $nin: names } },
+    { $set: { installation: ORPHANED } },
+  );
+  const claims = await copyClaims(upstream)
+    .find({ installation: { $in: [installation, ORPHANED] } })
+    .toArray();
+  const own = claims.filter((claim) => claim.installation === installation);
+  const unclaimed = databases.filter(
+    (name) => !claims.some((claim) => claim._id === name && claim.installation === ORPHANED),
+  );
+  const orphans = journal.transaction(() => {
+    journal.setMeta(RESTORED, false);
+    if (!marker) leaveOldDeployment(history);
+    const unknown = marker ? catchUp(history, marker, own, unclaimed) : [];
+    journal.run('UPDATE projects SET adopted = NULL WHERE adopted NOT IN (SELECT database FROM copies)');
+    return unknown;
+  });
+  await copyClaims(upstream).updateMany(
+    { _id: { $in: orphans.map(({ _id }) => _id) } },
+    { $set: { installation: ORPHANED } },
+  );
+  return orphans;
+}

@@ -1,0 +1,33 @@
+// References as people shorten them, where another argument has named the project or the branch already.
+import { TildeError } from '../../base/errors.ts';
+import { quote } from '../../base/quote.ts';
+import { type Branch, findBranch, MAIN } from '../../history/branches.ts';
+import { findProject } from '../../history/projects.ts';
+import type { Tilde } from '../tilde.ts';
+
+const projectOf = ({ alias, name }: Branch): string => alias.slice(0, -name.length - 1);
+
+/** Whether a text starts with an alias, or with the name of this branch's project. */
+function isWhole(branch: Branch, text: string): boolean {
+  return text.includes('~') || text.split(':')[0]?.toLowerCase() === projectOf(branch).toLowerCase();
+}
+
+/** For a position on the branch itself, which `1200`, `:1200` and `15m ago` can only mean. */
+export function onBranch(branch: Branch, given: string): string {
+  const text = given.trim();
+  // A project can be called 2024.
+  return isWhole(branch, text) && !/^\d+$/.test(text) ? text : `${branch.alias}:${text.replace(/^:/, '')}`;
+}
+
+/** For any branch of the same project: `fix` is `shop~fix`. A position alone is refused, since it could be on any. */
+export function besideBranch({ journal }: Tilde, branch: Branch, given: string): string {
+  const text = given.trim();
+  const [name = ''] = text.split(':');
+  const project = projectOf(branch);
+  if (isWhole(branch, text)) return text;
+  if (findBranch(journal, branch.project, name)) return `${project}~${text}`;
+  if (findProject(journal, name)) return text;
+  const position = quote(`${project}~${MAIN}:${text.replace(/^:/, '')}`);
+  const hint = `See \`tilde branch list ${project}\`. A position follows its branch, as in ${position}.`;
+  throw new TildeError('NOT_FOUND', `${quote(text)} names no branch of ${project}.`, hint);
+}

@@ -1,0 +1,109 @@
+// `write`: puts and deletes documents on any branch.
+import { batchesOf } from '../../base/async/batches.ts';
+import type { OperationTask } from '../../base/async/task.ts';
+import { describeId } from '../../base/bson/display.ts';
+import { documentKey } from '../../base/bson/key.ts';
+import { onlyReading, parseDocuments, parseId } from '../../base/bson/parse.ts';
+import { documentOf } from '../../base/bson/raw.ts';
+import { type Collection, findCollection, isTimeSeries, isView, sameBytes } from '../../base/catalog/collection.ts';
+import { hasCode, TildeError } from '../../base/errors.ts';
+import { quote } from '../../base/quote.ts';
+import { applyChange, applyOffline } from '../../changes/apply.ts';
+import { type DocumentChange, storeChangeSet } from '../../changes/change-set.ts';
+import { bringLive } from '../../copies/checkout.ts';
+import { capturedCopy } from '../../copies/copy.ts';
+import { type Branch, reload } from '../../history/branches.ts';
+import { lookUp } from '../../history/lookup.ts';
+import { headOf } from '../../history/positions.ts';
+import { State } from '../../history/state.ts';
+import type { Tilde } from '../tilde.ts';
+import { caughtUp } from './locate.ts';
+
+/** A namespace has 255 bytes, and a copy's database takes some of them. */
+const MAX_NAME_BYTES = 220;
+/** An application may write one of the documents between the look and the transaction. */
+const TRIES = 10;
+
+const invalid = (message: string, hint: string) => new TildeError('INVALID_ARGUMENT', message, hint);
+
+function checkCollectionName(name: string): void {
+  if (/^(?!system\.|\.)[^$\0]+$/.test(name) && name.isWellFormed() && Buffer.byteLength(name) <= MAX_NAME_BYTES) return;
+  throw invalid(
+    `${quote(name)} cannot name a collection.`,
+    `Use 1 to ${MAX_NAME_BYTES} bytes with no $, and no "system." in front.`,
+  );
+}
+
+async function changesFor(state: State, collection: Collection | undefined, puts: Buffer[], deletes: Buffer[][]) {
+  const current = async (ids: Buffer[]) => {
+    const keys = ids.map((id) => documentKey(id));
+    return collection ? await lookUp(state, collection, keys) : [];
+  };
+  const before = await current(puts);
+  const changes = puts.map((after, at): DocumentChange => ({ collection: 0, before: before[at], after }));
+  const found = await current(deletes.flat());
+  const puttingKeys = new Set(puts.map((put) => documentKey(put)));
+  const deleted = new Map<string, Buffer>();
+  let at = 0;
+  for (const readings of deletes) {
+    const both = readings.find((id) => puttingKeys.has(documentKey(id)));
+    if (both) throw invalid(`Document ${describeId(both)} is both put and deleted.`, 'Keep one of the two.');
+    const document = onlyReading(readings, found.slice(at, at + readings.length));
+    at += readings.length;
+    if (document) deleted.set(documentKey(document), document);
+  }
+  return [...changes, ...deleted.values().map((document) => ({ collection: 0, before: document, after: undefined }))];
+}
+
+interface Writes {
+  collection: string;
+  put: unknown[];
+  delete: unknown[];
+  actor?: string | undefined;
+  writersStopped?: boolean | undefined;
+}
+
+export async function writeDocuments(tilde: Tilde, given: Branch, input: Writes, run: OperationTask) {
+  const { journal, history } = tilde;
+  const { collection: name, writersStopped } = input;
+  checkCollectionName(name);
+  const puts = input.put.flatMap(parseDocuments);
+  const deletes = input.delete.map(parseId);
+  const keys = new Set<string>();
+  for (const put of puts) {
+    const key = documentKey(put);
+    if (keys.has(key)) throw invalid(`Document ${describeId(put)} is put twice.`, 'Keep one of the two.');
+    keys.add(key);
+  }
+  const how = { operation: run.operation, actor: input.actor ?? given.actor, validate: true, writersStopped };
+
+  using _lock = await tilde.locks.acquire(given.id);
+  for (let attempt = 1; ; attempt++) {
+    const [branch] = await caughtUp(tilde, given);
+    using state = new State(history, headOf(branch));
+    const before = findCollection(state.catalog, name);
+    state.checkKnown(before ?? null);
+    if (before && (isView(before) || isTimeSeries(before))) {
+      throw new TildeError(
+        'UNSUPPORTED',
+        `${name} is a ${isView(before) ? 'view' : 'time series'}.`,
+        'Write to it with a driver.',
+      );
+    }
+    const changes = await changesFor(state, before, puts, deletes);
+    const counts = { put: puts.length, deleted: changes.length - puts.length };
+    if (changes.length === 0) return { ...counts, head: branch.head };
+    const collections = [{ before, after: before ?? { name, options: documentOf([]), indexes: [] } }];
+    const owner = { operation: run.operation, project: branch.project };
+    const set = await storeChangeSet(history, owner, { collections, documents: () => batchesOf(changes) }, run);
+    // Only MongoDB can say what an index, a validator or any other option makes of a document.
+    const plain = !before || (before.indexes.length === 0 && sameBytes(before.options, documentOf([])));
+    try {
+      if (plain && !capturedCopy(journal, branch.id)) await applyOffline(tilde, branch, set, how);
+      else await applyChange(tilde, branch, await bringLive(tilde, branch, run), set, how, run);
+      return { ...counts, head: reload(journal, branch).head };
+    } catch (error) {
+      if (!hasCode(error, 'STALE') || attempt >= TRIES) throw error;
+    }
+  }
+}

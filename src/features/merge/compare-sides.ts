@@ -1,0 +1,151 @@
+// The first half of a preview: compares the three sides, and stores what theirs brings and where ours disagrees.
+import { type Batches, batchesOf, joinByKey, mapBatches, rebatch } from '../../base/async/batches.ts';
+import type { Task } from '../../base/async/task.ts';
+import { MAX_DOCUMENT_BYTES } from '../../base/bson/extended-json.ts';
+import type { Key } from '../../base/bson/key.ts';
+import { idDocument } from '../../base/bson/raw.ts';
+import { decodeRecord, encodeRecord } from '../../base/bson/record.ts';
+import { type Collection, isCapped, isTimeSeries, sameBytes } from '../../base/catalog/collection.ts';
+import { TildeError } from '../../base/errors.ts';
+import { deltaBytes } from '../../history/difference.ts';
+import type { History } from '../../history/history.ts';
+import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
+import { documents, placeKey } from '../../history/materialize.ts';
+import { writeOutput } from '../../history/outputs.ts';
+import { sortChanges } from '../../history/sorter.ts';
+import { Spool } from '../../history/spool.ts';
+import type { State } from '../../history/state.ts';
+import { stateBase } from './base.ts';
+import type { Triple } from './definitions.ts';
+import { deltasInOrder } from './diff.ts';
+import { mergeDocument } from './fields.ts';
+import { outputOf, type PlannedDocument, type PlanRef, wrap, writeSlots } from './plan.ts';
+import { type NewConflict, nameOf, type OpenSlot, planSlots, type Sides } from './slots.ts';
+
+const MESSAGES = {
+  field: 'Both sides changed this.',
+  number: 'Both sides changed this number. If each added to it, the sum is not either value.',
+  'edit-delete': 'One side changed this, and the other removed it.',
+  tooLarge: 'With the changes of both sides, this document would be larger than MongoDB allows.',
+};
+/** Reading one of our documents by key costs about as much as streaming this many of our changes. */
+const LOOKUP_COST = 20;
+
+type ThreeImages = Triple<Buffer>;
+
+/** The three images of each document that theirs has changed, in key order. */
+async function* threeWays(
+  sides: Sides,
+  { base, ours, theirs }: Triple,
+): AsyncGenerator<(ThreeImages & { key: Key })[]> {
+  const ourSide = { state: sides.ours, collection: ours };
+  const theirSide = { state: sides.theirs, collection: theirs };
+  const brought = sides.base.deltas(base, theirSide);
+  const [ourCount, theirCount] = [sides.base.estimate(base, ourSide), sides.base.estimate(base, theirSide)];
+  if (ourCount !== undefined && ourCount <= (theirCount ?? 0) * LOOKUP_COST) {
+    yield* joinByKey(
+      brought,
+      sides.base.deltas(base, ourSide),
+      (key, their, our) =>
+        their && { key, base: their.before, ours: our ? our.after : their.before, theirs: their.after },
+    );
+    return;
+  }
+  for await (const batch of rebatch(brought, LOOKUP_BATCH, deltaBytes)) {
+    const keys = batch.map(({ key }) => key);
+    const found = ours ? await lookUp(sides.ours, ours, keys) : [];
+    yield batch.map(({ key, before, after }, at) => ({ key, base: before, ours: found[at], theirs: after }));
+  }
+}
+
+/** For a capped collection: first the documents that ours has, before any is evicted, then new ones in their order. */
+function inTheirOrder(
+  state: State,
+  collection: Collection,
+  source: Batches<ThreeImages & { key: Key }>,
+): Batches<ThreeImages> {
+  const placed = joinByKey(source, documents(state, collection), (key, images, held) => {
+    if (!images) return undefined;
+    const { base, ours, theirs } = images;
+    const place = held && !ours ? `1${placeKey(held)}` : `0${key}`;
+    return { key: place, image: encodeRecord({ base, ours, theirs }), deleted: false, order: 0 };
+  });
+  return mapBatches(sortChanges(state.history, placed), ({ image }) => decodeRecord<ThreeImages>(image));
+}
+
+function imagesOf(sides: Sides, slot: OpenSlot): Batches<ThreeImages> {
+  const { mode, ours, theirs } = slot;
+  if (mode !== 'merge') {
+    const deltas = deltasInOrder(stateBase(sides.ours), ours, { state: sides.theirs, collection: theirs });
+    return mapBatches(deltas, ({ before, after }) => ({ base: before, ours: before, theirs: after }));
+  }
+  const images = threeWays(sides, slot);
+  return theirs && isCapped(theirs) ? inTheirOrder(sides.theirs, theirs, images) : images;
+}
+
+/** For a document that both sides have changed. A time series' bucket makes sense only as a whole. */
+function conflictsIn({ base, ours, theirs }: ThreeImages, isBucket: boolean) {
+  const byField = mergeDocument(base, ours, theirs, undefined, isBucket);
+  const tooLarge = (byField.merged?.length ?? 0) > MAX_DOCUMENT_BYTES;
+  const { conflicts } = tooLarge ? mergeDocument(base, ours, theirs, undefined, true) : byField;
+  return {
+    whole: isBucket || tooLarge,
+    found: conflicts.map(({ kind, path, ...values }) => ({
+      kind,
+      id: idDocument((ours ?? theirs) as Buffer),
+      path: JSON.stringify(path),
+      message: MESSAGES[tooLarge ? 'tooLarge' : kind],
+      base: wrap(values.base),
+      ours: wrap(values.ours),
+      theirs: wrap(values.theirs),
+    })),
+  };
+}
+
+export async function compareSides(history: History, plan: PlanRef, sides: Sides, task: Task) {
+  // Both lists come from one pass, so the conflicts wait in a spill file while the documents are stored.
+  await using spool = new Spool(history);
+  const note = (found: NewConflict[]) => spool.add(found.map((conflict) => encodeRecord({ ...conflict })));
+  const { slots, conflicts: onCollections } = await planSlots(sides);
+  await note(onCollections);
+  let conflicts = onCollections.length;
+
+  async function* planned(): AsyncGenerator<PlannedDocument[]> {
+    let done = 0;
+    for (const [collection, slot] of slots.entries()) {
+      const name = nameOf(slot);
+      const isBucket = slot.ours !== undefined && isTimeSeries(slot.ours);
+      slot.skip = done;
+      for await (const batch of imagesOf(sides, slot)) {
+        task.signal.throwIfAborted();
+        const noted: NewConflict[] = [];
+        // Where the sides agree the document stays in the plan, which is stale if ours takes its change back.
+        yield batch.map(({ base, ours, theirs }, at): PlannedDocument => {
+          if (sameBytes(base, ours)) return { collection, base: undefined, ours, theirs };
+          const conflict = conflicts + noted.length + 1;
+          const { whole, found } = conflictsIn({ base, ours, theirs }, isBucket);
+          for (const each of found) noted.push({ ...each, collection, name, ordinal: done + at + 1 });
+          return { collection, base, ours, theirs, conflict, whole: whole ? 1 : undefined };
+        });
+        await note(noted);
+        conflicts += noted.length;
+        done += batch.length;
+        task.progress({ step: `Comparing ${name}`, done });
+      }
+      slot.documents = done - slot.skip;
+    }
+  }
+  const store = async (name: string, records: Batches<Buffer>) => {
+    if (!(await writeOutput(history, outputOf(plan, name), records)).truncated) return;
+    const hint = 'Merge a fork of an earlier position first.';
+    throw new TildeError('LIMIT_EXCEEDED', 'The plan is larger than an output may be.', hint);
+  };
+  await store(
+    'documents',
+    mapBatches(planned(), (each) => encodeRecord({ ...each })),
+  );
+  await store('conflicts', spool.records());
+  await store('violations', batchesOf());
+  await writeSlots(history, plan, slots);
+  return { slots, conflicts };
+}

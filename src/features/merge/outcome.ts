@@ -1,0 +1,181 @@
+// What a plan comes to, given how its conflicts have been settled. An open conflict counts as ours.
+import { type Batches, mapBatches } from '../../base/async/batches.ts';
+import { documentKey } from '../../base/bson/key.ts';
+import type { Definition } from '../../base/catalog/collection.ts';
+import type { ChangeSet, DocumentChange } from '../../changes/change-set.ts';
+import type { History } from '../../history/history.ts';
+import { mergeDefinitions } from './definitions.ts';
+import { type FieldResolution, isAmbiguous, mergeDocument } from './fields.ts';
+import {
+  type ConflictRef,
+  type NumberedConflict,
+  type PlannedDocument,
+  type PlanRef,
+  type Resolution,
+  readConflicts,
+  readDocuments,
+  resolutionOf,
+  type Slot,
+  unwrap,
+} from './plan.ts';
+
+/** Has the last word on a conflict, given the resolution that the plan holds for it. */
+export type Ruling = (conflict: number, stored: Resolution | undefined) => Resolution | undefined;
+
+/** The conflicts that must all be settled as theirs for a slot to be taken. */
+const choicesOn = ({ mode, conflict, clash }: Slot): number[] => [
+  ...(mode === 'choose' ? [conflict] : []),
+  ...(mode !== 'merge' && clash > 0 ? [clash] : []),
+];
+
+/** Whether a slot leaves our collection, and all its documents, as they are. */
+const isDeclined = (slot: Slot, choose: (conflict: number) => Resolution['choice']): boolean =>
+  choicesOn(slot).some((conflict) => choose(conflict) !== 'theirs');
+
+export function definitionAfter(
+  slot: Slot,
+  choose: (conflict: number) => Resolution['choice'],
+): Definition | undefined {
+  const { base, ours, theirs, clash } = slot;
+  if (isDeclined(slot, choose)) return ours;
+  if (slot.mode !== 'merge' || !ours || !theirs) return theirs;
+  let number = slot.conflict;
+  const merged = mergeDefinitions(base, ours, theirs, (part) =>
+    choose(number++) === 'theirs' ? part.theirs : part.ours,
+  );
+  return clash > 0 && choose(clash) !== 'theirs' ? { ...merged, name: ours.name } : merged;
+}
+
+const forFields = ({ choice, value }: Resolution): FieldResolution =>
+  choice === 'ours' || choice === 'theirs' ? choice : { value: unwrap(value) };
+
+/** A change, with the side that it came from. */
+export interface PlannedChange extends DocumentChange {
+  theirs: Buffer | undefined;
+  base: Buffer | undefined;
+  /** Whether it has a conflict that is open, or one that MongoDB found. */
+  waits: boolean;
+  /** From 1. Give it as `skip` to go on after this one. */
+  ordinal: number;
+}
+
+export interface Outcome extends ChangeSet {
+  documents(skip?: number): Batches<PlannedChange>;
+  documentsOf(collection: number): Batches<PlannedChange>;
+  /** The documents whose result depends on how these conflicts are settled. */
+  decidedBy(conflicts: ConflictRef[]): Batches<PlannedChange>;
+  /** Whether one of the plan's conflicts is what MongoDB found in this document. */
+  hasViolation(collection: number, document: Buffer): boolean;
+}
+
+export const keyIn = (collection: number, document: Buffer): string => `${collection} ${documentKey(document)}`;
+
+export async function outcomeOf(
+  history: History,
+  plan: PlanRef,
+  slots: Slot[],
+  ruling: Ruling = (_conflict, stored) => stored,
+): Promise<Outcome> {
+  const settled = (conflict: number): Resolution | undefined =>
+    ruling(conflict, resolutionOf(history.journal, plan.id, conflict));
+  const choose = (conflict: number) => settled(conflict)?.choice ?? 'ours';
+  const declined = slots.map((slot) => isDeclined(slot, choose));
+  const plannedCount = slots.reduce((sum, { documents }) => sum + documents, 0);
+
+  // Only their numbers are held.
+  const violations = new Map<string, number>();
+  const withBystanders = new Set<number>();
+  for await (const batch of readConflicts(history, plan, 0, 'constraints')) {
+    for (const { collection, id, number, ordinal } of batch) {
+      if (id) violations.set(keyIn(collection, id), number);
+      if (!ordinal) withBystanders.add(collection);
+    }
+  }
+  /** What settles a violation decides the whole document, whatever was said about its fields. */
+  const ruled = (number: number, ours: Buffer | undefined, theirs: Buffer | undefined): Buffer | undefined => {
+    const { choice = 'ours', value } = settled(number) ?? {};
+    if (choice === 'ours') return ours;
+    return choice === 'theirs' ? theirs : unwrap(value)?.value;
+  };
+
+  function resultOf({ collection, conflict, whole, base, ours, theirs }: PlannedDocument) {
+    const violation = violations.size > 0 && violations.get(keyIn(collection, (ours ?? theirs ?? base) as Buffer));
+    if (violation) return { after: ruled(violation, ours, theirs), waits: true };
+    if (conflict === undefined) return { after: theirs, waits: false };
+    let number = conflict;
+    const settle = () => {
+      const resolution = settled(number++);
+      return resolution && forFields(resolution);
+    };
+    const { merged, conflicts } = mergeDocument(base, ours, theirs, settle, whole === 1);
+    return { after: merged, waits: conflicts.length > 0 };
+  }
+
+  function changeOf(planned: PlannedDocument, ordinal: number): PlannedChange | [] {
+    const { collection, conflict, base, ours, theirs } = planned;
+    if (declined[collection]) return [];
+    const { after, waits } = resultOf(planned);
+    const sides = { before: ours, after, theirs, base: conflict === undefined ? ours : base };
+    return ours || after ? { collection, ...sides, waits, ordinal } : [];
+  }
+
+  async function* planned(skip: number, end: number): AsyncGenerator<PlannedChange[]> {
+    if (skip >= end) return;
+    let read = skip;
+    for await (const batch of readDocuments(history, plan, skip)) {
+      yield batch.slice(0, end - read).flatMap((each) => changeOf(each, ++read));
+      if (read >= end) return;
+    }
+  }
+
+  /** Reads one batch from each ordinal that no earlier batch held. */
+  async function* plannedAt(ordinals: Set<number>): AsyncGenerator<PlannedChange[]> {
+    let read = 0;
+    for (const first of [...ordinals].sort((a, b) => a - b)) {
+      if (first <= read) continue;
+      read = first - 1;
+      for await (const batch of readDocuments(history, plan, read)) {
+        yield batch.flatMap((each) => (ordinals.has(++read) ? changeOf(each, read) : []));
+        break;
+      }
+    }
+  }
+
+  /** A document that theirs never changed can still be in the way of an index or a validator that theirs brings. */
+  function bystanders(wanted: (conflict: NumberedConflict) => boolean): Batches<PlannedChange> {
+    return mapBatches(readConflicts(history, plan, 0, 'constraints'), (conflict) => {
+      const { collection, number, ordinal } = conflict;
+      const [before, theirs] = [unwrap(conflict.ours)?.value, unwrap(conflict.theirs)];
+      if (ordinal || !before || !wanted(conflict)) return [];
+      // Theirs never saw a document that only ours has, so choosing theirs does not delete it.
+      const other = theirs && !isAmbiguous(theirs) ? theirs.value : before;
+      const sides = { before, after: ruled(number, before, other), theirs: other, base: other };
+      return { collection, ...sides, waits: true, ordinal: plannedCount + number };
+    });
+  }
+
+  async function* documentsOf(index: number): AsyncGenerator<PlannedChange[]> {
+    if (declined[index]) return;
+    const { skip = 0, documents = 0 } = slots[index] ?? {};
+    yield* planned(skip, skip + documents);
+    if (withBystanders.has(index)) yield* bystanders(({ collection }) => collection === index);
+  }
+
+  return {
+    collections: slots.map((slot) => ({ before: slot.ours, after: definitionAfter(slot, choose) })),
+    async *documents(skip = 0) {
+      yield* planned(skip, plannedCount);
+      if (withBystanders.size > 0) yield* bystanders(({ number }) => plannedCount + number > skip);
+    },
+    documentsOf,
+    async *decidedBy(conflicts) {
+      const numbers = new Set(conflicts.map(({ number }) => number));
+      yield* plannedAt(new Set(conflicts.flatMap(({ ordinal }) => ordinal ?? [])));
+      if (withBystanders.size > 0) yield* bystanders(({ number }) => numbers.has(number));
+      for (const [index, slot] of slots.entries()) {
+        if (choicesOn(slot).some((number) => numbers.has(number))) yield* documentsOf(index);
+      }
+    },
+    hasViolation: (collection, document) => violations.has(keyIn(collection, document)),
+  };
+}

@@ -1,0 +1,153 @@
+// A stored merge plan: its row, and the records in its outputs `collections`, `documents`, `conflicts` and `violations`.
+
+import type { z } from 'zod';
+import { type Batches, batchesOf, mapBatches } from '../../base/async/batches.ts';
+import { documentOf, elementAt, field, valueOf } from '../../base/bson/raw.ts';
+import { decodeRecord, encodeRecord } from '../../base/bson/record.ts';
+import type { Definition } from '../../base/catalog/collection.ts';
+import { TildeError } from '../../base/errors.ts';
+import { decodeDefinition, encodeDefinition } from '../../changes/change-set.ts';
+import type { History } from '../../history/history.ts';
+import type { Journal } from '../../history/journal/journal.ts';
+import { type OutputName, outputNamed, readOutput, readWhole, writeOutput } from '../../history/outputs.ts';
+import type { Triple } from './definitions.ts';
+import type { conflictKind } from './shapes.ts';
+import type { Value } from './values.ts';
+
+export interface Plan {
+  id: number;
+  project: number;
+  /** The position that is merged. */
+  source: number;
+  sourceLsn: number;
+  sourceAlias: string;
+  actor: string;
+  target: number;
+  targetAlias: string;
+  /** JSON: the merge bases. */
+  bases: string;
+  state: 'open' | 'applied' | 'stale';
+  conflicts: number;
+  /** JSON: a `Tally`. */
+  overview: string;
+  appliedBy: number | null;
+  createdAt: number;
+}
+
+export type PlanRef = Pick<Plan, 'id' | 'project'>;
+
+/** One collection that the merge may change. */
+export interface Slot extends Triple<Definition> {
+  /** `merge` goes part by part and document by document. `take` makes ours like theirs. `choose` does that or nothing. */
+  mode: 'merge' | 'take' | 'choose';
+  /** The number of its first conflict. */
+  conflict: number;
+  /** The number of the conflict over the name that it would take, or 0. */
+  clash: number;
+  /** Its part of the output `documents`: so many records, after so many others. */
+  documents: number;
+  skip: number;
+}
+
+/** A document that theirs has changed. Where only theirs has, there is no `base`, and no `conflict`. */
+export interface PlannedDocument extends Triple<Buffer> {
+  collection: number;
+  /** The number that its first conflict has, if it has any. */
+  conflict?: number | undefined;
+  /** 1 if it cannot be merged by field. */
+  whole?: 1 | undefined;
+}
+
+export interface Conflict extends Triple<Buffer> {
+  kind: z.infer<typeof conflictKind>;
+  collection: number;
+  name: string;
+  /** The document's `_id`, as a document. */
+  id?: Buffer | undefined;
+  /** JSON. */
+  path: string;
+  message: string;
+  /** For a conflict on a collection, JSON with the sides as they are shown. Otherwise each side is a wrapped value. */
+  shown?: string | undefined;
+  /** Which of the output `documents` it is on, from 1. MongoDB may also find one on a document that is not there. */
+  ordinal?: number | undefined;
+}
+
+export interface NumberedConflict extends Conflict {
+  number: number;
+}
+
+export type ConflictRef = Pick<NumberedConflict, 'number' | 'ordinal'>;
+
+export interface Resolution {
+  choice: 'ours' | 'theirs' | 'value' | 'remove';
+  /** A wrapped value. */
+  value: Buffer | null;
+}
+
+/** A value of any type, as a document's only field. */
+export const wrap = (value: Value | undefined): Buffer | undefined =>
+  value && documentOf([field(value.type, 'v', value.value)]);
+
+export function unwrap(wrapped: Buffer | null | undefined): Value | undefined {
+  if (!wrapped) return undefined;
+  const element = elementAt(wrapped, 4, wrapped.length - 1);
+  return { type: element.type, value: valueOf(wrapped, element) };
+}
+
+export function planById(journal: Journal, id: number): Plan {
+  const plan = journal.get<Plan>('SELECT * FROM plans WHERE id = ?', id);
+  if (!plan) throw new TildeError('NOT_FOUND', `There is no merge plan ${id}.`, 'See: tilde merge list PROJECT');
+  return plan;
+}
+
+export function checkOpen({ id, state, appliedBy }: Plan): void {
+  const hint = 'Run `tilde merge preview` again.';
+  if (state === 'applied')
+    throw new TildeError('CONFLICT', `Plan ${id} has been applied already, by operation ${appliedBy}.`, hint);
+  if (state === 'stale') throw new TildeError('STALE', `Plan ${id} is stale: its target has changed since.`, hint);
+}
+
+export const resolutionOf = (journal: Journal, plan: number, conflict: number): Resolution | undefined =>
+  journal.get<Resolution>('SELECT choice, value FROM resolutions WHERE plan = ? AND conflict = ?', plan, conflict);
+
+export const resolvedCount = (journal: Journal, plan: number): number =>
+  journal.column<number>('SELECT count(*) FROM resolutions WHERE plan = ?', plan)[0] ?? 0;
+
+/** How many conflicts a plan's outputs hold. It refuses if they have aged out. */
+export const storedConflicts = (journal: Journal, plan: number): number =>
+  outputNamed(journal, plan, 'conflicts').records + outputNamed(journal, plan, 'violations').records;
+
+export const outputOf = ({ id, project }: PlanRef, name: string): OutputName => ({ operation: id, project, name });
+
+export async function writeSlots(history: History, plan: PlanRef, slots: Slot[]): Promise<void> {
+  const records = slots.map(({ base, ours, theirs, ...rest }) =>
+    encodeRecord({
+      ...rest,
+      base: encodeDefinition(base),
+      ours: encodeDefinition(ours),
+      theirs: encodeDefinition(theirs),
+    }),
+  );
+  await writeOutput(history, outputOf(plan, 'collections'), batchesOf(records));
+}
+
+export async function readSlots(history: History, plan: PlanRef): Promise<Slot[]> {
+  return (await readWhole(history, outputOf(plan, 'collections'))).map((record) => {
+    const { base, ours, theirs, ...rest } = decodeRecord<Omit<Slot, keyof Triple> & Triple<Buffer>>(record);
+    return { ...rest, base: decodeDefinition(base), ours: decodeDefinition(ours), theirs: decodeDefinition(theirs) };
+  });
+}
+
+export const readDocuments = (history: History, plan: PlanRef, skip: number): Batches<PlannedDocument> =>
+  mapBatches(readOutput(history, outputOf(plan, 'documents'), skip), (record) => decodeRecord<PlannedDocument>(record));
+
+/** Those that come from comparing the sides are numbered first. Those that MongoDB found follow, in an output of their own. */
+export async function* readConflicts(history: History, plan: PlanRef, after = 0, only?: 'constraints') {
+  const sql = "SELECT records FROM outputs WHERE operation = ? AND name = 'conflicts'";
+  const [compared = 0] = history.journal.column<number>(sql, plan.id);
+  let number = only ? Math.max(after, compared) : after;
+  const numbered = (record: Buffer): NumberedConflict => ({ ...decodeRecord<Conflict>(record), number: ++number });
+  if (number < compared) yield* mapBatches(readOutput(history, outputOf(plan, 'conflicts'), number), numbered);
+  yield* mapBatches(readOutput(history, outputOf(plan, 'violations'), number - compared), numbered);
+}

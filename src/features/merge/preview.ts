@@ -1,0 +1,69 @@
+import type { Task } from '../../base/async/task.ts';
+import { TildeError } from '../../base/errors.ts';
+import { checkout } from '../../copies/checkout.ts';
+import type { Branch } from '../../history/branches.ts';
+import { headOf } from '../../history/positions.ts';
+import { State } from '../../history/state.ts';
+import type { Tilde } from '../tilde.ts';
+import { basesOf, openBase } from './base.ts';
+import { compareSides } from './compare-sides.ts';
+import { outcomeOf } from './outcome.ts';
+import type { Plan } from './plan.ts';
+import { tallyOf } from './tally.ts';
+import { addViolations, findViolations, type Trial } from './violations.ts';
+
+/** Stores the plan for merging one head into another, as the outputs of operation `id`. */
+export async function previewMerge(
+  tilde: Tilde,
+  id: number,
+  source: Branch,
+  target: Branch,
+  task: Task,
+): Promise<Plan> {
+  const { journal, history } = tilde;
+  if (source.id === target.id || source.project !== target.project) {
+    const message = `${source.alias} cannot be merged into ${target.alias}.`;
+    throw new TildeError('INVALID_ARGUMENT', message, 'Name another branch of the same project with --into.');
+  }
+  using ours = new State(history, headOf(target));
+  using theirs = new State(history, headOf(source));
+  const bases = basesOf(history, ours.position, theirs.position);
+  using base = openBase(history, bases, target.id);
+  for (const state of [ours, theirs]) state.checkKnown(null);
+  base.checkKnown();
+
+  const plan = { id, project: target.project, targetAlias: target.alias };
+  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, task);
+  const outcome = await outcomeOf(history, plan, slots);
+  const trial: Trial = {
+    plan,
+    slots,
+    outcome,
+    collections: outcome.collections,
+    head: ours,
+    base,
+    task,
+    database: async () => (await checkout(tilde, target, task)).database,
+  };
+  const violations = await findViolations(tilde, trial);
+  await addViolations(tilde, trial, violations);
+  const tally = await tallyOf(violations.length > 0 ? await outcomeOf(history, plan, slots) : outcome);
+  return journal.one<Plan>(
+    `INSERT INTO plans
+       (id, project, source, sourceLsn, sourceAlias, actor, target, targetAlias, bases, state, conflicts, overview, createdAt)
+     VALUES (@id, @project, @source, @sourceLsn, @sourceAlias, @actor, @target, @targetAlias, @bases, 'open', @conflicts,
+       @overview, @createdAt) RETURNING *`,
+    {
+      ...plan,
+      source: theirs.position.branch,
+      sourceLsn: theirs.position.lsn,
+      sourceAlias: source.alias,
+      actor: source.actor,
+      target: target.id,
+      bases: JSON.stringify(bases),
+      conflicts: conflicts + violations.length,
+      overview: JSON.stringify(tally),
+      createdAt: history.now(),
+    },
+  );
+}

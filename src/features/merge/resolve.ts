@@ -1,0 +1,64 @@
+import { parseValue } from '../../base/bson/parse.ts';
+import { TildeError } from '../../base/errors.ts';
+import type { History } from '../../history/history.ts';
+import { renewLease } from '../../history/outputs.ts';
+import { wholeDocument } from './fields.ts';
+import { type ConflictRef, type NumberedConflict, type Plan, type Resolution, readConflicts, wrap } from './plan.ts';
+import { tallyAfter } from './tally.ts';
+
+const invalid = (message: string, hint: string) => new TildeError('INVALID_ARGUMENT', message, hint);
+
+function resolutionFor(conflict: NumberedConflict, choice: Resolution['choice'], input: unknown): Resolution {
+  if (choice === 'ours' || choice === 'theirs') return { choice, value: null };
+  if (!conflict.id)
+    throw invalid(`Conflict ${conflict.number} is on a collection, and takes no value.`, 'Choose --ours or --theirs.');
+  if (choice === 'remove') return { choice, value: null };
+  const value = parseValue(input);
+  return { choice, value: wrap(conflict.path === '[]' ? wholeDocument(value, conflict.id) : value) ?? null };
+}
+
+/** Conflicts by their numbers. */
+interface Choices extends Record<'ours' | 'theirs' | 'remove', number[]> {
+  set: { conflict: number; value?: unknown }[];
+}
+
+/** All or none. A conflict that was settled before can be settled again. */
+export async function resolveConflicts(history: History, plan: Plan, input: Choices): Promise<void> {
+  const { journal } = history;
+  const wanted = new Map<number, { choice: Resolution['choice']; value?: unknown }>();
+  const choices = [
+    ...(['ours', 'theirs', 'remove'] as const).flatMap((choice) =>
+      input[choice].map((conflict) => ({ conflict, choice })),
+    ),
+    ...input.set.map((each) => ({ ...each, choice: 'value' as const })),
+  ];
+  for (const { conflict, ...choice } of choices) {
+    if (conflict > plan.conflicts)
+      throw invalid(`Plan ${plan.id} has no conflict ${conflict}.`, `See: tilde merge show ${plan.id}`);
+    if (JSON.stringify(wanted.get(conflict) ?? choice) !== JSON.stringify(choice)) {
+      throw invalid(`Conflict ${conflict} is settled in two different ways.`, 'Give it one.');
+    }
+    wanted.set(conflict, choice);
+  }
+
+  const conflicts: ConflictRef[] = [];
+  const resolutions = new Map<number, Resolution>();
+  const first = wanted.keys().reduce((least, number) => Math.min(least, number), plan.conflicts + 1);
+  for await (const batch of readConflicts(history, plan, first - 1)) {
+    for (const conflict of batch) {
+      const given = wanted.get(conflict.number);
+      if (!given) continue;
+      resolutions.set(conflict.number, resolutionFor(conflict, given.choice, given.value));
+      conflicts.push({ number: conflict.number, ordinal: conflict.ordinal });
+    }
+    if (resolutions.size === wanted.size) break;
+  }
+  const tally = await tallyAfter(history, plan, conflicts, resolutions);
+  journal.transaction(() => {
+    for (const [conflict, { choice, value }] of resolutions) {
+      journal.run('INSERT OR REPLACE INTO resolutions VALUES (?, ?, ?, ?)', plan.id, conflict, choice, value);
+    }
+    journal.run('UPDATE plans SET overview = ? WHERE id = ?', JSON.stringify(tally), plan.id);
+    renewLease(history, plan.id);
+  });
+}

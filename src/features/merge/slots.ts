@@ -1,0 +1,124 @@
+// What a merge does with each collection, and the conflicts on collections themselves.
+import { firstItems } from '../../base/async/batches.ts';
+import { type Collection, isUnaltered, shownName } from '../../base/catalog/collection.ts';
+import type { State } from '../../history/state.ts';
+import type { Base } from './base.ts';
+import {
+  canBecome,
+  displayDefinition,
+  displayIndex,
+  displayOption,
+  mergeDefinitions,
+  type PartConflict,
+  type Triple,
+  tripleUp,
+} from './definitions.ts';
+import { definitionAfter } from './outcome.ts';
+import type { Conflict, Slot } from './plan.ts';
+
+export interface Sides {
+  base: Base;
+  ours: State;
+  theirs: State;
+}
+
+/** A slot whose collections can be read. */
+export type OpenSlot = Slot & Triple;
+
+export type NewConflict = Omit<Conflict, keyof Triple> & Partial<Triple<Buffer>>;
+
+export const nameOf = ({ ours, theirs }: Slot): string => shownName((ours ?? theirs)?.name ?? '');
+
+async function hasChanged(base: Base, old: Collection | undefined, state: State, collection: Collection | undefined) {
+  return !isUnaltered(old, collection) || (await firstItems(base.deltas(old, { state, collection }), 0)).more;
+}
+
+/** Undefined where theirs brings nothing. */
+async function modeOf(sides: Sides, { base, ours, theirs }: Triple): Promise<Slot['mode'] | undefined> {
+  if (!theirs && (!base || !ours)) return undefined;
+  sides.base.checkKnown(base);
+  sides.theirs.checkKnown(theirs ?? null);
+  const merges = ours && theirs && canBecome(ours, theirs);
+  // Entries that cancel each other out are rare, and not worth a second pass over all of them.
+  const hasEntries = merges && (sides.base.estimate(base, { state: sides.theirs, collection: theirs }) ?? 0) > 0;
+  if (!hasEntries && !(await hasChanged(sides.base, base, sides.theirs, theirs))) return undefined;
+  sides.ours.checkKnown(ours ?? null);
+  if (merges) return 'merge';
+  return (await hasChanged(sides.base, base, sides.ours, ours)) ? 'choose' : 'take';
+}
+
+function partConflict({ path, base, ours, theirs }: PartConflict) {
+  const display = (bytes: Buffer | undefined) => {
+    if (path[0] === 'name') return bytes?.toString();
+    return path[0] === 'options' ? displayOption(bytes) : displayIndex(bytes);
+  };
+  const shown = { base: display(base), ours: display(ours), theirs: display(theirs) };
+  return {
+    kind: 'catalog' as const,
+    path: JSON.stringify(path),
+    shown: JSON.stringify(shown),
+    message: 'Both sides changed this.',
+  };
+}
+
+function wholeConflict({ base, ours, theirs }: Triple) {
+  const shown = { base: displayDefinition(base), ours: displayDefinition(ours), theirs: displayDefinition(theirs) };
+  const cause =
+    ours && theirs
+      ? { kind: 'catalog' as const, message: 'The sides have collections of different kinds.' }
+      : { kind: 'drop-modify' as const, message: 'One side changed this collection, and the other dropped it.' };
+  return { ...cause, path: '[]', shown: JSON.stringify(shown) };
+}
+
+/** A name that theirs brings may be one that ours has given to another collection. */
+function markNameClashes(slots: Slot[], ours: State, conflicts: NewConflict[]): void {
+  const holders = new Map(ours.catalog.values().map((collection) => [shownName(collection.name), collection]));
+  const slotHolding = new Map(slots.flatMap((slot) => (slot.ours ? [[shownName(slot.ours.name), slot]] : [])));
+  const isTaken = (name: string, wanting: Slot) => {
+    const holder = slotHolding.get(name);
+    if (!holder) return holders.has(name);
+    const sameChoice = holder.mode === 'choose' && wanting.mode === 'choose' && holder.conflict === wanting.conflict;
+    // A name that only one resolution frees may stay taken.
+    return holder !== wanting && !sameChoice && definitionAfter(holder, () => 'ours')?.name === holder.ours?.name;
+  };
+  // A collection that may have to keep its name can in turn be in another's way.
+  for (let known = -1; known < conflicts.length; ) {
+    known = conflicts.length;
+    for (const [collection, slot] of slots.entries()) {
+      const wanted = slot.clash === 0 && definitionAfter(slot, () => 'theirs');
+      const name = wanted && shownName(wanted.name);
+      if (!name || !isTaken(name, slot)) continue;
+      const shown = JSON.stringify({ ours: displayDefinition(holders.get(name)), theirs: displayDefinition(wanted) });
+      const message = `Each side has given the name ${name} to a collection of its own.`;
+      conflicts.push({ kind: 'catalog', collection, name, path: '["name"]', shown, message });
+      slot.clash = conflicts.length;
+    }
+  }
+}
+
+export async function planSlots(sides: Sides): Promise<{ slots: OpenSlot[]; conflicts: NewConflict[] }> {
+  const slots: OpenSlot[] = [];
+  const conflicts: NewConflict[] = [];
+  for (const triple of tripleUp(sides.base.catalog, sides.ours.catalog, sides.theirs.catalog)) {
+    const { base, ours, theirs } = triple;
+    const mode = await modeOf(sides, triple);
+    if (!mode) continue;
+    const slot = { ...triple, mode, conflict: conflicts.length + 1, clash: 0, skip: 0, documents: 0 };
+    const subject = { collection: slots.length, name: nameOf(slot) };
+    if (mode === 'choose') conflicts.push({ ...subject, ...wholeConflict(triple) });
+    if (!ours || !theirs) {
+      slots.push(slot);
+    } else if (mode === 'merge') {
+      slots.push(slot);
+      mergeDefinitions(base, ours, theirs, (part) => {
+        conflicts.push({ ...subject, ...partConflict(part) });
+        return part.ours;
+      });
+    } else {
+      // A collection of another kind takes the old one's place in two steps, which one choice decides.
+      slots.push({ ...slot, theirs: undefined }, { ...slot, ours: undefined });
+    }
+  }
+  markNameClashes(slots, sides.ours, conflicts);
+  return { slots, conflicts };
+}

@@ -1,0 +1,135 @@
+// The second half of a preview, and the last check before a plan is applied: results that MongoDB would refuse.
+import { type Batches, joinByKey, mapBatches } from '../../base/async/batches.ts';
+import type { Task } from '../../base/async/task.ts';
+import { documentKey } from '../../base/bson/key.ts';
+import { idDocument } from '../../base/bson/raw.ts';
+import { encodeRecord } from '../../base/bson/record.ts';
+import { canClash } from '../../base/catalog/alteration.ts';
+import { type Definition, sameBytes, shownName } from '../../base/catalog/collection.ts';
+import { TildeError } from '../../base/errors.ts';
+import { type CollectionChange, type DocumentChange, differs, eitherSide } from '../../changes/change-set.ts';
+import { readOutput, writeOutput } from '../../history/outputs.ts';
+import { sortChanges } from '../../history/sorter.ts';
+import type { State } from '../../history/state.ts';
+import type { Tilde } from '../tilde.ts';
+import type { Base } from './base.ts';
+import { Judge, type Violation, validatorOf } from './constraints.ts';
+import type { Triple } from './definitions.ts';
+import { keyIn, type Outcome, type PlannedChange } from './outcome.ts';
+import { outputOf, type Plan, type PlanRef, type Slot, wrap } from './plan.ts';
+import { documentValue } from './values.ts';
+
+/** They are held in memory until their sides have been found. */
+const MAX_VIOLATIONS = 100_000;
+const MAX_VIOLATION_BYTES = 64 * 2 ** 20;
+
+export interface Trial {
+  plan: PlanRef & Pick<Plan, 'targetAlias'>;
+  slots: Slot[];
+  outcome: Outcome;
+  /** The outcome's collections, starting from `head`. */
+  collections: CollectionChange[];
+  head: State;
+  base: Base;
+  task: Task;
+  /** The target's live copy, which is made only if it is needed. */
+  database(): Promise<string>;
+}
+
+export interface Found extends Violation {
+  collection: number;
+}
+
+const baseCollection = ({ base, slots }: Trial, collection: number) =>
+  base.catalog.get(slots[collection]?.base?.name ?? '');
+
+/** The documents that only ours has changed since the base, which a validator from theirs has never seen. */
+function onlyOurs(trial: Trial, collection: number, { name }: Definition): Batches<DocumentChange> {
+  const { base, head, outcome } = trial;
+  const own = base.deltas(baseCollection(trial, collection), { state: head, collection: head.catalog.get(name) });
+  const planned = mapBatches(outcome.documentsOf(collection), (change) => {
+    const image = idDocument(eitherSide(change));
+    return { key: documentKey(image), image, deleted: false, order: 0 };
+  });
+  return joinByKey(own, sortChanges(head.history, planned), (_key, delta, inPlan) =>
+    delta?.after && !inPlan ? { collection, before: undefined, after: delta.after } : undefined,
+  );
+}
+
+async function* violationsIn(
+  tilde: Tilde,
+  trial: Trial,
+  judge: Judge,
+  collection: number,
+): AsyncGenerator<Violation[]> {
+  const { slots, outcome, head } = trial;
+  const { before, after } = trial.collections[collection] ?? {};
+  // What is taken whole held together where it came from.
+  if (!before || !after || slots[collection]?.mode !== 'merge') return;
+  const changes = () => outcome.documentsOf(collection);
+  const validator = validatorOf(after);
+  if (validator) {
+    const isTheirs = !sameBytes(validator, validatorOf(before));
+    // Each side has lived with its own validator, and whatever it holds in spite of that is no news.
+    const isNews = (change: PlannedChange) => {
+      if (!change.after) return false;
+      if (!isTheirs) return differs(change);
+      return !sameBytes(change.after, change.theirs) && (differs(change) || !change.waits);
+    };
+    const news = mapBatches(changes(), (change) => (isNews(change) ? change : []));
+    yield* judge.invalid(after, news, !isTheirs);
+    if (isTheirs) yield* judge.invalid(after, onlyOurs(trial, collection, before), false);
+  }
+  if (canClash(after)) {
+    yield* judge.clashing({ upstream: tilde.upstream, database: await trial.database() }, head, before, after, changes);
+  }
+}
+
+export async function findViolations(tilde: Tilde, trial: Trial): Promise<Found[]> {
+  using judge = new Judge(tilde, trial.plan.project, trial.task);
+  const found = new Map<string, Found>();
+  let bytes = 0;
+  for (const [collection, change] of trial.collections.entries()) {
+    for await (const batch of violationsIn(tilde, trial, judge, collection)) {
+      for (const { document, ...rest } of batch) {
+        found.set(keyIn(collection, document), { ...rest, collection, document: Buffer.from(document) });
+        bytes += document.length;
+      }
+      if (found.size <= MAX_VIOLATIONS && bytes <= MAX_VIOLATION_BYTES) continue;
+      const name = shownName(eitherSide(change).name);
+      const message = `${found.size} or more documents of ${name} would break a unique index or a validator. ${batch[0]?.message}`;
+      throw new TildeError('LIMIT_EXCEEDED', message, 'Correct them on either branch, and preview again.');
+    }
+  }
+  return [...found.values()];
+}
+
+/** Adds violations to a plan's conflicts. */
+export async function addViolations({ history }: Tilde, trial: Trial, found: Found[]): Promise<void> {
+  if (found.length === 0) return;
+  const { plan, slots, outcome, base } = trial;
+  const waiting = new Map(found.map((each) => [keyIn(each.collection, each.document), each]));
+  const wrapped = (document: Buffer | undefined) => wrap(document && documentValue(document));
+  const record = ({ kind, collection, document, message }: Found, sides: Triple<Buffer>, ordinal?: number) =>
+    encodeRecord({
+      ...{ kind, collection, message, id: idDocument(document), path: '[]', ordinal },
+      ...{ base: wrapped(sides.base), ours: wrapped(sides.ours), theirs: wrapped(sides.theirs) },
+      name: shownName(slots[collection]?.ours?.name ?? ''),
+    });
+  async function* all() {
+    yield* readOutput(history, outputOf(plan, 'violations'));
+    yield* mapBatches(outcome.documents(), (change) => {
+      const key = keyIn(change.collection, eitherSide(change));
+      const violation = waiting.get(key);
+      waiting.delete(key);
+      return violation ? record(violation, { ...change, ours: change.before }, change.ordinal) : [];
+    });
+    // Theirs has not changed the rest, so it holds them as the base does.
+    for (const [collection, own] of Map.groupBy(waiting.values(), (each) => each.collection)) {
+      const keys = own.map(({ document }) => documentKey(document));
+      const old = await base.images(baseCollection(trial, collection), keys);
+      yield own.map((each, at) => record(each, { base: old[at], ours: each.document, theirs: old[at] }));
+    }
+  }
+  await writeOutput(history, outputOf(plan, 'violations'), all());
+}

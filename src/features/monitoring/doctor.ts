@@ -1,0 +1,210 @@
+// `doctor`: tries the real thing for all that the server depends on.
+import { randomBytes } from 'node:crypto';
+import { statSync } from 'node:fs';
+import { type Document, Timestamp } from 'mongodb';
+import { formatBytes } from '../../base/refs/units.ts';
+import { isDegraded } from '../../copies/capture.ts';
+import { capturedCopies } from '../../copies/copy.ts';
+import { discard, insertCopy } from '../../copies/pool.ts';
+import { branchById } from '../../history/branches.ts';
+import { getChunk, hashOf, putChunk } from '../../history/store/cas.ts';
+import { clusterTimeNow } from '../../upstream/change-stream.ts';
+import { copyClaims, ORPHANED } from '../../upstream/claims.ts';
+import { enableImages } from '../../upstream/ddl.ts';
+import { Code, explain, ignoring } from '../../upstream/errors.ts';
+import { checkPrivileges, PRIVILEGES_HINT } from '../../upstream/privileges.ts';
+import type { Tilde } from '../tilde.ts';
+import { freeBytes, oplogHeadroomSeconds, oplogStart } from './resources.ts';
+
+interface Check {
+  name: string;
+  outcome: 'ok' | 'warning' | 'failed';
+  detail: string;
+  fix: string | null;
+}
+
+/** What was found, and with a fix if it calls for a warning. A failure is thrown. */
+type Finding = string | [detail: string, fix: string];
+
+const LOW_DISK_BYTES = 2 ** 30;
+const FULL_DISK_BYTES = 64 * 2 ** 20;
+const SHORT_OPLOG_SECONDS = 6 * 3600;
+const SHORT_IMAGE_SECONDS = 3600;
+
+const hours = (seconds: number) => `${(seconds / 3600).toFixed(1)} hours`;
+
+/** It does not wait out a capture that is known to have stopped. */
+async function barrier({ capture }: Tilde): Promise<void> {
+  const problem = capture.problem();
+  if (problem) throw new Error(problem);
+  await capture.barrier();
+}
+
+async function inScratch(tilde: Tilde, work: (database: string) => Promise<Finding>): Promise<Finding> {
+  const scratch = insertCopy(tilde, 0);
+  try {
+    await tilde.upstream.client.db(scratch.database).collection<{ _id: number }>('c').insertOne({ _id: 1 });
+    return await work(scratch.database);
+  } finally {
+    discard(tilde, scratch);
+  }
+}
+
+async function images(tilde: Tilde, database: string): Promise<Finding> {
+  const { upstream } = tilde;
+  await enableImages({ upstream, database, name: 'c' }, 10_000);
+  const collection = upstream.client.db(database).collection('c');
+  const startAtOperationTime = new Timestamp(await clusterTimeNow(upstream));
+  await collection.updateOne({}, { $set: { n: 1 } });
+  // Idle shards hold an event back for seconds, and a barrier wakes them.
+  if (upstream.kind === 'sharded') await barrier(tilde);
+  const options = { fullDocument: 'required', startAtOperationTime, maxAwaitTimeMS: 50 };
+  await using stream = collection.watch([{ $match: { operationType: 'update' } }], options);
+  await stream.next();
+  const reply = await upstream
+    .run('admin', { getClusterParameter: 'changeStreamOptions' })
+    .catch(ignoring(Code.unauthorized, Code.notAllowedOnAtlas));
+  const seconds = Number(
+    (reply?.clusterParameters as Document[] | undefined)?.[0]?.preAndPostImages?.expireAfterSeconds,
+  );
+  if (!(seconds < SHORT_IMAGE_SECONDS)) return 'An update came with its image.';
+  return [
+    `Images expire after ${seconds} seconds, so a longer stop leaves a gap.`,
+    'Set the cluster parameter changeStreamOptions to {preAndPostImages: {expireAfterSeconds: "off"}}.',
+  ];
+}
+
+async function oplog(tilde: Tilde): Promise<Finding> {
+  const oldest = await oplogStart(tilde).catch(ignoring(Code.unauthorized));
+  if (!oldest) {
+    const why = tilde.upstream.kind === 'sharded' ? 'A router does not show it.' : "Tilde's user may not read it.";
+    return [why, "Check each replica set's window with rs.printReplicationInfo()."];
+  }
+  const seconds = await oplogHeadroomSeconds(tilde);
+  if (seconds === undefined) return 'It has dropped nothing yet.';
+  const detail = `It reaches ${hours(seconds)} behind capture. Tilde can be stopped for about that long without a gap.`;
+  return seconds < SHORT_OPLOG_SECONDS
+    ? [detail, 'Enlarge it with replSetResizeOplog, or set minRetentionHours.']
+    : detail;
+}
+
+function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding | Promise<Finding>][] {
+  const { journal, history, upstream, roles, settings } = tilde;
+  return [
+    [
+      'topology',
+      'Check --upstream, and that the deployment has a primary.',
+      async () => {
+        if (!upstream.isReachable) throw new Error(`No member of ${upstream.shown} that takes writes is in reach.`);
+        await upstream.describe();
+        return `${upstream.shown} is a ${upstream.kind === 'sharded' ? 'sharded cluster' : 'replica set'}, at ${upstream.hosts.join(', ')}.`;
+      },
+    ],
+    ['version', 'Check --upstream.', () => `MongoDB ${upstream.version.slice(0, 3).join('.')}.`],
+    [
+      'privileges',
+      PRIVILEGES_HINT,
+      async () => {
+        if (!roles.needed) return 'The upstream demands no login.';
+        await checkPrivileges(upstream);
+        return roles.refusal
+          ? [
+              `${roles.refusal}, so sandboxes get no users.`,
+              'Grant userAdminAnyDatabase where the deployment allows it.',
+            ]
+          : "Tilde's user has all that it needs.";
+      },
+    ],
+    [
+      'capture',
+      'See `tilde status` and the log.',
+      async () => {
+        const started = performance.now();
+        await barrier(tilde);
+        const degraded = capturedCopies(journal).find(({ branch }) => isDegraded(tilde, branch));
+        const alias = degraded && branchById(journal, degraded.branch).alias;
+        return alias
+          ? [`${alias} is degraded.`, `See: tilde status ${alias}`]
+          : `A marker came back in ${Math.round(performance.now() - started)} ms.`;
+      },
+    ],
+    [
+      'images',
+      'Tilde needs collMod, and a feature compatibility version of 6.0 or later.',
+      () => inScratch(tilde, (database) => images(tilde, database)),
+    ],
+    [
+      'transactions',
+      'Use a replica set with the WiredTiger engine, and no arbiter that blocks majority writes.',
+      () =>
+        inScratch(tilde, async (database) => {
+          await using session = upstream.client.startSession();
+          await session.withTransaction(() => upstream.client.db(database).collection('c').deleteOne({}, { session }));
+          return 'One committed.';
+        }),
+    ],
+    ['oplog', 'Check --upstream.', () => oplog(tilde)],
+    [
+      'disk space',
+      'Make room. `tilde gc` with a shorter --retention can, but needs a little itself.',
+      () => {
+        const free = freeBytes(settings.stateDir);
+        if (free < FULL_DISK_BYTES) throw new Error(`Only ${formatBytes(free)} are free.`);
+        return free < LOW_DISK_BYTES
+          ? [`${formatBytes(free)} are free.`, 'Make room, or give each project --max-bytes.']
+          : `${formatBytes(free)} are free.`;
+      },
+    ],
+    [
+      'chunk store',
+      'Check --store and its credentials.',
+      async () => {
+        using turn = await history.turns.add();
+        const bytes = randomBytes(1024);
+        await putChunk(history.store, hashOf(bytes), bytes);
+        await getChunk(history.store, hashOf(bytes), { fresh: true });
+        await history.store.delete(hashOf(bytes));
+        turn.finished();
+        return 'A chunk was written, read and deleted.';
+      },
+    ],
+    [
+      'state directory',
+      'Stop the server, and check what has happened to that directory.',
+      async () => {
+        statSync(journal.db.name);
+        if (statSync(settings.stateDir).mode & 0o077)
+          return [`Others can read ${settings.stateDir}.`, 'Give it the mode 0700.'];
+        const orphans = await copyClaims(upstream).find({ installation: ORPHANED }).toArray();
+        const list = orphans.map(({ _id, alias }) => `${_id} (${alias})`).join(', ');
+        return list
+          ? [
+              `These databases are newer than the backup that was restored: ${list}.`,
+              'Import or drop them, and delete their documents from tilde_meta.copies.',
+            ]
+          : settings.stateDir;
+      },
+    ],
+  ];
+}
+
+export async function diagnose(tilde: Tilde): Promise<{ ok: boolean; checks: Check[] }> {
+  const checks: Check[] = [];
+  const local = new Set(['disk space', 'chunk store']);
+  for (const [name, fix, run] of checksOf(tilde)) {
+    // Each would only wait for the same time-out.
+    if (checks[0]?.outcome === 'failed' && !local.has(name)) continue;
+    try {
+      const finding = await run();
+      checks.push(
+        typeof finding === 'string'
+          ? { name, outcome: 'ok', detail: finding, fix: null }
+          : { name, outcome: 'warning', detail: finding[0], fix: finding[1] },
+      );
+    } catch (error) {
+      const { code, message, hint } = explain(error);
+      checks.push({ name, outcome: 'failed', detail: message, fix: code === 'DISK_FULL' ? hint : fix });
+    }
+  }
+  return { ok: checks.every(({ outcome }) => outcome !== 'failed'), checks };
+}

@@ -1,0 +1,90 @@
+// The metrics that read a running server. A scrape reads what is at hand, and never waits for capture.
+import { statSync } from 'node:fs';
+import { isDegraded } from '../../copies/capture.ts';
+import { capturedCopies } from '../../copies/copy.ts';
+import { branchById } from '../../history/branches.ts';
+import { BACKED_UP } from '../backup/format.ts';
+import type { Tilde } from '../tilde.ts';
+import { freeBytes, oplogHeadroomSeconds } from './resources.ts';
+
+export const SAMPLE_MS = 30_000;
+const KEPT_SAMPLES = 86_400_000 / SAMPLE_MS;
+
+export function addGauges(tilde: Tilde): void {
+  const { journal, capture, settings, metrics } = tilde;
+  const count = (sql: string) => journal.column<number>(sql)[0] ?? 0;
+  const heads = () =>
+    capturedCopies(journal).map(({ branch }): [Record<string, string>, number] => {
+      const { alias, name, head } = branchById(journal, branch);
+      return [{ project: alias.slice(0, -name.length - 1), branch: name }, head];
+    });
+  const copies = () =>
+    ['live', 'past', 'spare'].map((role): [Record<string, string>, number] => [
+      { role },
+      count(`SELECT count(*) FROM copies WHERE role = '${role}'`),
+    ]);
+  metrics.gauge('branch_head_lsn', 'The last LSN of a live branch that is in the journal.', heads, [
+    'project',
+    'branch',
+  ]);
+  metrics.counter('capture_entries_total', 'Events that capture has stored.', () => capture.entries());
+  metrics.gauge('capture_lag_seconds', 'How far capture is behind the upstream.', () => capture.lagSeconds());
+  metrics.gauge('capture_running', '1 while the change stream is being stored.', () =>
+    Number(capture.problem() === null),
+  );
+  metrics.gauge('capture_degraded', 'Live branches with an open gap, or that capture is failing for.', () =>
+    degraded(tilde),
+  );
+  metrics.gauge('capture_gaps', 'Gaps that history lists, open or closed.', () =>
+    count('SELECT count(*) FROM gaps WHERE certain = 1'),
+  );
+  metrics.gauge(
+    'oplog_headroom_seconds',
+    "From the oplog's oldest entry to capture's place in it.",
+    () => metrics.sampled.headroomSeconds ?? [],
+  );
+  metrics.gauge('backup_timestamp_seconds', 'When the last backup that succeeded was taken.', () => {
+    const timeMs = journal.meta<number>(BACKED_UP);
+    return timeMs === undefined ? [] : timeMs / 1000;
+  });
+  metrics.gauge('copies', 'Working copies.', copies, ['role']);
+  metrics.gauge('copies_limit', 'The most working copies that there may be.', () => settings.maxCopies);
+  metrics.gauge('branches', 'Branches of all projects.', () =>
+    count('SELECT count(*) FROM branches WHERE deleted = 0'),
+  );
+  const sizes = (): [Record<string, string>, number][] => [
+    [{ kind: 'journal' }, journalBytes(tilde)],
+    [{ kind: 'chunks' }, metrics.samples.at(-1)?.chunkBytes ?? 0],
+  ];
+  metrics.gauge('storage_bytes', 'Bytes on disk or in the chunk store.', sizes, ['kind']);
+  metrics.gauge('state_dir_free_bytes', "Free space on the state directory's disk.", () =>
+    freeBytes(settings.stateDir),
+  );
+}
+
+export async function takeSample(tilde: Tilde): Promise<void> {
+  const { journal, capture, metrics } = tilde;
+  const entries = capture.entries();
+  metrics.samples.push({
+    time: new Date().toISOString(),
+    lagSeconds: capture.lagSeconds(),
+    entriesPerSecond: ((entries - metrics.sampled.entries) * 1000) / SAMPLE_MS,
+    degraded: degraded(tilde),
+    journalBytes: journalBytes(tilde),
+    chunkBytes: journal.column<number>('SELECT total(stored) FROM chunks')[0] ?? 0,
+  });
+  metrics.sampled.entries = entries;
+  if (metrics.samples.length > KEPT_SAMPLES) metrics.samples.shift();
+  metrics.sampled.headroomSeconds = tilde.upstream.isReachable
+    ? await oplogHeadroomSeconds(tilde).catch(() => undefined)
+    : undefined;
+}
+
+const degraded = (tilde: Tilde): number =>
+  capturedCopies(tilde.journal).filter(({ branch }) => isDegraded(tilde, branch)).length;
+
+const journalBytes = ({ journal }: Tilde): number =>
+  ['', '-wal'].reduce(
+    (sum, suffix) => sum + (statSync(journal.db.name + suffix, { throwIfNoEntry: false })?.size ?? 0),
+    0,
+  );

@@ -1,0 +1,100 @@
+// Versions a user's own database in place, while applications go on writing to it.
+import { batchesOf } from '../../base/async/batches.ts';
+import type { Task } from '../../base/async/task.ts';
+import { isView, shownName } from '../../base/catalog/collection.ts';
+import { isReserved } from '../../base/database-names.ts';
+import { TildeError } from '../../base/errors.ts';
+import { quote } from '../../base/quote.ts';
+import { claimFor } from '../../copies/attach.ts';
+import { catalogMovedSince, scanSorted } from '../../copies/compare.ts';
+import { updateCopy } from '../../copies/copy.ts';
+import { discard, insertCopy } from '../../copies/pool.ts';
+import { type Branch, reload } from '../../history/branches.ts';
+import { gapError, openGap, openGaps } from '../../history/gaps.ts';
+import { cutAt } from '../../history/gc.ts';
+import { type Content, writeSnapshot } from '../../history/snapshots.ts';
+import { appendTo } from '../../history/writer.ts';
+import { databaseNames, readCatalog, shardedCollections } from '../../upstream/catalog.ts';
+import { CUT_SCAN_CODES, ignoring } from '../../upstream/errors.ts';
+import type { Tilde } from '../tilde.ts';
+import { logOrigin } from './lifecycle.ts';
+
+export async function checkAdoptable(tilde: Tilde, database: string): Promise<void> {
+  const refuse = (why: string, hint: string) =>
+    new TildeError('UNSUPPORTED', `${quote(database)} cannot be adopted: ${why}.`, hint);
+  if (isReserved(database) || ['admin', 'config', 'local'].includes(database))
+    throw refuse("it is MongoDB's or Tilde's own", 'Name a database of yours.');
+  if (database.includes('~')) throw refuse('a name with ~ reads as an alias', 'Copy it with --import instead.');
+  const names = await databaseNames(tilde.upstream);
+  if (!names.includes(database)) {
+    const alike = names.find((name) => name.toLowerCase() === database.toLowerCase());
+    throw new TildeError(
+      'NOT_FOUND',
+      `The upstream has no database ${quote(database)}.`,
+      alike ? `Did you mean ${alike}?` : 'Check the name.',
+    );
+  }
+  if (tilde.journal.get('SELECT 1 FROM copies WHERE database = ?', database)) {
+    throw new TildeError('ALREADY_EXISTS', `${database} has been adopted already.`, 'See: tilde project list');
+  }
+  const [sharded] = await shardedCollections(tilde.upstream, database);
+  if (sharded) throw refuse(`its collection ${sharded} is sharded`, 'Copy it with --import instead.');
+}
+
+/**
+ * Capture starts first. The scan then stands in for the state at that start: it is wrong only about documents that have
+ * been written since, and their entries put that right. Main's history begins once those are all in.
+ */
+export async function adopt(tilde: Tilde, main: Branch, database: string, task: Task): Promise<void> {
+  const { journal, history, upstream, capture } = tilde;
+  const copy = insertCopy(tilde, main.project, database);
+  const physical = await claimFor(tilde, copy, main)
+    .then(() => readCatalog(upstream, database))
+    .catch((error: unknown) => {
+      discard(tilde, copy);
+      throw error;
+    });
+  const detail = `the database ${database}`;
+  const { live, collections, start } = await capture.at(() => ({
+    live: updateCopy(journal, copy, { role: 'live', branch: main.id, used: 1 }),
+    ...logOrigin(history, main, physical.values(), 'adopt', detail),
+  }));
+  capture.inspect(main.id);
+  await tilde.roles.sync(main.project);
+  await capture.barrier([main.id]);
+
+  let disturbed = false;
+  const contents = collections.map((collection): Content => {
+    async function* source() {
+      task.progress({ step: `Reading ${shownName(collection.name)}`, done: 0 });
+      const scanning = scanSorted(history, { upstream, database, name: collection.name }, task);
+      await using sorter = await scanning.catch(ignoring(...CUT_SCAN_CODES));
+      disturbed ||= !sorter;
+      await tilde.hook?.('scanned');
+      yield* sorter?.sorted() ?? [];
+    }
+    return { collection, source: isView(collection) ? batchesOf : source };
+  });
+  await writeSnapshot(history, { branch: main.id, lsn: start }, contents, task);
+  await capture.barrier([main.id]);
+  // A scan goes by name, so after a rename or a drop it may have read another collection.
+  if (disturbed || collections.some((collection) => catalogMovedSince(history, main.id, start, collection))) {
+    appendTo(history, main.id, (writer) => openGap(journal, writer, null, 'collections changed during the first scan'));
+  }
+  capture.inspect(main.id);
+  await capture.barrier([main.id]);
+
+  const floor = await capture.at(() => {
+    const [gap] = openGaps(journal, main.id);
+    const problem = capture.problem(main.id);
+    if (problem) throw new TildeError('UPSTREAM_ERROR', problem, 'Run `tilde doctor`.');
+    if (gap) throw gapError(journal, gap);
+    journal.run('DELETE FROM gaps WHERE branch = ?', main.id);
+    const { head: lsn } = reload(journal, main);
+    if (lsn === start) return undefined;
+    appendTo(history, main.id, (writer) => writer.meta('adopt', { detail }));
+    return { lsn, time: reload(journal, main).tipTime };
+  });
+  if (floor) await cutAt(history, main.project, new Map([[main.id, floor]]), task);
+  tilde.routes.publish(live);
+}

@@ -1,0 +1,87 @@
+// GC and snapshots for a whole project, when asked and by themselves.
+
+import type { Task } from '../../base/async/task.ts';
+import { capturedCopies } from '../../copies/copy.ts';
+import { backgroundTask } from '../../copies/parts.ts';
+import { forgetPastNames } from '../../copies/past.ts';
+import { weigh } from '../../history/blocks.ts';
+import { findBranchById } from '../../history/branches.ts';
+import { collectGarbage, type Policy, storedBytes } from '../../history/gc.ts';
+import { forgetOldRecords } from '../../history/operations.ts';
+import { ageOutputs, outputBytes } from '../../history/outputs.ts';
+import { headOf } from '../../history/positions.ts';
+import { projectById, readyProjects } from '../../history/projects.ts';
+import { takeSnapshot } from '../../history/snapshots.ts';
+import { State } from '../../history/state.ts';
+import { eachDespiteFailures } from '../../upstream/each.ts';
+import type { Tilde } from '../tilde.ts';
+
+export async function collect(tilde: Tilde, project: number, policy: Policy, task: Task) {
+  const { journal, history, metrics } = tilde;
+  const { maxBytes, retentionMs, dryRun } = policy;
+  const outputsBefore = outputBytes(journal, project);
+  // Outputs go before history does, since history can stand in for most of them.
+  const excess = maxBytes === null ? 0 : storedBytes(journal, project) + outputsBefore - maxBytes;
+  if (!dryRun) ageOutputs(history, project, history.now() - retentionMs, excess);
+  const outputs = outputBytes(journal, project);
+  try {
+    const result = await collectGarbage(
+      history,
+      project,
+      { ...policy, maxBytes: maxBytes && Math.max(maxBytes - outputs, 0) },
+      task,
+    );
+    const sizes = { bytesBefore: result.bytesBefore + outputsBefore, bytesAfter: result.bytesAfter + outputs };
+    if (!dryRun) metrics.collected(sizes.bytesBefore - sizes.bytesAfter);
+    return { ...result, ...sizes };
+  } finally {
+    if (!dryRun) forgetPastNames(tilde, project);
+  }
+}
+
+/** Each cut costs a snapshot of every branch that it moves, so history may outlive its window by this long. */
+const COLLECT_EVERY_MS = 3_600_000;
+
+/** Collects where the window has moved on by an hour, or the budget is exceeded by more than it was last time. */
+export function collector(tilde: Tilde): () => Promise<void> {
+  const last = new Map<number, { atMs: number; bytes: number }>();
+  return async () => {
+    const { journal, history } = tilde;
+    forgetOldRecords(journal);
+    await eachDespiteFailures(readyProjects(journal), async (project) => {
+      const { atMs, bytes } = last.get(project.id) ?? { atMs: 0, bytes: 0 };
+      const due = history.now() - atMs >= Math.min(COLLECT_EVERY_MS, project.retentionMs);
+      const size = () => storedBytes(journal, project.id) + outputBytes(journal, project.id);
+      if (!due && (project.maxBytes === null || size() <= Math.max(project.maxBytes, bytes * 1.1))) return;
+      const { bytesAfter, overBudget } = await collect(tilde, project.id, project, backgroundTask(tilde));
+      last.set(project.id, { atMs: history.now(), bytes: overBudget ? bytesAfter : 0 });
+    });
+  };
+}
+
+/** Less than this replays in a few milliseconds. */
+const WORTHWHILE_BYTES = 4 * 2 ** 20;
+/** A branch that is never quiet gets its snapshot once this much has piled up. */
+const OVERDUE_BYTES = 1024 * 2 ** 20;
+
+/** Snapshots the live branches whose entries since the last snapshot outweigh the cost of the next. */
+export function snapshotter(tilde: Tilde): () => Promise<void> {
+  let seen = new Map<number, { head: number; judged: boolean }>();
+  return async () => {
+    const { journal, history } = tilde;
+    const before = seen;
+    seen = new Map();
+    await eachDespiteFailures(capturedCopies(journal), async ({ branch: id, project }) => {
+      const branch = findBranchById(journal, id);
+      if (!branch) return;
+      const quiet = before.get(id)?.head === branch.head;
+      seen.set(id, { head: branch.head, judged: quiet });
+      if ((quiet && before.get(id)?.judged) || projectById(journal, project).stage !== 'ready') return;
+      using state = new State(history, headOf(branch));
+      const stored = state.manifests.values().reduce((sum, { bytes }) => sum + bytes, 0);
+      const needed = quiet ? Math.max(WORTHWHILE_BYTES, stored / 2) : Math.max(OVERDUE_BYTES, stored * 2);
+      if (state.gaps.length === 0 && weigh(journal, state.tail).bytes >= needed)
+        await takeSnapshot(history, state.position, backgroundTask(tilde));
+    });
+  };
+}

@@ -1,0 +1,7 @@
+import type { Settings } from '../base/settings.ts';
+import type { Parts } from '../copies/parts.ts';
+
+/** A running server, as `server/start.ts` puts it together. */
+export interface Tilde extends Parts {
+  settings: Settings;
+}

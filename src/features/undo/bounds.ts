@@ -1,0 +1,65 @@
+// From the --from and --to of an undo to LSNs.
+import { hasCode, TildeError } from '../../base/errors.ts';
+import { quote } from '../../base/quote.ts';
+import { type At, parseReference } from '../../base/refs/reference.ts';
+import type { Branch } from '../../history/branches.ts';
+import type { History } from '../../history/history.ts';
+import { readLog } from '../../history/log.ts';
+import { headOf, lsnAt } from '../../history/positions.ts';
+import { projectById } from '../../history/projects.ts';
+import { onBranch } from '../branches/short-references.ts';
+import { originOf } from './range.ts';
+
+type Bound = string | number;
+type End = 'from' | 'to';
+
+async function cutTransaction(history: History, branch: Branch, end: End, given: number, cut: number) {
+  const [entry] = (await readLog(history, { branch: branch.id, lsn: cut }, {}, 1)).entries;
+  const first = entry?.txn ?? cut;
+  return new TildeError(
+    'POSITION_INVALID',
+    `--${end} ${given} would ${end === 'from' ? 'begin' : 'end'} the range inside a transaction, which is taken back whole or not at all.`,
+    end === 'from'
+      ? `Use --from ${first} to take it back, or an LSN after its last to keep it.`
+      : `Use --to ${first - 1} to keep it, or its last LSN to take it back.`,
+  );
+}
+
+/** Where a range is cut off: at the last LSN below its first, or at its last. */
+async function cutAt(history: History, branch: Branch, at: At, end: End): Promise<number> {
+  const back = end === 'from' ? 1 : 0;
+  if (at.kind === 'time') {
+    const timeMs = at.timeMs - back;
+    const beginning = projectById(history.journal, branch.project).createdAt;
+    return timeMs < beginning ? 0 : lsnAt(history, branch, { kind: 'time', timeMs });
+  }
+  // A pin names a state, so a range from it holds only what came after.
+  if (at.kind !== 'lsn') return lsnAt(history, branch, at);
+  const lsn = Math.min(Math.max(at.lsn - back, 0), branch.head);
+  try {
+    return lsnAt(history, branch, { kind: 'lsn', lsn });
+  } catch (error) {
+    throw hasCode(error, 'POSITION_INVALID') ? await cutTransaction(history, branch, end, at.lsn, lsn) : error;
+  }
+}
+
+function atOf(branch: Branch, bound: Bound): At {
+  const text = onBranch(branch, String(bound));
+  const { at, ...names } = parseReference(text);
+  if (`${names.project}~${names.branch}`.toLowerCase() === branch.alias.toLowerCase()) return at;
+  const hint = `Give an LSN, a pin or a time on ${branch.alias}.`;
+  throw new TildeError('INVALID_REFERENCE', `${quote(text)} is not on ${branch.alias}.`, hint);
+}
+
+/** Both ends are included. */
+export async function boundsOf(history: History, branch: Branch, given: { from: Bound; to?: Bound | undefined }) {
+  const from = (await cutAt(history, branch, atOf(branch, given.from), 'from')) + 1;
+  const to = given.to === undefined ? branch.head : await cutAt(history, branch, atOf(branch, given.to), 'to');
+  // LSNs above the head both come to the head, and could hide their order.
+  if (to < from - 1 || Number(given.to) < Number(given.from) - 1) {
+    const hint = 'Give --from the earlier position, and --to the later.';
+    throw new TildeError('INVALID_ARGUMENT', 'The range ends before it begins.', hint);
+  }
+  const origin = originOf(history.journal, headOf(branch));
+  return { from: Math.max(from, origin + 1), to: Math.max(to, origin) };
+}

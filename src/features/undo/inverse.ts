@@ -1,0 +1,149 @@
+// `op undo`: takes an operation's inverse steps, newest first.
+
+import type { OperationTask } from '../../base/async/task.ts';
+import { hasCode, TildeError } from '../../base/errors.ts';
+import { applyChange } from '../../changes/apply.ts';
+import { loadChangeSet, reversed, storeChangeSet } from '../../changes/change-set.ts';
+import { stale } from '../../changes/stale.ts';
+import { bringLive } from '../../copies/checkout.ts';
+import { forgetPastNames } from '../../copies/past.ts';
+import { type Branch, findBranchById } from '../../history/branches.ts';
+import { descendsFrom } from '../../history/lineage.ts';
+import { addInverse, type InverseStep, inverseOf, markUndone, type OperationRecord } from '../../history/operations.ts';
+import { deletePin, findPin, insertPin } from '../../history/pins.ts';
+import { headOf } from '../../history/positions.ts';
+import { checkWhole } from '../../history/state.ts';
+import { caughtUp, checkUnprotected } from '../branches/locate.ts';
+import { deleteBranch } from '../branches/remove.ts';
+import { resetBranch } from '../branches/reset.ts';
+import { reverseMerges } from '../merge/reverse.ts';
+import type { Tilde } from '../tilde.ts';
+
+type Step<Kind> = Extract<InverseStep, { kind: Kind }>;
+
+interface Undoing {
+  tilde: Tilde;
+  undone: number;
+  run: OperationTask;
+  writersStopped: boolean | undefined;
+}
+
+async function undoChange(
+  { tilde, undone, run, writersStopped }: Undoing,
+  given: Branch,
+  { startLsn, endLsn }: Step<'change'>,
+) {
+  const { journal, history } = tilde;
+  const original = await loadChangeSet(history, undone);
+  using _lock = await tilde.locks.acquire(given.id);
+  const copy = await bringLive(tilde, given, run);
+  const [branch] = await caughtUp(tilde, given);
+  const start = { branch: branch.id, lsn: startLsn };
+  const end = { branch: branch.id, lsn: endLsn };
+  if (!descendsFrom(journal, headOf(branch), end)) {
+    const hint = 'There is nothing left of it to take back.';
+    throw new TildeError('STALE', `A reset has taken operation ${undone} off ${branch.alias}.`, hint);
+  }
+  const set = await storeChangeSet(
+    history,
+    { operation: run.operation, project: branch.project },
+    reversed(original),
+    run,
+  );
+  const closing = reverseMerges(journal, headOf(branch), start, end);
+  const how = { operation: run.operation, actor: branch.actor, closing, undoes: undone, writersStopped };
+  try {
+    await applyChange(tilde, branch, copy, set, how, run);
+  } catch (error) {
+    const hint = `To take back all but what has changed since, run: tilde undo ${branch.alias} --from ${startLsn + 1} --to ${endLsn}`;
+    throw hasCode(error, 'STALE') ? new TildeError('STALE', error.message, hint) : error;
+  }
+  return `Reversed the changes to ${branch.alias} at LSNs ${startLsn + 1} to ${endLsn}.`;
+}
+
+async function undoReset({ tilde, undone, run }: Undoing, given: Branch, { to, head }: Step<'reset'>) {
+  const { journal } = tilde;
+  using _lock = await tilde.locks.acquire(given.id);
+  const check = (branch: Branch) => {
+    checkUnprotected(branch, 'reset');
+    if (branch.head === head) return;
+    throw new TildeError(
+      'STALE',
+      `${branch.alias} has been written since that reset.`,
+      `Its earlier state can be forked with --from ${branch.alias}:${to}.`,
+    );
+  };
+  const [branch] = await caughtUp(tilde, given);
+  check(branch);
+  const before = (now: Branch) => {
+    check(now);
+    markUndone(journal, undone, run.operation);
+  };
+  await resetBranch(tilde, branch, { operation: run.operation, target: { branch: branch.id, lsn: to }, before }, run);
+  return `Took ${branch.alias} back to LSN ${to}.`;
+}
+
+/** A reset's backup goes only if nobody has made use of it. */
+async function undoBackup({ tilde }: Undoing, given: Branch) {
+  try {
+    await caughtUp(tilde, given);
+    await deleteBranch(tilde, given, ({ head, base, alias }) => {
+      if (head !== base) throw new TildeError('IN_USE', `${alias} has been written.`, '');
+    });
+    return `Deleted the backup ${given.alias}.`;
+  } catch (error) {
+    if (!hasCode(error, 'IN_USE', 'PROTECTED')) throw error;
+    return `Kept the backup. ${error.message}`;
+  }
+}
+
+function undoPin({ tilde, undone, run }: Undoing, branch: Branch, step: Step<'create-pin' | 'delete-pin'>) {
+  const { journal, history } = tilde;
+  const { kind, name, lsn } = step;
+  const pin = findPin(journal, branch, name);
+  if (kind === 'delete-pin' ? pin?.lsn !== lsn : pin) throw stale(`Pin ${branch.alias}:${name}`);
+  if (!pin) checkWhole(history, { branch: branch.id, lsn });
+  journal.transaction(() => {
+    if (pin) deletePin(journal, pin);
+    else insertPin(journal, branch, name, lsn, history.now());
+    addInverse(journal, run.operation, { ...step, kind: pin ? 'create-pin' : 'delete-pin' });
+    markUndone(journal, undone, run.operation);
+  });
+  forgetPastNames(tilde, branch.project);
+  return `${pin ? 'Deleted' : 'Restored'} pin ${branch.alias}:${name}.`;
+}
+
+export async function undoOperation(
+  tilde: Tilde,
+  record: OperationRecord,
+  run: OperationTask,
+  writersStopped?: boolean,
+): Promise<string[]> {
+  const { id, name, undoneBy } = record;
+  const steps = inverseOf(record).toReversed();
+  if (undoneBy !== null) {
+    throw new TildeError(
+      'CONFLICT',
+      `Operation ${id} has been undone already.`,
+      `To have it back, run: tilde op undo ${undoneBy}`,
+    );
+  }
+  if (steps.length === 0 || record.outcome === 'running') {
+    const hint =
+      'A finished merge, undo, reset or write that changed something has one, and so has creating or deleting a pin.';
+    throw new TildeError('UNSUPPORTED', `Operation ${id} (${name}) has no inverse.`, hint);
+  }
+  const undoing = { tilde, undone: id, run, writersStopped };
+  const done: string[] = [];
+  for (const step of steps) {
+    const branch = findBranchById(tilde.journal, step.branch);
+    if (!branch && step.kind === 'delete-branch') continue;
+    if (!branch)
+      throw new TildeError('NOT_FOUND', `The branch of operation ${id} has been deleted.`, 'That cannot be undone.');
+    if (step.kind === 'change') done.push(await undoChange(undoing, branch, step));
+    else if (step.kind === 'reset') done.push(await undoReset(undoing, branch, step));
+    else if (step.kind === 'delete-branch') done.push(await undoBackup(undoing, branch));
+    else done.push(undoPin(undoing, branch, step));
+  }
+  return done;
+}

@@ -1,0 +1,115 @@
+import { EventEmitter } from 'node:events';
+import Database from 'better-sqlite3';
+import { TildeError } from '../../base/errors.ts';
+import { migrations } from './schema.ts';
+
+const WAL_LIMIT_BYTES = 32 * 2 ** 20;
+
+/**
+ * This build of SQLite compiles a statement again on every call if an index is searched by a bare parameter, in case
+ * its value suggests another plan. That costs ten times the lookup. A unary plus, which changes no value, prevents it.
+ */
+const withFixedPlan = (sql: string): string =>
+  sql.replace(/'[^']*'|"[^"]*"|([?@])/g, (text, parameter?: string) => (parameter ? `+${parameter}` : text));
+
+/** The SQLite file. Calls are synchronous, so no reader holds a transaction open while it waits. */
+export class Journal {
+  readonly db: Database.Database;
+  /** Wakes those who wait for the event feed. */
+  readonly feed = new EventEmitter<{ event: [] }>().setMaxListeners(0);
+  readonly #statements = new Map<string, Database.Statement>();
+  /** Apart from the others, since a statement that has plucked goes on doing so. */
+  readonly #plucking = new Map<string, Database.Statement>();
+  readonly #transact: Database.Transaction<(work: () => unknown) => unknown>;
+
+  constructor(path: string) {
+    this.db = new Database(path, { timeout: 5000 });
+    const version = this.db.pragma('user_version', { simple: true }) as number;
+    if (version > migrations.length) {
+      this.db.close();
+      throw new TildeError(
+        'JOURNAL_TOO_NEW',
+        `${path} has format version ${version}, which is newer than the ${migrations.length} that this Tilde reads.`,
+        'Upgrade Tilde, or choose another --state-dir.',
+      );
+    }
+    // This takes effect only before the first table, and lets GC give pages back to the file system.
+    if (version === 0) this.db.pragma('auto_vacuum = INCREMENTAL');
+    this.db.pragma('journal_mode = WAL');
+    this.db.pragma('synchronous = FULL');
+    // On macOS a plain fsync stops at the drive's cache.
+    this.db.pragma('fullfsync = ON');
+    this.db.pragma(`journal_size_limit = ${WAL_LIMIT_BYTES}`);
+    this.#transact = this.db.transaction((work: () => unknown) => work());
+    if (version < migrations.length) {
+      this.transaction(() => {
+        for (const migration of migrations.slice(version)) this.db.exec(migration);
+        this.db.pragma(`user_version = ${migrations.length}`);
+      });
+    }
+  }
+
+  #prepare(sql: string, statements = this.#statements): Database.Statement {
+    let statement = statements.get(sql);
+    if (!statement) {
+      statement = this.db.prepare(withFixedPlan(sql));
+      statements.set(sql, statement);
+    }
+    return statement;
+  }
+
+  get<Row>(sql: string, ...parameters: unknown[]): Row | undefined {
+    const statement = this.#prepare(sql);
+    // A write commits after its last row. The library's `get` stops at the first, and hides a failure of that commit.
+    return (statement.readonly ? statement.get(...parameters) : statement.all(...parameters)[0]) as Row | undefined;
+  }
+
+  /** For a query that cannot come back empty: an aggregate, a `RETURNING`, or a row that another refers to. */
+  one<Row>(sql: string, ...parameters: unknown[]): Row {
+    const row = this.get<Row>(sql, ...parameters);
+    if (!row) throw new TildeError('NOT_FOUND', 'What this refers to has just been deleted.', 'Check the name.');
+    return row;
+  }
+
+  all<Row>(sql: string, ...parameters: unknown[]): Row[] {
+    return this.#prepare(sql).all(...parameters) as Row[];
+  }
+
+  /** The first column of each row. */
+  column<Value>(sql: string, ...parameters: unknown[]): Value[] {
+    return this.#prepare(sql, this.#plucking)
+      .pluck()
+      .all(...parameters) as Value[];
+  }
+
+  run(sql: string, ...parameters: unknown[]): Database.RunResult {
+    return this.#prepare(sql).run(...parameters);
+  }
+
+  /** Runs an `INSERT`, and returns the new row's id. */
+  insert(sql: string, ...parameters: unknown[]): number {
+    return Number(this.run(sql, ...parameters).lastInsertRowid);
+  }
+
+  transaction<Result>(work: () => Result): Result {
+    return this.#transact.immediate(work) as Result;
+  }
+
+  /** Joins the open transaction, or begins one. It sets no savepoint, which would copy every page that it changes. */
+  join<Result>(work: () => Result): Result {
+    return this.db.inTransaction ? work() : this.transaction(work);
+  }
+
+  meta<Value>(key: string): Value | undefined {
+    const [text] = this.column<string>('SELECT value FROM meta WHERE key = ?', key);
+    return text === undefined ? undefined : (JSON.parse(text) as Value);
+  }
+
+  setMeta(key: string, value: unknown): void {
+    this.run('INSERT OR REPLACE INTO meta VALUES (?, ?)', key, JSON.stringify(value));
+  }
+
+  close(): void {
+    this.db.close();
+  }
+}

@@ -1,0 +1,145 @@
+// The operation journal: each operation that changes something is written down before it runs, and finished after.
+import { redact, TildeError } from '../base/errors.ts';
+import { emit } from './journal/events.ts';
+import type { Journal } from './journal/journal.ts';
+import { endLease } from './outputs.ts';
+
+/** How to take back one thing that an operation did. */
+export type InverseStep =
+  /** Apply its outputs `collections` and `changes` backwards. Its entries lie above `startLsn`, up to `endLsn`. */
+  | { kind: 'change'; branch: number; startLsn: number; endLsn: number }
+  /** Go back to `to`, if the head is still `head`. */
+  | { kind: 'reset'; branch: number; to: number; head: number }
+  | { kind: 'delete-branch'; branch: number }
+  | { kind: 'delete-pin' | 'create-pin'; branch: number; name: string; lsn: number };
+
+export interface OperationRecord {
+  id: number;
+  name: string;
+  caller: string;
+  input: string;
+  startedAt: number;
+  durationMs: number | null;
+  outcome: 'running' | 'succeeded' | 'failed' | 'interrupted';
+  result: string | null;
+  inverse: string;
+  undoneBy: number | null;
+  pinned: 0 | 1;
+}
+
+const MAX_TEXT_CHARS = 1024;
+const MAX_LIST_ITEMS = 20;
+const MAX_JSON_CHARS = 64 * 1024;
+
+/** Short, and with no credential. */
+function digest(value: unknown): string {
+  const text = JSON.stringify(value, (_name, item: unknown) => {
+    if (typeof item === 'string') {
+      const shown = item.length > 16 * MAX_TEXT_CHARS ? '' : redact(item);
+      return item.length > MAX_TEXT_CHARS ? `${shown.slice(0, MAX_TEXT_CHARS).toWellFormed()}…` : shown;
+    }
+    const long = Array.isArray(item) && item.length > MAX_LIST_ITEMS;
+    return long ? [...item.slice(0, MAX_LIST_ITEMS), `… ${item.length - MAX_LIST_ITEMS} more`] : item;
+  });
+  if (text.length <= MAX_JSON_CHARS) return text;
+  const entries = Object.entries(JSON.parse(text) as object);
+  return JSON.stringify(
+    Object.fromEntries(entries.map(([name, item]) => [name, typeof item === 'object' ? '…' : item])),
+  );
+}
+
+export function operationById(journal: Journal, id: number): OperationRecord {
+  const record = journal.get<OperationRecord>('SELECT * FROM operations WHERE id = ?', id);
+  if (!record) throw new TildeError('NOT_FOUND', `There is no operation ${id}.`, 'See: tilde op list');
+  return record;
+}
+
+export const inverseOf = (record: OperationRecord): InverseStep[] => JSON.parse(record.inverse) as InverseStep[];
+
+export function beginOperation(journal: Journal, name: string, caller: string, input: unknown): number {
+  const shown = digest(input);
+  return journal.transaction(() => {
+    const id = journal.insert(
+      "INSERT INTO operations (name, caller, input, startedAt, outcome) VALUES (?, ?, ?, ?, 'running')",
+      ...[name, caller, shown, Date.now()],
+    );
+    emit(journal, 'operation.started', { name, caller, input: JSON.parse(shown) as unknown }, id);
+    return id;
+  });
+}
+
+export function finishOperation(
+  journal: Journal,
+  id: number,
+  outcome: OperationRecord['outcome'],
+  result: unknown,
+): void {
+  journal.transaction(() => {
+    const { name, caller, input } = journal.one<OperationRecord>(
+      'UPDATE operations SET outcome = ?, result = ?, durationMs = ? - startedAt WHERE id = ? RETURNING *',
+      ...[outcome, digest(result), Date.now(), id],
+    );
+    endLease(journal, id);
+    emit(journal, 'operation.finished', { name, caller, input: JSON.parse(input) as unknown, outcome }, id);
+  });
+}
+
+/** Call it in the transaction that does what the step takes back. */
+export function addInverse(journal: Journal, operation: number, step: InverseStep): void {
+  journal.run(
+    "UPDATE operations SET inverse = json_insert(inverse, '$[#]', json(?)) WHERE id = ?",
+    JSON.stringify(step),
+    operation,
+  );
+}
+
+/** Whatever `undone` had itself reversed stands again, and whatever that had reversed falls again. */
+export function markUndone(journal: Journal, undone: number, by: number): void {
+  let [reverser, stands] = [by, false];
+  for (let id: number | undefined = undone; id !== undefined; stands = !stands) {
+    const record: OperationRecord | undefined = journal.get(
+      'UPDATE operations SET undoneBy = ? WHERE id = ? RETURNING *',
+      ...[stands ? null : reverser, id],
+    );
+    reverser = id;
+    id = record?.name === 'op.undo' ? (JSON.parse(record.input) as { id: number }).id : undefined;
+  }
+}
+
+/** Finishes an operation that a stop cut short. One that has its inverse had taken effect. */
+export function finishInterrupted(journal: Journal, id: number): void {
+  // A reset's backup is made before the reset itself.
+  const applied = inverseOf(operationById(journal, id)).some(({ kind }) => kind !== 'delete-branch');
+  const note = applied ? 'The server stopped after it had taken effect.' : 'The server stopped before it had finished.';
+  finishOperation(journal, id, applied ? 'succeeded' : 'interrupted', { note });
+}
+
+/** Such an operation stays running until a start has rolled that change forward or back. */
+export const hasOpenChange = (journal: Journal, id: number): boolean =>
+  journal.get('SELECT 1 FROM changes WHERE operation = ?', id) !== undefined;
+
+/** At start, before any operation runs. */
+export function closeInterrupted(journal: Journal): void {
+  for (const id of journal.column<number>("SELECT id FROM operations WHERE outcome = 'running'")) {
+    if (!hasOpenChange(journal, id)) finishInterrupted(journal, id);
+  }
+}
+
+/** The journal keeps this many operations besides the pinned ones, and this many events. */
+export const KEPT_OPERATIONS = 100_000;
+const KEPT_EVENTS = 250_000;
+
+export function forgetOldRecords(journal: Journal): void {
+  journal.transaction(() => {
+    journal.run('DELETE FROM events WHERE seq <= (SELECT max(seq) FROM events) - ?', KEPT_EVENTS);
+    const forgotten = journal.column<number>(
+      `DELETE FROM operations WHERE id <= (SELECT max(id) FROM operations) - ? AND pinned = 0 AND outcome <> 'running'
+       AND NOT EXISTS (SELECT 1 FROM outputs WHERE operation = operations.id AND (agedOut = 0 OR manifest IS NOT NULL)) RETURNING id`,
+      KEPT_OPERATIONS,
+    );
+    for (const id of forgotten) {
+      journal.run('DELETE FROM outputs WHERE operation = ?', id);
+      journal.run('DELETE FROM plans WHERE id = ?', id);
+    }
+  });
+}

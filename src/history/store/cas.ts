@@ -1,0 +1,61 @@
+// The content store: chunks are named by the BLAKE3 hash of their plain bytes, and stored with zstd.
+import { promisify } from 'node:util';
+import { zstdCompress, zstdDecompress, zstdDecompressSync } from 'node:zlib';
+import { blake3 } from '@napi-rs/blake-hash';
+import { TildeError } from '../../base/errors.ts';
+import type { ChunkStore } from './chunk-store.ts';
+
+export const MAX_CHUNK_BYTES = 64 * 1024 * 1024;
+
+/** Up to this stored size, decompressing in place costs less than the trip to the thread pool. */
+const MAX_INLINE_BYTES = 128 * 1024;
+
+const compress = promisify(zstdCompress);
+const decompress = promisify(zstdDecompress);
+
+export const hashOf = (bytes: Buffer): string => blake3(bytes).toString('hex');
+
+/** `hash` is `hashOf(bytes)`. Returns the stored size in bytes. */
+export async function putChunk(store: ChunkStore, hash: string, bytes: Buffer): Promise<number> {
+  if (bytes.length > MAX_CHUNK_BYTES) {
+    throw new TildeError(
+      'LIMIT_EXCEEDED',
+      `A chunk of ${bytes.length} bytes is over the limit of ${MAX_CHUNK_BYTES}.`,
+      'Store it as several chunks.',
+    );
+  }
+  // Each output buffer that fills up costs another trip to the thread pool, so make one that holds it all.
+  const stored = await compress(bytes, { chunkSize: bytes.length + 1024 });
+  await store.put(hash, stored);
+  return stored.length;
+}
+
+/** With `fresh` it checks the store's own copy, and not one in a local cache. */
+export async function getChunk(store: ChunkStore, hash: string, { fresh = false } = {}): Promise<Buffer> {
+  const stored = await store.get(hash, { fresh });
+  try {
+    return await unpack(hash, stored);
+  } catch (error) {
+    if (fresh || !stored) throw error;
+    // The damage may be in a cached copy only, which this replaces.
+    return getChunk(store, hash, { fresh: true });
+  }
+}
+
+async function unpack(hash: string, stored: Buffer | undefined): Promise<Buffer> {
+  if (!stored) throw corrupt(hash, 'is missing');
+  const options = { maxOutputLength: MAX_CHUNK_BYTES, chunkSize: 64 * 1024 };
+  let bytes: Buffer;
+  try {
+    bytes = stored.length <= MAX_INLINE_BYTES ? zstdDecompressSync(stored, options) : await decompress(stored, options);
+  } catch (cause) {
+    throw corrupt(hash, 'is damaged: it does not decompress', { cause });
+  }
+  if (hashOf(bytes) !== hash) throw corrupt(hash, 'is damaged: its content does not match its hash');
+  return bytes;
+}
+
+function corrupt(hash: string, what: string, options?: ErrorOptions): TildeError {
+  const hint = 'Run `tilde verify` to see what it affects, and restore the chunk from a backup.';
+  return new TildeError('CORRUPT', `Chunk ${hash} ${what}.`, hint, options);
+}

@@ -1,0 +1,49 @@
+import { CommanderError } from 'commander';
+import { redact, TildeError, toTildeError } from '../../base/errors.ts';
+import { COMPLETE, complete } from './completion.ts';
+import { createProgram } from './program.ts';
+import { UsageError } from './usage.ts';
+import { print, reportError, safe } from './views/terminal.ts';
+
+const EXIT_FAILURE = 1;
+const EXIT_USAGE = 2;
+
+export async function main(args: string[]): Promise<never> {
+  process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+    // The reader has seen enough, as `head` does.
+    if (error.code === 'EPIPE') process.exit(0);
+    reportError(new TildeError('INTERNAL', `The output cannot be written: ${error.message}.`, 'Check where it goes.'));
+    process.exit(EXIT_FAILURE);
+  });
+  const code = await run(args).then(() => 0, report);
+  // Exiting drops what a pipe has not taken yet. Not exiting would wait for whatever a failed start left open.
+  await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((done) => stream.write('', done))));
+  process.exit(code);
+}
+
+async function run(args: string[]): Promise<void> {
+  const program = createProgram();
+  // Taken before the parser sees them, since half-typed words would be wrong usage.
+  if (args[0] === COMPLETE) await print(await complete(program, args.slice(1)));
+  else await program.parseAsync(args, { from: 'user' });
+}
+
+function report(error: unknown): number {
+  // Commander has printed the help or the version.
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : EXIT_USAGE;
+  const failure = toTildeError(error);
+  if (failure === error || failure.code !== 'INTERNAL') {
+    reportError(failure);
+  } else {
+    reportError(
+      new TildeError('INTERNAL', failure.message, 'This is a fault in Tilde. Report it with the trace below.'),
+    );
+    console.error(
+      redact(String((error as Error).stack))
+        .split('\n')
+        .map(safe)
+        .join('\n'),
+    );
+  }
+  return error instanceof UsageError ? EXIT_USAGE : EXIT_FAILURE;
+}

@@ -1,0 +1,76 @@
+import type { OutputOf } from '../../../operations/table/index.ts';
+import { fields, moment, say, section, table, verdict, warning } from './layout.ts';
+import type { Views } from './view.ts';
+
+type Branch = OutputOf<'checkout'>;
+type Status = OutputOf<'status'>;
+
+const origin = ({ parent, base }: Branch) => parent && `${parent}:${base}`;
+const expiry = ({ expiresAt }: Branch) => (expiresAt ? ` It expires at ${moment(expiresAt)}.` : '');
+
+const traits = (branch: Branch) =>
+  [branch.database && 'live', branch.sandbox && 'sandbox', branch.protected && 'protected']
+    .filter(Boolean)
+    .join(', ') || null;
+
+const created = (branch: Branch) => [
+  say`Created ${branch.alias} from ${origin(branch)}.${expiry(branch)}`,
+  say`Connect to ${branch.uri}`,
+];
+
+const branchStatus = (branch: Extract<Status, Branch>) => [
+  ...fields({
+    branch: branch.alias,
+    uri: branch.uri,
+    head: branch.head,
+    forkedFrom: origin(branch),
+    workingCopy: branch.database ?? 'none until its next command',
+    capture: verdict(branch.capture),
+    problem: branch.problem,
+    actor: branch.actor,
+    state: traits(branch),
+    created: moment(branch.createdAt),
+    expires: moment(branch.expiresAt),
+    reclaimedBelow: branch.floor || null,
+  }),
+  ...section(
+    'Gaps',
+    table(branch.gaps.map((gap) => ({ ...gap, collection: gap.collection ?? '(all)', to: gap.to ?? 'open' }))),
+  ),
+  ...section('Discarded by resets', table(branch.discarded)),
+];
+
+const serverStatus = ({ live, lagSeconds, capture, problem, ...server }: Exclude<Status, Branch>) => [
+  ...fields({ ...server, capture: verdict(capture), problem, lag: `${lagSeconds.toFixed(1)} s` }),
+  ...section('Live branches', table(live.map((branch) => ({ ...branch, capture: verdict(branch.capture) })))),
+];
+
+export const branchViews: Views = {
+  'branch.create': (branch) =>
+    branch.created ? created(branch) : [say`${branch.alias} exists. Connect to ${branch.uri}`],
+  'branch.list': ({ branches }) =>
+    table(
+      branches.map((branch) => ({
+        alias: branch.alias,
+        head: branch.head,
+        forkedFrom: origin(branch),
+        state: traits(branch),
+        created: moment(branch.createdAt),
+        expires: moment(branch.expiresAt),
+      })),
+    ),
+  'branch.delete': ({ alias, deleted }) => [deleted ? say`Deleted ${alias}.` : say`There is no ${alias}.`],
+  'branch.protect': ({ alias }) => [say`${alias} is protected.`],
+  'branch.unprotect': ({ alias }) => [say`${alias} is no longer protected.`],
+  checkout: ({ alias, uri }) => [say`${alias} is live. Connect to ${uri}`],
+  release: ({ alias }) => [say`${alias} is released. Its next command checks it out again.`],
+  status: (status) => ('alias' in status ? branchStatus(status) : serverStatus(status)),
+  'sandbox.create': (sandbox) => [...created(sandbox), ...sandbox.warnings.map(warning)],
+  'sandbox.extend': ({ alias, expiresAt }) => [say`${alias} expires at ${moment(expiresAt)}.`],
+  'sandbox.keep': ({ alias }) => [say`${alias} no longer expires.`],
+  'sandbox.sweep': ({ deleted, kept }) => [
+    ...(deleted.length + kept.length === 0 ? ['No branch has expired.'] : []),
+    ...deleted.map((alias) => say`Deleted ${alias}.`),
+    ...kept.map(({ alias, reason }) => say`Kept ${alias}: ${reason}`),
+  ],
+};

@@ -1,0 +1,76 @@
+// Differences and conflicts, laid out as `git diff` lays out lines.
+import type { OutputOf } from '../../../operations/table/index.ts';
+import { align, count, indent, Styled, say } from './layout.ts';
+import { json, paint, safe } from './terminal.ts';
+
+type Diff = OutputOf<'diff'>;
+type Sides = { before?: unknown; after?: unknown };
+export type Conflict = OutputOf<'merge.show'>['items'][number];
+
+/** A name that could be taken for two, or for none, is quoted. */
+const nameOf = (name: string) => (/^[\p{L}\p{N}_$-]+$/u.test(name) ? safe(name) : json(name));
+const pathOf = (path: string[]) => path.map(nameOf).join('.');
+
+export function summaryOf({ added, modified, removed, collections }: Diff['summary']): string {
+  if (added + modified + removed + collections === 0) return 'no changes';
+  const documents = `${count(added, 'document')} added, ${modified.toLocaleString('en')} modified, ${removed.toLocaleString('en')} removed`;
+  return collections > 0 ? `${documents}; ${count(collections, 'collection')} changed` : documents;
+}
+
+function* sides(label: string, { before, after }: Sides): Generator<string> {
+  if (before !== undefined) yield paint('red', `- ${label}: ${json(before)}`);
+  if (after === undefined) return;
+  const alike = before !== undefined && json(before) === json(after);
+  yield paint('green', `+ ${label}: ${json(after)}`) +
+    (alike ? paint('dim', '  (its BSON type or field order differs)') : '');
+}
+
+function fate({ change, view, renamedFrom }: Diff['collections'][number]): string {
+  if (change === 'unchanged') return '';
+  return `${view ? 'view ' : ''}${renamedFrom === null ? change : `renamed from ${renamedFrom}`}`;
+}
+
+/** A line for each collection, and then what changed in their options and indexes. */
+export function* collectionLines(collections: Diff['collections']): Generator<string> {
+  const rows = collections.map((collection) => [
+    collection.name,
+    new Styled('green', `+${collection.added}`),
+    new Styled('yellow', `~${collection.modified}`),
+    new Styled('red', `-${collection.removed}`),
+    fate(collection),
+  ]);
+  yield* indent(align(rows));
+  for (const { name, options, indexes } of collections) {
+    if (options.length + indexes.length > 0) yield* ['', paint('cyan', say`@@ ${name} @@`)];
+    for (const option of options) yield* sides(`option ${nameOf(option.name)}`, option);
+    for (const index of indexes) yield* sides(`index ${nameOf(index.name)}`, index);
+  }
+}
+
+export function* changeLines(changes: Diff['changes']): Generator<string> {
+  for (const { collection, id, change, fields } of changes) {
+    yield '';
+    yield `${paint('cyan', say`@@ ${collection} ${json(id)} @@`)} ${change}`;
+    for (const field of fields) {
+      if (field.path.length > 0) yield* sides(pathOf(field.path), field);
+      else for (const side of ['before', 'after'] as const) yield* wholeDocument(side, field[side]);
+    }
+  }
+}
+
+function* wholeDocument(side: keyof Sides, document: unknown): Generator<string> {
+  for (const [name, value] of Object.entries(document ?? {})) yield* sides(nameOf(name), { [side]: value });
+}
+
+export function conflictLines(conflict: Conflict): string[] {
+  const { kind, collection, id, path, message, resolution } = conflict;
+  const place = [safe(collection), id !== undefined && json(id), pathOf(path)].filter(Boolean).join(' ');
+  const rows = (['base', 'ours', 'theirs'] as const).map((side) => [
+    new Styled('dim', side),
+    conflict[side] === undefined ? new Styled('dim', '(absent)') : json(conflict[side]),
+  ]);
+  if (resolution)
+    rows.push([new Styled('green', 'settled'), resolution === 'value' ? json(conflict.value) : resolution]);
+  const title = paint(resolution ? 'green' : 'yellow', `Conflict ${conflict.conflict} (${kind})`);
+  return [`${title}: ${place}`, ...indent([safe(message), ...align(rows)])];
+}

@@ -1,0 +1,24 @@
+import type { OperationName } from '../../../operations/table/index.ts';
+import { branchViews } from './branches.ts';
+import { historyViews } from './history.ts';
+import { journalViews } from './journal.ts';
+import { outline } from './layout.ts';
+import { projectViews } from './projects.ts';
+import { reviewViews } from './review.ts';
+import { serverViews } from './server.ts';
+import type { Context, Views } from './view.ts';
+
+const views: Views = {
+  ...projectViews,
+  ...branchViews,
+  ...historyViews,
+  ...reviewViews,
+  ...journalViews,
+  ...serverViews,
+};
+
+/** An operation without a view of its own is shown field by field. */
+export function render(name: OperationName, result: unknown, context: Context<object>): Iterable<string> {
+  const view = (views[name] ?? outline) as (result: unknown, context: Context<object>) => Iterable<string>;
+  return view(result, context);
+}

@@ -1,0 +1,36 @@
+import { formatBytes } from '../../../base/refs/units.ts';
+import type { OutputOf } from '../../../operations/table/index.ts';
+import { count, fields, moment, say, section, span, table, warning } from './layout.ts';
+import { paint } from './terminal.ts';
+import type { Views } from './view.ts';
+
+const row = (project: OutputOf<'project.set'>) => ({
+  name: project.name,
+  adopted: project.adopted,
+  spares: project.spares,
+  retention: span(project.retentionSeconds),
+  budget: project.maxBytes === null ? null : formatBytes(project.maxBytes),
+  created: moment(project.createdAt),
+  uri: project.uri,
+});
+
+export const projectViews: Views = {
+  'project.create': ({ name, uri, warnings }) => [
+    say`Created the project ${name}. Connect to ${uri}`,
+    ...warnings.map(warning),
+  ],
+  'project.list': ({ projects }) => table(projects.map(row)),
+  'project.set': (project) => fields(row(project)),
+  'project.delete': ({ name, branches }) => [
+    say`Deleted the project ${name} and ${count(branches, 'branch', 'branches')}.`,
+  ],
+  gc: ({ dryRun, entries, snapshots, bytesBefore, bytesAfter, overBudget, floors }) => [
+    `${dryRun ? 'Would reclaim' : 'Reclaimed'} ${count(entries, 'entry', 'entries')} and ${count(snapshots, 'snapshot')}.`,
+    `History on disk: ${formatBytes(bytesBefore)} → ${formatBytes(bytesAfter)}.`,
+    ...(overBudget ? [paint('yellow', 'That is over the budget: heads, forks and pins hold the rest.')] : []),
+    ...section(
+      'Oldest readable positions',
+      floors.map(({ alias, lsn }) => say`${alias}:${lsn}`),
+    ),
+  ],
+};

@@ -1,0 +1,73 @@
+import type { OutputOf } from '../../../operations/table/index.ts';
+import { changeLines, collectionLines, conflictLines, summaryOf } from './changes.ts';
+import { align, count, moment, say, section, table, verdict, wayBack } from './layout.ts';
+import { json, paint } from './terminal.ts';
+import type { Views } from './view.ts';
+
+type Plan = OutputOf<'merge.resolve'>;
+
+function* planLines({ plan, source, target, state, summary, conflicts, unresolved }: Plan): Generator<string> {
+  yield paint(
+    'bold',
+    say`Plan ${plan}: ${source} (theirs) into ${target} (ours)${state === 'open' ? '' : `, ${state}`}`,
+  );
+  yield `${summaryOf(summary)}; ${conflicts ? `${count(conflicts, 'conflict')}, ${unresolved} open` : 'no conflicts'}`;
+}
+
+function nextStep({ plan, source, target, state, unresolved, appliedBy }: Plan): string {
+  if (state === 'applied' && appliedBy !== null) return wayBack(appliedBy);
+  if (state !== 'open') return say`Next: tilde merge preview ${source} --into ${target}`;
+  if (unresolved > 0) return `Next: tilde merge resolve ${plan}, or tilde merge apply ${plan} --strategy ours|theirs`;
+  return `Next: tilde merge changes ${plan} to read it, and tilde merge apply ${plan}`;
+}
+
+export const reviewViews: Views = {
+  *diff({ from, to, summary, collections, changes }, { first }) {
+    if (first) yield* [paint('bold', say`--- ${from}`), paint('bold', say`+++ ${to}`), summaryOf(summary)];
+    yield* collectionLines(collections);
+    yield* changeLines(changes);
+  },
+  *'merge.preview'(plan) {
+    yield* planLines(plan);
+    yield* collectionLines(plan.collections);
+    for (const conflict of plan.items) yield* ['', ...conflictLines(conflict)];
+    const rest = plan.conflicts - plan.items.length;
+    if (rest > 0) yield* ['', `${count(rest, 'more conflict')}: tilde merge show ${plan.plan} --all`];
+    yield* ['', nextStep(plan)];
+  },
+  *'merge.show'(plan, { first }) {
+    if (first) yield* [...planLines(plan), ...collectionLines(plan.collections)];
+    for (const conflict of plan.items) yield* ['', ...conflictLines(conflict)];
+    if (!plan.next) yield* ['', nextStep(plan)];
+  },
+  'merge.changes': ({ changes }) => changeLines(changes),
+  'merge.resolve': (plan) => [...planLines(plan), nextStep(plan)],
+  'merge.apply': ({ source, target, summary, head, operation }) => [
+    say`Merged ${source} into ${target}: ${summaryOf(summary)}. Its head is ${head}.`,
+    wayBack(operation),
+  ],
+  'merge.list': ({ plans }) =>
+    table(
+      plans.map(({ plan, source, target, state, conflicts, unresolved, summary, createdAt }) => ({
+        plan,
+        source,
+        target,
+        state: verdict(state),
+        changes: `+${summary.added} ~${summary.modified} -${summary.removed}`,
+        conflicts,
+        open: unresolved,
+        created: moment(createdAt),
+      })),
+    ),
+  *undo({ alias, dryRun, from, to, reverted, skipped, collections, reasons, operation }) {
+    const outcome = dryRun
+      ? `Would revert ${count(reverted, 'document')} and skip`
+      : `Reverted ${count(reverted, 'document')} and skipped`;
+    yield say`${outcome} ${skipped} on ${alias}, for LSNs ${from} to ${to}.`;
+    yield* collectionLines(collections);
+    const rows = reasons.map(({ collection, id, reason }) => [collection, id === undefined ? null : json(id), reason]);
+    yield* section('Skipped', align(rows));
+    if (skipped > reasons.length) yield `All that was skipped: tilde op show ${operation} --output skipped --all`;
+    if (!dryRun && reverted + collections.length > 0) yield wayBack(operation);
+  },
+};

@@ -1,0 +1,80 @@
+// The routes under /api/v1: one for each operation in the table.
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
+import { TildeError } from '../../base/errors.ts';
+import { quote } from '../../base/quote.ts';
+import { type Argument, allOperations, argumentsOf, fromText } from '../../operations/arguments.ts';
+import type { Call, Invoke } from '../../operations/table/define.ts';
+import { requireBearer } from './bearer.ts';
+import { parseBody } from './body.ts';
+import { SEE_OPENAPI } from './failure.ts';
+import { openApiDocument } from './openapi.ts';
+import { CALLER_HEADER, CALLERS, EVENT_STREAM, NDJSON } from './protocol.ts';
+import { sendEvents, sendWithProgress } from './streams.ts';
+
+const TOKEN_HINT = "Send the server's TILDE_TOKEN, or else the text of the file `token` in its state directory.";
+
+export interface ApiOptions {
+  token: string;
+  invoke: Invoke;
+  /** Ends reads, some of which would wait for ever. Changes are left to finish. */
+  closing: AbortSignal;
+}
+
+export async function api(app: FastifyInstance, { token, invoke, closing }: ApiOptions): Promise<void> {
+  app.addHook('onRequest', requireBearer([token], TOKEN_HINT));
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', { parseAs: 'buffer' }, async (_: FastifyRequest, bytes: Buffer) => parseBody(bytes));
+
+  for (const [name, operation] of allOperations) {
+    const [method, url] = operation.http;
+    const known = argumentsOf(operation);
+    const handler = async (request: FastifyRequest, reply: FastifyReply) => {
+      const input = inputOf(request, known);
+      const caller = CALLERS.find((way) => way === request.headers[CALLER_HEADER]) ?? 'http';
+      const signal = untilClosed(reply, operation.effect === 'read' ? closing : undefined);
+      const run = (given: unknown, progress: Call['progress'] = () => {}) =>
+        invoke(name, given, { caller, signal, progress });
+      const accept = request.headers.accept ?? '';
+      if (name === 'events' && accept.includes(EVENT_STREAM)) return sendEvents(reply, input, run, signal);
+      if (accept.includes(NDJSON)) return sendWithProgress(reply, (progress) => run(input, progress));
+      return run(input);
+    };
+    app.route({ method, url, handler });
+  }
+
+  app.get('/openapi.json', async () => openApiDocument());
+  // A route and not a fallback, so that the token is asked for here too and the console's files never answer.
+  for (const url of ['/', '/*']) app.all(url, noSuchRoute);
+}
+
+export async function noSuchRoute({ method, url }: FastifyRequest): Promise<never> {
+  throw new TildeError('NOT_FOUND', `There is no ${method} ${quote(url.replace(/\?.*/, ''))}.`, SEE_OPENAPI);
+}
+
+function untilClosed(reply: FastifyReply, closing: AbortSignal | undefined): AbortSignal {
+  const controller = new AbortController();
+  const abort = () => controller.abort();
+  if (reply.raw.destroyed || closing?.aborted) abort();
+  closing?.addEventListener('abort', abort);
+  reply.raw.once('close', () => {
+    closing?.removeEventListener('abort', abort);
+    if (!reply.raw.writableEnded) abort();
+  });
+  return controller.signal;
+}
+
+/** Arguments count wherever they are sent: a `dryRun` that was ignored for being in the query would do harm. */
+function inputOf({ params, query, body }: FastifyRequest, known: Argument[]): Record<string, unknown> {
+  const input = new Map(Object.entries(body ?? {}));
+  const texts = [params, query].flatMap((part) => Object.entries(part as Record<string, string | string[]>));
+  for (const [name, given] of texts) {
+    const argument = known.find((candidate) => candidate.name === name);
+    const values = [given].flat().map((text) => fromText(argument?.item ?? {}, text));
+    const value = argument?.list ? values : values[0];
+    if ((input.has(name) && input.get(name) !== value) || (!argument?.list && values.length > 1)) {
+      throw new TildeError('INVALID_ARGUMENT', `The argument ${quote(name)} is given twice.`, 'Give it once.');
+    }
+    input.set(name, value);
+  }
+  return Object.fromEntries(input);
+}
