@@ -2,6 +2,7 @@ import type { ProxyHost, ProxyOptions } from './contract.ts';
 import type { Barriers } from './gate/barriers.ts';
 import type { Cursors } from './gate/cursors.ts';
 import type { Transactions } from './gate/transactions.ts';
+import type { Unsettled } from './gate/unsettled.ts';
 import type { Limits } from './limits.ts';
 import type { Metrics } from './metrics.ts';
 import type { RouteIndex } from './routes.ts';
@@ -16,6 +17,7 @@ export interface Context {
   readonly barriers: Barriers;
   readonly cursors: Cursors;
   readonly transactions: Transactions;
+  readonly unsettled: Unsettled;
   readonly topology: Topology;
   readonly metrics: Metrics;
   /** Calls of `host.resolve` that have not ended, by name. */

@@ -88,6 +88,14 @@ export interface Activity {
   users: number;
 }
 
+export interface Quietness {
+  /**
+   * False if MongoDB may still be running a client's write or transaction on the database: at some time since the proxy
+   * started, it lost the connection that would have told of the end. Such a copy must not be moved or reused.
+   */
+  quiet: boolean;
+}
+
 /** Calls take effect in the order they are made. */
 export interface ProxyControl {
   readonly port: number;
@@ -101,11 +109,11 @@ export interface ProxyControl {
    * Holds new commands for this physical database, and resolves when none is in flight. Calls do not nest.
    * If a write outlasts the limit, it opens the gate again and rejects with TIMEOUT.
    */
-  shut(database: string): Promise<void>;
+  shut(database: string): Promise<Quietness>;
   /** Lets held commands go. They look up their routes afresh. */
   open(database: string): void;
   /** Behind a shut gate: ends the cursors and transactions that clients still have on this database. */
-  evict(database: string): Promise<void>;
+  evict(database: string): Promise<Quietness>;
   /** One item for each physical database that has a route. */
   activity(): Promise<Activity[]>;
   /** The `tilde_proxy_*` metrics, in Prometheus's text format. */

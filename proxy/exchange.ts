@@ -3,7 +3,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Client } from './client.ts';
 import type { Context } from './context.ts';
 import type { Gate } from './gate/gate.ts';
-import { afterBarrier, enter, leave, needsBarrier, trackCursor, wasEvicted } from './gate/passage.ts';
+import {
+  afterBarrier,
+  enter,
+  leave,
+  loseTrack,
+  needsBarrier,
+  trackCursor,
+  trackFailure,
+  wasEvicted,
+} from './gate/passage.ts';
 import { completesLogin, poseAsRouter } from './names/handshake.ts';
 import { rewriteReply } from './names/replies.ts';
 import { CODES, cursorGone, Refusal, refusalOf, upstreamLost, Wait } from './refusal.ts';
@@ -174,6 +183,7 @@ export class Exchange implements ReplyReader {
         this.#peer.loginChanged();
       }
     }
+    if (outcome.code !== 0) trackFailure(request, outcome.code);
     trackCursor(request, outcome, link);
     return true;
   }
@@ -259,6 +269,7 @@ export class Exchange implements ReplyReader {
       return this.#hold(new Wait('primary', sleep(PRIMARY_POLL_MS)), greeting);
     }
     this.#lost = true;
+    if (this.#request && this.state === 'sent') loseTrack(this.#request);
     if (this.state === 'idle' || this.state === 'finishing') return;
     this.#context.host.log('code' in error ? 'debug' : 'warn', 'The proxy lost a connection to the upstream', {
       problem: error.message,

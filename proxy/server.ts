@@ -10,6 +10,7 @@ import type { Activity, ProxyControl, ProxyOptions } from './contract.ts';
 import { Barriers } from './gate/barriers.ts';
 import { Cursors } from './gate/cursors.ts';
 import { Transactions } from './gate/transactions.ts';
+import { Unsettled } from './gate/unsettled.ts';
 import { LIMITS, type Limits } from './limits.ts';
 import { Metrics } from './metrics.ts';
 import { RouteIndex } from './routes.ts';
@@ -23,10 +24,11 @@ const FAREWELL_MS = 250;
 
 function createContext(options: ProxyOptions, host: Context['host'], limits: Limits): Context {
   const cursors = new Cursors(limits);
-  const transactions = new Transactions(limits);
+  const unsettled = new Unsettled();
+  const transactions = new Transactions(limits, unsettled);
   const topology = new Topology(options.upstream, host.log.bind(host), limits, () => {
     cursors.clear();
-    for (const transaction of transactions.open) transactions.close(transaction);
+    for (const transaction of transactions.open) transactions.lose(transaction);
   });
   const routes = new RouteIndex(options.mapped);
   const metrics = new Metrics();
@@ -38,6 +40,7 @@ function createContext(options: ProxyOptions, host: Context['host'], limits: Lim
     barriers: new Barriers(host),
     cursors,
     transactions,
+    unsettled,
     topology,
     metrics,
     resolving: new Map(),
@@ -58,10 +61,10 @@ async function listen(listener: net.Server, { host, port }: ProxyOptions['listen
 async function shut({ routes, transactions, limits }: Context, connections: Set<Connection>, database: string) {
   const gate = routes.gate(database);
   gate.shut();
-  if (await gate.quiet(limits.gateMs)) return;
+  if (await gate.drained(limits.gateMs)) return;
   for (const { exchange } of connections) exchange.interruptRead(gate);
   void transactions.abort(gate.transactions);
-  if (await gate.quiet(limits.gateWriteMs)) return;
+  if (await gate.drained(limits.gateWriteMs)) return;
   gate.open();
   const seconds = (limits.gateMs + limits.gateWriteMs) / 1000;
   const message = `A write to ${routes.shown(database) ?? 'the branch'} is still running after ${seconds} s.`;
@@ -136,13 +139,17 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
     setUpstreamHosts(hosts) {
       if (listener.listening) topology.setHosts(hosts);
     },
-    shut: (database) => shut(context, connections, database),
+    async shut(database) {
+      await shut(context, connections, database);
+      return { quiet: !context.unsettled.has(database) };
+    },
     open: (database) => routes.gate(database).open(),
     async evict(database) {
       const gate = routes.gate(database);
       gate.evictedAtMs = performance.now();
       cursors.evict(gate);
       await transactions.abort(gate.transactions);
+      return { quiet: !gate.busy && !context.unsettled.has(database) };
     },
     activity: async () => activity(context),
     metrics: async () =>

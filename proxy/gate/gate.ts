@@ -10,7 +10,7 @@ export class Gate {
   openedAtMs = performance.now();
   evictedAtMs = 0;
   #opening: PromiseWithResolvers<void> | undefined;
-  #quiet: (() => void) | undefined;
+  #left: (() => void) | undefined;
 
   constructor(database: string) {
     this.database = database;
@@ -34,23 +34,23 @@ export class Gate {
     this.openedAtMs = this.usedAtMs = performance.now();
     this.#opening.resolve();
     this.#opening = undefined;
-    this.#quiet?.();
+    this.#left?.();
   }
 
   /** Call after a command or a transaction has left. */
   check(): void {
-    if (this.#quiet && !this.busy) this.#quiet();
+    if (this.#left && !this.busy) this.#left();
   }
 
   /** Whether all commands and transactions left in time. */
-  async quiet(timeoutMs: number): Promise<boolean> {
+  async drained(timeoutMs: number): Promise<boolean> {
     if (!this.busy) return true;
     const { promise, resolve } = Promise.withResolvers<boolean>();
     const timer = setTimeout(resolve, timeoutMs, false);
-    this.#quiet = () => resolve(true);
-    const quiet = await promise;
-    this.#quiet = undefined;
+    this.#left = () => resolve(true);
+    const drained = await promise;
+    this.#left = undefined;
     clearTimeout(timer);
-    return quiet;
+    return drained;
   }
 }

@@ -32,6 +32,20 @@ export function enter(request: Request, link: Link, nowMs: number): void {
 
 export const leave = (request: Request, nowMs: number): void => count(request, -1, nowMs);
 
+/** No reply will tell when MongoDB has finished with this request. */
+export function loseTrack({ context, written, transaction }: Request): void {
+  context.unsettled.add(written);
+  if (transaction) context.unsettled.addGates(transaction.gates);
+}
+
+/** With these, a router stops waiting for its shard, which may go on with the write. */
+const GAVE_UP_WAITING = new Set([6, 7, 50, 89, 91, 189, 202, 262, 9001, 11600, 11601, 11602]);
+
+/** A failed commit or abort may have left its transaction open. */
+export function trackFailure(request: Request, code: number): void {
+  if (request.command.kind === 'end' ? code !== CODES.NoSuchTransaction : GAVE_UP_WAITING.has(code)) loseTrack(request);
+}
+
 /** Whether its cursor was ended while the request was in flight, so that the reply may hold another branch's data. */
 export const wasEvicted = ({ cursor, bindings }: Request, sentAtMs: number): boolean =>
   cursor !== undefined && bindings.some(({ gate }) => gate && gate.evictedAtMs >= sentAtMs);

@@ -5,6 +5,7 @@ import { Refusal } from '../refusal.ts';
 import type { Link } from '../upstream/link.ts';
 import type { Field, Message } from '../wire/message.ts';
 import type { Gate } from './gate.ts';
+import type { Unsettled } from './unsettled.ts';
 
 /** What every command of a transaction must repeat. */
 const SHARED_FIELDS = ['lsid', 'txnNumber', 'autocommit', 'apiVersion', 'apiStrict', 'apiDeprecationErrors'];
@@ -39,9 +40,11 @@ export class Transactions {
   readonly open = new Set<Transaction>();
   readonly #bySession = new Map<string, Transaction>();
   readonly #limits: Limits;
+  readonly #unsettled: Unsettled;
 
-  constructor(limits: Limits) {
+  constructor(limits: Limits, unsettled: Unsettled) {
     this.#limits = limits;
+    this.#unsettled = unsettled;
   }
 
   /** The transaction that a request belongs to. A new one counts only once it is entered. */
@@ -115,13 +118,19 @@ export class Transactions {
     }
   }
 
+  /** Stops counting a transaction that MongoDB may keep open. */
+  lose(transaction: Transaction): void {
+    this.#unsettled.addGates(transaction.gates);
+    this.close(transaction);
+  }
+
   async abort(transactions: Iterable<Transaction>): Promise<void> {
     const aborting = [...transactions].map(async (transaction) => {
       if (transaction.state !== 'open') return;
       transaction.state = 'aborted';
       this.aborted++;
       // If this fails, MongoDB ends it at its own time limit. The proxy refuses its commit either way.
-      await transaction.link?.ask(transaction.abortCommand, this.#limits.errandMs).catch(() => {});
+      await transaction.link?.ask(transaction.abortCommand, this.#limits.errandMs).catch(() => this.lose(transaction));
       this.close(transaction);
     });
     await Promise.all(aborting);

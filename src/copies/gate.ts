@@ -1,11 +1,13 @@
+import type { Quietness } from '../../proxy/contract.ts';
 import type { Copy } from './copy.ts';
 import type { Parts } from './parts.ts';
 
 /** Holds clients' commands for a copy until it is disposed. It resolves when none is in flight. */
-export async function shutGate({ proxy, metrics }: Parts, { database }: Copy): Promise<Disposable> {
+export async function shutGate({ proxy, metrics }: Parts, { database }: Copy): Promise<Disposable & Quietness> {
   const stopTimer = metrics.gateShut.startTimer();
-  await proxy.shut(database);
+  const { quiet } = await proxy.shut(database);
   return {
+    quiet,
     [Symbol.dispose]() {
       proxy.open(database);
       stopTimer();

@@ -10,6 +10,7 @@ beforeAll(async () => {
 afterAll(() => mongod?.stop());
 
 const patiently = { timeout: 30_000 };
+const newTransaction = () => ({ lsid: { id: new UUID() }, txnNumber: 1n, autocommit: false, startTransaction: true });
 
 async function start(limits = null) {
   const fixture = await startFixture({ upstream: { hosts: [`127.0.0.1:${mongod.port}`] }, limits });
@@ -92,8 +93,32 @@ test.each([
   const shut = proxy.shut(copy);
   expect(await hasSettled(shut, proxy)).toBe(false);
   await point.release();
-  await shut;
+  expect(await shut).toEqual({ quiet: true });
   expect(await direct.countDocuments()).toBe(4);
+});
+
+test.each([
+  ['a write', { insert: 'c', documents: [{}] }, false],
+  ['a transaction', { find: 'c', ...newTransaction() }, false],
+  ['a read', { find: 'c' }, true],
+])('whether a database is quiet after its connection was lost under %s', async (_, body, quiet) => {
+  const { proxy, copy } = await start({ gateMs: 20 });
+  const failCommands = Object.keys(body).slice(0, 1);
+  const point = await hang('failCommand', { failCommands, namespace: `${copy}.c`, closeConnection: true });
+  expect(await (await rawClient(proxy.port)).run({ ...body, $db: 'a~b' })).toMatchObject({ code: 11600 });
+  await point.release();
+  expect(await proxy.shut(copy)).toEqual({ quiet });
+  expect(await proxy.evict(copy)).toEqual({ quiet });
+  expect(await proxy.evict(newCopy())).toEqual({ quiet: true });
+});
+
+test('a database is not quiet after a commit that may have left its transaction open', async () => {
+  const { proxy, copy } = await start();
+  const raw = await rawClient(proxy.port);
+  const { startTransaction, ...session } = newTransaction();
+  await raw.run({ insert: 'c', documents: [{}], ...session, startTransaction, $db: 'a~b' });
+  await raw.run({ commitTransaction: 1, maxTimeMS: 'never', ...session, $db: 'admin' });
+  expect(await proxy.shut(copy)).toEqual({ quiet: false });
 });
 
 test('an open transaction finishes behind a shut gate, and a new one waits', async () => {
@@ -129,7 +154,7 @@ test('at its limit the gate aborts a transaction, which can then be retried', as
 test('the transaction of a client that has left is aborted too', async () => {
   const { proxy, copy, direct, metric } = await start({ gateMs: 50 });
   const raw = await rawClient(proxy.port);
-  const session = { lsid: { id: new UUID() }, txnNumber: 1n, autocommit: false, startTransaction: true };
+  const session = newTransaction();
   expect((await raw.run({ insert: 'c', documents: [{ _id: 4 }], ...session, apiVersion: '1', $db: 'a~b' })).n).toBe(1);
   const connections = await metric('connections');
   raw.socket.destroy();
