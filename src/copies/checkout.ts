@@ -33,6 +33,6 @@ export async function bringLive(parts: Parts, given: Branch, task: Task, name?: 
 }
 
 export async function checkout(parts: Parts, branch: Branch, task: Task, name?: string): Promise<LiveCopy> {
-  using _lock = await parts.locks.acquire(branch.id);
+  using _lock = await parts.locks.branch.acquire(branch.id);
   return await bringLive(parts, branch, task, name);
 }

@@ -15,7 +15,7 @@ function mayGo(parts: Parts, copy: Copy): boolean {
   if (copy.role !== 'live' || copy.branch === null) return false;
   const branch = branchById(parts.journal, copy.branch);
   const kept = branch.name === MAIN || branch.protected || branch.deleted;
-  return !kept && !isDegraded(parts, branch.id) && !parts.locks.isHeld(branch.id);
+  return !kept && !isDegraded(parts, branch.id) && !parts.locks.branch.isHeld(branch.id);
 }
 
 /** The copies that no client is using and that may be given up, longest idle first. */
@@ -36,7 +36,7 @@ async function giveUp(parts: Parts, copy: Copy, forMs: number): Promise<void> {
   if (copy.role === 'past') return await retirePast(parts, copy, isStillIdle);
   // A lock that is held may belong to someone who is waiting for the caller's.
   if (copy.branch === null || liveCopy(parts.journal, copy.branch)?.id !== copy.id || !mayGo(parts, copy)) return;
-  using _lock = await parts.locks.acquire(copy.branch);
+  using _lock = await parts.locks.branch.acquire(copy.branch);
   const branch = branchById(parts.journal, copy.branch);
   // Writers that bypass the proxy count too.
   if (Date.now() - branch.tipTime < forMs) return;

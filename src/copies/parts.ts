@@ -1,7 +1,6 @@
 import type { Logger } from 'pino';
 import type { ProxyControl } from '../../proxy/contract.ts';
 import type { Jobs } from '../base/async/jobs.ts';
-import type { Locks } from '../base/async/locks.ts';
 import type { Task } from '../base/async/task.ts';
 import type { Metrics } from '../base/metrics.ts';
 import type { Settings } from '../base/settings.ts';
@@ -9,6 +8,7 @@ import type { History } from '../history/history.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import type { Capture } from './capture.ts';
+import type { ServerLocks } from './locks.ts';
 import type { Roles } from './roles.ts';
 import type { RouteTable } from './routes.ts';
 
@@ -27,8 +27,7 @@ export interface Parts {
   roles: Roles;
   jobs: Jobs;
   metrics: Metrics;
-  /** A branch's lock, by its id, is held while its copy comes or goes, and while Tilde itself changes the branch. */
-  locks: Locks<number | string>;
+  locks: ServerLocks;
   /** Tests set this, to act or to die at an exact step. */
   hook?: ((step: string) => void | Promise<void>) | undefined;
 }

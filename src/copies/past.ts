@@ -35,7 +35,7 @@ export async function servePast(parts: Parts, project: number, name: string, loc
   using state = new State(history, locate());
   state.checkKnown(null);
   const { branch, lsn } = state.position;
-  using _lock = await parts.locks.acquire(pastLock(project, state.position));
+  using _lock = await parts.locks.past.acquire(pastLock(state.position));
   let copy = copiesOf(journal, project, 'past').find((each) => each.branch === branch && each.lsn === lsn);
   if (!copy) {
     const demand = { project, state, resuming: [], unused: false, create: () => newCopy(parts, project) };

@@ -32,7 +32,7 @@ export function insertCopy({ journal, installation }: Parts, project: number, ad
 
 /** Drops the databases of all discarded copies, except an adopted one, which is only forgotten. */
 export async function dropDiscarded({ journal, upstream, installation, locks }: Parts): Promise<void> {
-  using _turn = await locks.acquire('dropping');
+  using _turn = await locks.drop.acquire(0);
   const discarded = journal.all<Copy>("SELECT * FROM copies WHERE role = 'dropping'");
   await eachDespiteFailures(discarded, async (copy) => {
     const { id, database } = copy;
@@ -96,9 +96,6 @@ export async function moveCopy(
   }
 }
 
-/** Held while a spare catches up with main. That is soon done, so a checkout waits for it rather than build a new copy. */
-export const followingLock = (project: number): string => `following ${project}`;
-
 export interface Demand {
   project: number;
   state: State;
@@ -122,10 +119,9 @@ function nearestSpare(parts: Parts, { project, state, unused }: Demand): Copy | 
 /** A copy in the wanted state, with the role `moving`: the nearest spare if that is cheaper, or else a new one. */
 export function obtainCopy(parts: Parts, demand: Demand, task: Task): Promise<Copy> {
   const attempt = async (): Promise<Copy> => {
-    const following = followingLock(demand.project);
-    if (parts.locks.isHeld(following)) {
+    if (parts.locks.following.isHeld(demand.project)) {
       // Taken only to wait for its holder.
-      using _turn = await parts.locks.acquire(following);
+      using _turn = await parts.locks.following.acquire(demand.project);
     }
     const spare = nearestSpare(parts, demand);
     using from = spare && stateOf(parts, spare);

@@ -85,12 +85,11 @@ export async function takeFromDeleted(parts: Parts, branch: Branch, reuse: boole
   }
 }
 
-export const pastLock = (project: number, { branch, lsn }: Pick<Copy, 'branch' | 'lsn'>) =>
-  `past ${project} ${branch} ${lsn}`;
+export const pastLock = ({ branch, lsn }: Pick<Copy, 'branch' | 'lsn'>) => `${branch ?? 0}:${lsn ?? 0}` as const;
 
 /** `stillWanted` is asked behind the gate. */
 export async function retirePast(parts: Parts, given: Copy, stillWanted = async () => true): Promise<void> {
-  using _lock = await parts.locks.acquire(pastLock(given.project, given));
+  using _lock = await parts.locks.past.acquire(pastLock(given));
   const current = copiesOf(parts.journal, given.project, 'past').find(({ id }) => id === given.id);
   if (current?.generation !== given.generation) return;
   let copy: Copy;

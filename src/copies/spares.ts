@@ -8,7 +8,7 @@ import { State } from '../history/state.ts';
 import { type Copy, copiesOf } from './copy.ts';
 import { copyCount } from './idle.ts';
 import type { Parts } from './parts.ts';
-import { discard, followingLock, insertCopy, isStillSpare, keepAsSpare, moveCopy, stateOf } from './pool.ts';
+import { discard, insertCopy, isStillSpare, keepAsSpare, moveCopy, stateOf } from './pool.ts';
 
 /** Besides those that it asked for, a project keeps this many of the copies that its branches gave up, for a while. */
 const LEFTOVERS_KEPT = 2;
@@ -32,7 +32,7 @@ function thin(parts: Parts, project: Project): Copy[] {
 /** Brings a project's spares to their number and to main's head. Only `insist` fails for lack of room. */
 export async function tendSpares(parts: Parts, projectId: number, task: Task, insist = false): Promise<void> {
   const { journal, history, settings } = parts;
-  using _turn = await parts.locks.acquire(`spares ${projectId}`);
+  using _turn = await parts.locks.spares.acquire(projectId);
   const project = projectById(journal, projectId);
   const following = thin(parts, project);
   const main = findBranch(journal, projectId, MAIN);
@@ -41,7 +41,7 @@ export async function tendSpares(parts: Parts, projectId: number, task: Task, in
   if (head.gaps.length > 0) return;
   for (let index = 0; index < project.spares; index++) {
     const spare = following[index];
-    using _following = spare && (await parts.locks.acquire(followingLock(projectId)));
+    using _following = spare && (await parts.locks.following.acquire(projectId));
     if (spare && (spare.lsn === head.position.lsn || !isStillSpare(parts, spare))) continue;
     if (!spare && copyCount(parts) >= settings.maxCopies) {
       if (!insist) return;

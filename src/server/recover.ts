@@ -18,7 +18,7 @@ import { explain } from '../upstream/errors.ts';
 async function resumeChange(tilde: Tilde, change: ChangeRecord, copy: Copy | undefined): Promise<void> {
   const { journal, jobs, log } = tilde;
   const stack = new DisposableStack();
-  stack.use(await tilde.locks.acquire(change.branch));
+  stack.use(await tilde.locks.branch.acquire(change.branch));
   if (copy) stack.use(await shutGate(tilde, copy));
   const { operation } = change;
   jobs.start(`Recovering operation ${operation}`, async () => {

@@ -6,12 +6,12 @@ import type { Logger } from 'pino';
 import { startCapture } from '../../capture/start.ts';
 import { startProxy } from '../../proxy/start.ts';
 import { Jobs } from '../base/async/jobs.ts';
-import { Locks } from '../base/async/locks.ts';
 import { Metrics } from '../base/metrics.ts';
 import type { Settings } from '../base/settings.ts';
 import { writeAddress, writeCertificatePath } from '../base/state/address.ts';
 import { openStateDir } from '../base/state/directory.ts';
 import { ensureToken } from '../base/state/token.ts';
+import { createLocks } from '../copies/locks.ts';
 import { Roles } from '../copies/roles.ts';
 import { RouteTable } from '../copies/routes.ts';
 import type { Tilde } from '../features/tilde.ts';
@@ -141,7 +141,7 @@ export async function startWith(
     waits: metrics.barrierWait,
   });
   const parts = { settings, log, journal, history, upstream, capture, proxy, routes, roles, jobs, metrics, hook };
-  const tilde: Tilde = { ...parts, installation: installation.id, locks: new Locks() };
+  const tilde: Tilde = { ...parts, installation: installation.id, locks: createLocks() };
   const operations = createInvoke(tilde);
   stack.defer(async () => {
     stopping = true;

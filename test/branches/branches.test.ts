@@ -93,7 +93,7 @@ test('a busy branch delays the expiry of no other', async () => {
   const main = await tilde.project();
   const [idle, busy] = [await tilde.fork(main, 'idle', { ttl: '1h' }), await tilde.fork(main, 'busy', { ttl: '1h' })];
   const { journal, locks } = tilde.parts;
-  using _lock = await locks.acquire(journal.column("SELECT id FROM branches WHERE name = 'busy'")[0]);
+  using _lock = await locks.branch.acquire(journal.column("SELECT id FROM branches WHERE name = 'busy'")[0]);
   journal.run("UPDATE branches SET expiresAt = 1 WHERE name IN ('idle', 'busy')");
   const aliases = async () =>
     (await tilde.run('branch.list', { project: projectOf(idle) })).branches.map(({ alias }) => alias);

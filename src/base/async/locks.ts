@@ -4,9 +4,19 @@ export class Locks<Key> {
 
   async acquire(key: Key): Promise<Disposable> {
     const previous = this.#tails.get(key);
+    const lock = this.#enqueue(key);
+    await previous;
+    return lock;
+  }
+
+  /** Undefined if it would have to wait. */
+  tryAcquire(key: Key): Disposable | undefined {
+    return this.isHeld(key) ? undefined : this.#enqueue(key);
+  }
+
+  #enqueue(key: Key): Disposable {
     const { promise, resolve } = Promise.withResolvers<void>();
     this.#tails.set(key, promise);
-    await previous;
     return {
       [Symbol.dispose]: () => {
         if (this.#tails.get(key) === promise) this.#tails.delete(key);

@@ -20,7 +20,7 @@ const PAGES_PER_STEP = 1024;
 /** The destination holds one backup. It is replaced only once the next is whole. */
 export async function backUp(tilde: Tilde, destination: string, { signal, progress }: Task) {
   const { journal, history, capture, installation } = tilde;
-  using _turn = await tilde.locks.acquire('backup');
+  using _turn = await tilde.locks.backup.acquire();
   await using stack = new AsyncDisposableStack();
   const store = stack.adopt(await openBackup(destination), (opened) => opened.close());
   if (((await readRoot(store))?.installation ?? installation) !== installation) {

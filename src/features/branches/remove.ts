@@ -17,7 +17,7 @@ export function reclaimSoon({ jobs, history }: Tilde, project: number): void {
 /** `check` sees the branch as it is once nothing else is working on it, and may refuse. */
 export async function deleteBranch(tilde: Tilde, given: Branch, check?: (branch: Branch) => void): Promise<void> {
   const { journal, roles } = tilde;
-  using _lock = await tilde.locks.acquire(given.id);
+  using _lock = await tilde.locks.branch.acquire(given.id);
   const ready = () => {
     const branch = reload(journal, given);
     if (branch.name === MAIN) {
@@ -46,7 +46,7 @@ export async function sweepExpired(tilde: Tilde, project?: number) {
   const { journal, history } = tilde;
   const expired = journal
     .all<Branch>(`${SELECT_BRANCHES} WHERE b.expiresAt <= ? AND b.deleted = 0`, history.now())
-    .filter((branch) => (project === undefined ? !tilde.locks.isHeld(branch.id) : branch.project === project))
+    .filter((branch) => (project === undefined ? !tilde.locks.branch.isHeld(branch.id) : branch.project === project))
     .sort((a, b) => b.id - a.id);
   const result = { deleted: [] as string[], kept: [] as { alias: string; reason: string }[] };
   await eachDespiteFailures(expired, async (branch) => {

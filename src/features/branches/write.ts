@@ -77,7 +77,7 @@ export async function writeDocuments(tilde: Tilde, given: Branch, input: Writes,
   }
   const how = { operation: run.operation, actor: input.actor ?? given.actor, validate: true, writersStopped };
 
-  using _lock = await tilde.locks.acquire(given.id);
+  using _lock = await tilde.locks.branch.acquire(given.id);
   for (let attempt = 1; ; attempt++) {
     const [branch] = await caughtUp(tilde, given);
     using state = new State(history, headOf(branch));

@@ -18,13 +18,13 @@ import type { Tilde } from '../tilde.ts';
 async function removeProject(tilde: Tilde, project: Project): Promise<void> {
   const { journal, history, upstream, installation, roles, locks } = tilde;
   const { id } = project;
-  using _removal = await locks.acquire(`project ${id}`);
+  using _removal = await locks.project.acquire(id);
   if (!journal.get("SELECT 1 FROM projects WHERE id = ? AND stage <> 'deleted'", id)) return await reclaim(history, id);
   setStage(journal, id, 'deleting');
   // Children go first, since work in progress on one still reads its ancestors. A fork that was under way may add one.
   for (let branches = branchesOf(journal, id); branches.length > 0; branches = branchesOf(journal, id)) {
     for (const branch of branches.toReversed()) {
-      using _lock = await locks.acquire(branch.id);
+      using _lock = await locks.branch.acquire(branch.id);
       await roles.dropLogin(branch);
       await takeFromDeleted(tilde, branch, false);
       journal.run('UPDATE branches SET deleted = 1 WHERE id = ? AND deleted = 0', branch.id);
@@ -33,12 +33,12 @@ async function removeProject(tilde: Tilde, project: Project): Promise<void> {
   }
   // A branch's deletion or a read of the past that was under way may still add a copy.
   for (const branch of journal.column<number>('SELECT id FROM branches WHERE project = ? AND deleted = 1', id)) {
-    using _lock = await locks.acquire(branch);
+    using _lock = await locks.branch.acquire(branch);
   }
   await history.readers.outlast(id);
   for (const copy of copiesOf(journal, id, 'past')) await retirePast(tilde, copy);
   {
-    using _spares = await locks.acquire(`spares ${id}`);
+    using _spares = await locks.spares.acquire(id);
     for (const copy of copiesOf(journal, id, 'spare')) discard(tilde, copy);
   }
   await dropDiscarded(tilde);

@@ -35,7 +35,7 @@ async function undoChange(
 ) {
   const { journal, history } = tilde;
   const original = await loadChangeSet(history, undone);
-  using _lock = await tilde.locks.acquire(given.id);
+  using _lock = await tilde.locks.branch.acquire(given.id);
   const copy = await bringLive(tilde, given, run);
   const [branch] = await caughtUp(tilde, given);
   const start = { branch: branch.id, lsn: startLsn };
@@ -63,7 +63,7 @@ async function undoChange(
 
 async function undoReset({ tilde, undone, run }: Undoing, given: Branch, { to, head }: Step<'reset'>) {
   const { journal } = tilde;
-  using _lock = await tilde.locks.acquire(given.id);
+  using _lock = await tilde.locks.branch.acquire(given.id);
   const check = (branch: Branch) => {
     checkUnprotected(branch, 'reset');
     if (branch.head === head) return;

@@ -198,7 +198,7 @@ export const branchHandlers: Handlers<keyof typeof branchOperations> = {
 
   async release(tilde, { alias }) {
     const branch = branchOf(tilde, alias);
-    using _lock = await tilde.locks.acquire(branch.id);
+    using _lock = await tilde.locks.branch.acquire(branch.id);
     await release(tilde, reload(tilde.journal, branch));
     return describe(tilde, branch);
   },

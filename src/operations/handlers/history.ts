@@ -63,7 +63,7 @@ export const historyHandlers: Handlers<
     const { journal, history } = tilde;
     const { operation } = run;
     const named = branchOf(tilde, alias);
-    using _lock = await tilde.locks.acquire(named.id);
+    using _lock = await tilde.locks.branch.acquire(named.id);
     const { branch: holder, position: target } = await locate(tilde, onBranch(named, to));
     const { branch } = await locate(tilde, named.alias);
     checkSameProject(branch, holder);

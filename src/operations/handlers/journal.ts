@@ -78,7 +78,7 @@ export const journalHandlers: Handlers<keyof typeof journalOperations> = {
   'op.unpin': (tilde, { id }) => setPinned(tilde, id, 0),
 
   async 'op.undo'(tilde, { id, writersStopped }, run) {
-    using _lock = await tilde.locks.acquire(`operation ${id}`);
+    using _lock = await tilde.locks.operation.acquire(id);
     const steps = await undoOperation(tilde, operationById(tilde.journal, id), run, writersStopped);
     return { undone: id, steps, operation: run.operation };
   },

@@ -152,7 +152,7 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
 
   async 'merge.resolve'(tilde, input) {
     const { journal } = tilde;
-    using _lock = await tilde.locks.acquire(`plan ${input.plan}`);
+    using _lock = await tilde.locks.plan.acquire(input.plan);
     const plan = await openPlan(tilde, input.plan);
     await resolveConflicts(tilde.history, plan, input);
     return describePlan(tilde, planById(journal, plan.id));
@@ -161,9 +161,9 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
   async 'merge.apply'(tilde, { plan: id, strategy, writersStopped }, run) {
     const { journal } = tilde;
     const { operation } = run;
-    using _planLock = await tilde.locks.acquire(`plan ${id}`);
+    using _planLock = await tilde.locks.plan.acquire(id);
     const plan = await openPlan(tilde, id);
-    using _lock = await tilde.locks.acquire(plan.target);
+    using _lock = await tilde.locks.branch.acquire(plan.target);
     const target = reload(journal, { id: plan.target, alias: plan.targetAlias });
     const applied = await applyPlan(tilde, plan, target, { operation, strategy, writersStopped }, run);
     return { ...describePlan(tilde, applied), head: reload(journal, target).head, operation };

@@ -150,7 +150,7 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
     }
     for (const { branch: id, project } of capturedCopies(journal)) {
       if (only ? only.id !== id : !projects.includes(project)) continue;
-      using _lock = await tilde.locks.acquire(id);
+      using _lock = await tilde.locks.branch.acquire(id);
       const copy = liveCopy(journal, id);
       if (!copy) continue;
       const branch = branchById(journal, id);

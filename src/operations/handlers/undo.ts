@@ -95,7 +95,7 @@ export const undoHandlers: Handlers<'undo'> = {
   async undo(tilde, input, run) {
     const named = branchOf(tilde, input.alias);
     using held = new DisposableStack();
-    held.use(await tilde.locks.acquire(named.id));
+    held.use(await tilde.locks.branch.acquire(named.id));
     let [branch] = await caughtUp(tilde, named);
     checkFilters(tilde, branch, input);
     const bounds = await boundsOf(tilde.history, branch, input);
