@@ -54,12 +54,17 @@ export interface Certificate {
   key: string;
 }
 
-/** `ca`, `cert` and `key` are PEM text. */
+/** As Node's `tls.connect` takes them. `ca`, `cert`, `key` and `crl` are PEM text. */
 export interface UpstreamTls {
   ca?: string;
   cert?: string;
   key?: string;
+  crl?: string;
   passphrase?: string;
+  servername?: string;
+  ciphers?: string;
+  ecdhCurve?: string;
+  secureProtocol?: string;
   allowInvalidCertificates: boolean;
   allowInvalidHostnames: boolean;
 }
@@ -69,10 +74,17 @@ export interface ProxyOptions {
   /** Makes the listener speak TLS only. */
   tls?: Certificate;
   upstream: {
-    /** Members or routers, as `host:port`. The proxy connects to no others: `setUpstreamHosts` tells it of new ones. */
+    /** Members or routers, as `host:port` or a socket's path. `setUpstreamHosts` alone tells the proxy of others. */
     hosts: string[];
     /** The upstream demands a login, so the proxy checks roles before it shows or checks out a name. */
     authenticated: boolean;
+    /** As Node's `net.connect` takes them. */
+    socket?: {
+      family?: number;
+      autoSelectFamily?: boolean;
+      autoSelectFamilyAttemptTimeout?: number;
+      localAddress?: string;
+    };
     tls?: UpstreamTls;
   };
   /** Names without `~` that are routed too (`--map`), in lower case. */
@@ -105,6 +117,8 @@ export interface ProxyControl {
   /** For new connections. Throws if the pair cannot be used, and the old one stays. */
   setCertificate(certificate: Certificate): void;
   setUpstreamHosts(hosts: string[]): void;
+  /** Whether it has a member or a router to forward to. */
+  reachesPrimary(): Promise<boolean>;
   /**
    * Holds new commands for this physical database, and resolves when none is in flight. Calls do not nest.
    * If a write outlasts the limit, it opens the gate again and rejects with TIMEOUT.

@@ -139,6 +139,7 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
     setUpstreamHosts(hosts) {
       if (listener.listening) topology.setHosts(hosts);
     },
+    reachesPrimary: () => topology.reachesPrimary(),
     async shut(database) {
       await shut(context, connections, database);
       return { quiet: !context.unsettled.has(database) };

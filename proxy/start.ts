@@ -45,6 +45,7 @@ export async function startProxy(options: ProxyOptions, host: ProxyHost): Promis
       tell(thread.call('setCertificate', certificate));
     },
     setUpstreamHosts: (hosts) => tell(thread.call('setUpstreamHosts', hosts)),
+    reachesPrimary: () => thread.call('reachesPrimary'),
     shut: (database) => thread.call('shut', database),
     open: (database) => tell(thread.call('open', database)),
     evict: (database) => thread.call('evict', database),

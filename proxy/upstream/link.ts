@@ -1,12 +1,12 @@
 // One connection to the upstream. MongoDB answers a connection's requests in order, so the proxy's own commands simply
 // queue with the client's, and run as the user who logged in there.
-import type tls from 'node:tls';
 import { type Document, deserialize, serialize } from 'bson';
 import { TildeError } from '../../src/base/errors.ts';
 import { MAX_FRAME_BYTES } from '../limits.ts';
-import { Channel, type ChannelEvents } from '../wire/channel.ts';
+import type { Channel, ChannelEvents } from '../wire/channel.ts';
 import { type Diversion, Framer, type FrameSink, ProtocolError } from '../wire/framer.ts';
 import { bodyOf, Flag, Message, opMsg } from '../wire/message.ts';
+import type { Dial } from './dial.ts';
 
 export interface ReplyReader {
   reply(message: Message): void;
@@ -27,12 +27,10 @@ export class Link implements FrameSink, ChannelEvents {
   readonly #lost: (error: Error) => void;
   #pins = 0;
 
-  constructor(host: string, secure: tls.ConnectionOptions | undefined, lost: (error: Error) => void) {
-    const colon = host.lastIndexOf(':');
+  constructor(host: string, dial: Dial, lost: (error: Error) => void) {
     this.host = host;
     this.#lost = lost;
-    const address = host.slice(0, colon).replace(/^\[|\]$/g, '');
-    this.channel = Channel.connect(address, Number(host.slice(colon + 1)), secure, this);
+    this.channel = dial(host, this);
   }
 
   send(message: Message, reader: ReplyReader): void {

@@ -1,10 +1,10 @@
 // Clients take the proxy for a mongos and no longer look for the primary, so the proxy watches every member itself.
 // Of several routers it uses one at a time, because a cursor or a transaction lives on the router that began it.
 import { setTimeout as sleep } from 'node:timers/promises';
-import tls from 'node:tls';
 import { type Document, ObjectId } from 'bson';
-import type { ProxyHost, ProxyOptions, UpstreamTls } from '../contract.ts';
+import type { ProxyHost, ProxyOptions } from '../contract.ts';
 import type { Limits } from '../limits.ts';
+import { type Dial, dialer } from './dial.ts';
 import { Link } from './link.ts';
 
 const HEARTBEAT_MS = 1000;
@@ -23,40 +23,40 @@ interface Member {
   problem?: string;
 }
 
-function connectionOptions({ allowInvalidCertificates, allowInvalidHostnames, ...pem }: UpstreamTls) {
-  return {
-    secureContext: tls.createSecureContext(pem),
-    rejectUnauthorized: !allowInvalidCertificates,
-    checkServerIdentity: allowInvalidHostnames ? () => undefined : tls.checkServerIdentity,
-  };
-}
-
 export class Topology {
   changes = 0;
   readonly #members = new Map<string, Member>();
   readonly #links = new Set<Link>();
-  readonly #secure: tls.ConnectionOptions | undefined;
+  readonly #dial: Dial;
   readonly #log: ProxyHost['log'];
   readonly #limits: Limits;
   readonly #left: () => void;
+  /** Just after the start, no member has had the time to answer. */
+  readonly #firstLook = Promise.withResolvers<void>();
   #current: Member | undefined;
 
   /** `left` is called when the member in use is given up, and with it every cursor and transaction. */
   constructor(upstream: ProxyOptions['upstream'], log: ProxyHost['log'], limits: Limits, left: () => void) {
-    this.#secure = upstream.tls && connectionOptions(upstream.tls);
+    this.#dial = dialer(upstream);
     this.#log = log;
     this.#limits = limits;
     this.#left = left;
+    setTimeout(this.#firstLook.resolve, HEARTBEAT_MS).unref();
   }
 
   get up(): boolean {
     return this.#current !== undefined;
   }
 
+  async reachesPrimary(): Promise<boolean> {
+    await this.#firstLook.promise;
+    return this.up;
+  }
+
   /** A link for one client, unless no member takes writes now. */
   connect(lost: (error: Error) => void): Link | undefined {
     if (!this.#current || this.#current.doubted) return undefined;
-    const link = new Link(this.#current.host, this.#secure, (error) => {
+    const link = new Link(this.#current.host, this.#dial, (error) => {
       this.#links.delete(link);
       lost(error);
     });
@@ -81,7 +81,7 @@ export class Topology {
     member.doubted = true;
     // A member interrupts its operations a moment before its `hello` changes.
     await sleep(FIRST_RETRY_MS);
-    const probe = new Link(member.host, this.#secure, () => {});
+    const probe = new Link(member.host, this.#dial, () => {});
     const hello = await probe.ask({ hello: 1, $db: 'admin' }, this.#limits.memberSilenceMs).catch(() => undefined);
     probe.closed();
     member.doubted = false;
@@ -110,7 +110,7 @@ export class Topology {
     let retryMs = FIRST_RETRY_MS;
     while (this.#members.get(member.host) === member) {
       try {
-        const monitor = new Link(member.host, this.#secure, () => {});
+        const monitor = new Link(member.host, this.#dial, () => {});
         member.monitor = monitor;
         for (let awaiting = {}; ; retryMs = FIRST_RETRY_MS) {
           const command = { hello: 1, ...awaiting, $db: 'admin' };
@@ -160,6 +160,7 @@ export class Topology {
       member.monitor?.closed();
     }
     if (best === before) return;
+    this.#firstLook.resolve();
     if (before) {
       this.changes++;
       for (const link of this.#links) link.closed();

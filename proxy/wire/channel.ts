@@ -61,13 +61,12 @@ export class Channel implements ByteSink {
   }
 
   static connect(
-    host: string,
-    port: number,
+    address: net.NetConnectOpts,
     secure: tls.ConnectionOptions | undefined,
     events: ChannelEvents,
   ): Channel {
-    if (!secure) return new Channel(net.connect({ host, port, onread: readInto(events) }), events);
-    return new Channel(tls.connect({ ...secure, host, port, servername: net.isIP(host) ? undefined : host }), events);
+    if (!secure) return new Channel(net.connect({ ...address, onread: readInto(events) }), events);
+    return new Channel(tls.connect({ ...address, ...secure }), events);
   }
 
   private constructor(socket: net.Socket, events: ChannelEvents) {

@@ -1,5 +1,5 @@
 // The rest of Tilde, as the proxy is handed it.
-import type { ProxyHost, ProxyOptions, UpstreamTls } from '../../proxy/contract.ts';
+import type { ProxyHost } from '../../proxy/contract.ts';
 import { hasCode, TildeError } from '../base/errors.ts';
 import { parseReference } from '../base/refs/reference.ts';
 import { checkout } from '../copies/checkout.ts';
@@ -12,7 +12,6 @@ import { gapError, openGaps } from '../history/gaps.ts';
 import { lsnAt } from '../history/positions.ts';
 import { findProject } from '../history/projects.ts';
 import { foreignProject, projectClaims } from '../upstream/claims.ts';
-import type { Upstream } from '../upstream/connection.ts';
 import { explain } from '../upstream/errors.ts';
 
 async function resolve(tilde: Tilde, name: string): Promise<void> {
@@ -75,21 +74,4 @@ export function proxyHost(started: Promise<Tilde>, rest: Pick<ProxyHost, 'comman
       }
     };
   return { ...rest, resolve: guarded(resolve), barrier: guarded(barrier), aliases: guarded(aliases) };
-}
-
-/** The proxy reaches the upstream as the driver does. */
-export function upstreamOptions(upstream: Upstream, authenticated: boolean): ProxyOptions['upstream'] {
-  const { tls, ca, cert, key, passphrase, rejectUnauthorized, checkServerIdentity } = upstream.client.options;
-  const pems = Object.entries({ ca, cert, key, passphrase }).flatMap(([name, value]) =>
-    value ? [[name, (value as Buffer).toString()]] : [],
-  );
-  const checks = {
-    allowInvalidCertificates: rejectUnauthorized === false,
-    allowInvalidHostnames: checkServerIdentity !== undefined,
-  };
-  return {
-    hosts: upstream.hosts,
-    authenticated,
-    ...(tls && { tls: { ...Object.fromEntries(pems), ...checks } as UpstreamTls }),
-  };
 }

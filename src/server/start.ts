@@ -27,10 +27,11 @@ import { startEmbedded } from '../upstream/embedded/server.ts';
 import { unavailable } from '../upstream/errors.ts';
 import { certificateReloader, RELOAD_MS, readCertificate } from './certificate.ts';
 import { checkExposure, joinUpstream } from './join.ts';
-import { proxyHost, upstreamOptions } from './proxy-host.ts';
+import { proxyHost } from './proxy-host.ts';
 import { recover } from './recover.ts';
 import type { Surfaces } from './surfaces.ts';
 import { startUpkeep } from './upkeep.ts';
+import { checkUpstreamUri, upstreamOptions } from './upstream-options.ts';
 
 /** How long a stop waits for each step that needs the upstream. */
 const STOP_STEP_MS = 5000;
@@ -84,9 +85,10 @@ export async function startWith(
   const http = await surfaces.startHttp({
     ...{ address: settings.admin, token, metricsToken: settings.metricsToken, tls, invoke, log },
     metrics: async () => (await Promise.all([metrics.text(), running?.tilde.proxy.metrics()])).join('\n'),
-    ready() {
+    async ready() {
       if (stopping) return 'Tilde is stopping.';
       if (!isUp()) return 'Waiting for the upstream.';
+      if (!(await running?.tilde.proxy.reachesPrimary())) return "The proxy reaches no primary. See the server's log.";
       return running?.tilde.capture.problem() === null ? null : 'Capture has stopped. See `tilde status`.';
     },
   });
@@ -100,6 +102,7 @@ export async function startWith(
       : undefined;
   void embedded?.failed.then(fail);
   const upstream = stack.use(new Upstream(settings.upstream ?? embedded?.uri ?? ''));
+  checkUpstreamUri(upstream);
   const { installation, authenticated } = await joinUpstream(settings, history, upstream, log);
   stack.defer(async () => {
     if (upstream.isReachable) await patiently(installation.leave());

@@ -13,7 +13,7 @@ export interface HttpOptions {
   invoke: Invoke;
   metrics: () => Promise<string>;
   /** Null when ready, or else why not. Anyone can read the reason. */
-  ready: () => string | null;
+  ready: () => Promise<string | null>;
   log: Logger;
   /** The built console. */
   consoleRoot?: string;

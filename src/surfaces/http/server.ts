@@ -91,7 +91,7 @@ async function addRoutes(app: FastifyInstance, options: HttpOptions, closing: Ab
   app.get('/metrics', { onRequest }, async (_request, reply) => reply.type(METRICS_TYPE).send(await metrics()));
   app.get('/healthz', async () => 'ok\n');
   app.get('/readyz', async (_request, reply) => {
-    const reason = ready();
+    const reason = await ready();
     return reply.code(reason === null ? 200 : 503).send(`${reason ?? 'ok'}\n`);
   });
   await app.register(api, { prefix: API_PREFIX, token, invoke, closing });
