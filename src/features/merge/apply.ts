@@ -7,7 +7,7 @@ import { storeChangeSet } from '../../changes/change-set.ts';
 import type { ClosingEntry } from '../../changes/record.ts';
 import { checkDocuments, checkKnown, stale, startingFrom } from '../../changes/stale.ts';
 import { bringLive } from '../../copies/checkout.ts';
-import { type Branch, reload } from '../../history/branches.ts';
+import { reload } from '../../history/branches.ts';
 import { endLease, renewLease } from '../../history/outputs.ts';
 import { headOf } from '../../history/positions.ts';
 import { State } from '../../history/state.ts';
@@ -15,7 +15,8 @@ import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';
 import { type Outcome, outcomeOf, type Ruling } from './outcome.ts';
 import { overviewOf } from './overview.ts';
-import { type Plan, planById, readSlots, resolvedCount } from './plan.ts';
+import { planById, readSlots, resolvedCount } from './plan.ts';
+import { openPlan } from './status.ts';
 import { expectOverview, withAddedConflicts } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
 
@@ -82,15 +83,13 @@ async function judged(
   }
 }
 
-/** The caller holds the target's lock, and has checked that the plan is open. */
-export async function applyPlan(
-  tilde: Tilde,
-  plan: Plan,
-  branch: Branch,
-  options: MergeOptions,
-  task: Task,
-): Promise<Plan> {
-  const { journal, history, capture } = tilde;
+/** Returns the plan as it is then, and the target's new head. */
+export async function applyPlan(tilde: Tilde, id: number, options: MergeOptions, task: Task) {
+  const { journal, history, capture, locks } = tilde;
+  using _planLock = await locks.plan.acquire(id);
+  const plan = await openPlan(history, id);
+  using _branchLock = await locks.branch.acquire(plan.target);
+  const branch = reload(journal, { id: plan.target, alias: plan.targetAlias });
   const { operation, strategy, writersStopped } = options;
   const slots = await readSlots(history, plan);
   const open = plan.conflicts - resolvedCount(journal, plan.id);
@@ -131,5 +130,5 @@ export async function applyPlan(
     endLease(journal, plan.id);
     throw new TildeError('STALE', error.message, `Run: tilde merge preview ${plan.sourceAlias} --into ${branch.alias}`);
   }
-  return planById(journal, plan.id);
+  return { plan: planById(journal, plan.id), head: reload(journal, branch).head };
 }

@@ -101,6 +101,15 @@ export function planById(journal: Journal, id: number): Plan {
   return plan;
 }
 
+/** Newest first. */
+export const plansBefore = (journal: Journal, project: number, before: number, limit: number): Plan[] =>
+  journal.all<Plan>(
+    'SELECT * FROM plans WHERE project = ? AND id < ? ORDER BY id DESC LIMIT ?',
+    project,
+    before,
+    limit,
+  );
+
 export function checkOpen({ id, state, appliedBy }: Plan): void {
   const hint = 'Run `tilde merge preview` again.';
   if (state === 'applied')

@@ -1,9 +1,18 @@
 import { parseValue } from '../../base/bson/parse.ts';
 import { TildeError } from '../../base/errors.ts';
-import type { History } from '../../history/history.ts';
 import { renewLease } from '../../history/outputs.ts';
+import type { Tilde } from '../tilde.ts';
 import { wholeDocument } from './fields.ts';
-import { type ConflictRef, type NumberedConflict, type Plan, type Resolution, readConflicts, wrap } from './plan.ts';
+import {
+  type ConflictRef,
+  type NumberedConflict,
+  type Plan,
+  planById,
+  type Resolution,
+  readConflicts,
+  wrap,
+} from './plan.ts';
+import { openPlan } from './status.ts';
 import { tallyAfter } from './tally.ts';
 
 const invalid = (message: string, hint: string) => new TildeError('INVALID_ARGUMENT', message, hint);
@@ -23,8 +32,14 @@ interface Choices extends Record<'ours' | 'theirs' | 'remove', number[]> {
 }
 
 /** All or none. A conflict that was settled before can be settled again. */
-export async function resolveConflicts(history: History, plan: Plan, input: Choices): Promise<void> {
+export async function resolvePlan(
+  { history, locks }: Pick<Tilde, 'history' | 'locks'>,
+  id: number,
+  input: Choices,
+): Promise<Plan> {
   const { journal } = history;
+  using _lock = await locks.plan.acquire(id);
+  const plan = await openPlan(history, id);
   const wanted = new Map<number, { choice: Resolution['choice']; value?: unknown }>();
   const choices = [
     ...(['ours', 'theirs', 'remove'] as const).flatMap((choice) =>
@@ -61,4 +76,5 @@ export async function resolveConflicts(history: History, plan: Plan, input: Choi
     journal.run('UPDATE plans SET overview = ? WHERE id = ?', JSON.stringify(tally), plan.id);
     renewLease(history, plan.id);
   });
+  return planById(journal, id);
 }

@@ -1,0 +1,55 @@
+// What has become of a plan.
+import { mapBatches } from '../../base/async/batches.ts';
+import { loadChangeSet } from '../../changes/change-set.ts';
+import { activeMerges } from '../../history/ancestry.ts';
+import { findBranchById } from '../../history/branches.ts';
+import type { History } from '../../history/history.ts';
+import type { Journal } from '../../history/journal/journal.ts';
+import { inverseOf, type OperationRecord } from '../../history/operations.ts';
+import { outputsOf } from '../../history/outputs.ts';
+import { headOf } from '../../history/positions.ts';
+import { outcomeOf } from './outcome.ts';
+import { checkOpen, type Plan, planById, readSlots, resolvedCount } from './plan.ts';
+import { withAddedConflicts } from './tally.ts';
+
+/** By `op undo`, or by an undo or a reset that took in its record. */
+function isUndone(journal: Journal, { appliedBy, target, sourceLsn }: Plan): boolean {
+  const applying = journal.get<OperationRecord>('SELECT * FROM operations WHERE id = ?', appliedBy);
+  if (!applying) return false;
+  const [step] = inverseOf(applying);
+  const branch = findBranchById(journal, target);
+  const recordAt = "SELECT 1 FROM marks WHERE branch = ? AND lsn = ? AND op = 'merge'";
+  if (!branch || step?.kind !== 'change' || !journal.get(recordAt, target, step.endLsn))
+    return applying.undoneBy !== null;
+  return !activeMerges(journal, headOf(branch)).some((merge) => merge.target === sourceLsn);
+}
+
+export function statusOf(journal: Journal, plan: Plan) {
+  const [output] = outputsOf(journal, plan.id);
+  const expired = plan.state === 'open' && (!output || output.agedOut);
+  const state = expired ? ('expired' as const) : plan.state;
+  return {
+    state: isUndone(journal, plan) ? ('undone' as const) : state,
+    unresolved: plan.state === 'applied' ? 0 : plan.conflicts - resolvedCount(journal, plan.id),
+    expiresAtMs: Math.max(output?.leaseUntil ?? 0, plan.createdAt),
+  };
+}
+
+/** Refuses a plan that is no longer open. The caller holds the plan's lock. */
+export function openPlan(history: History, id: number): Promise<Plan> {
+  const plan = planById(history.journal, id);
+  checkOpen(plan);
+  return withAddedConflicts(history, plan);
+}
+
+/** What a plan would change, or did change, after the first `skip` records. */
+export async function changesOf(history: History, plan: Plan, skip: number) {
+  if (plan.appliedBy === null) {
+    const outcome = await outcomeOf(history, plan, await readSlots(history, plan));
+    return { collections: outcome.collections, documents: outcome.documents(skip) };
+  }
+  const set = await loadChangeSet(history, plan.appliedBy);
+  let ordinal = skip;
+  const documents = mapBatches(set.documents(skip), (change) => ({ ...change, ordinal: ++ordinal }));
+  return { collections: set.collections, documents };
+}
