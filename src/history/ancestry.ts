@@ -1,4 +1,5 @@
 // Merges add edges to the tree of positions. This finds what a position has taken in, and where two last agreed.
+import { breathe } from '../base/async/breathe.ts';
 import type { Journal } from './journal/journal.ts';
 import { descendsFrom, type Leg, lineage, type Position } from './lineage.ts';
 import type { MetaEntry } from './meta-entries.ts';
@@ -102,7 +103,7 @@ export interface View extends Position {
  * includes of a run, where the other includes as much or more. But if both have it through the same run, that run holds
  * a later entry which they share. So it takes two views that came by it in different ways.
  */
-export function possibleBases(journal: Journal, views: View[]): Position[] {
+export async function possibleBases(journal: Journal, views: View[]): Promise<Position[]> {
   // For each run and view: how far each taker reaches into the run.
   const runs = new Map<string, { branch: number; reaches: Map<View, Map<string, number>> }>();
   for (const view of views) {
@@ -113,11 +114,17 @@ export function possibleBases(journal: Journal, views: View[]): Position[] {
       run.reaches.set(view, reach);
       runs.set(runOf(leg), run);
     });
+    await breathe();
   }
-  return [...runs.values()].flatMap(({ branch, reaches }) => {
+  const bases: Position[] = [];
+  for (const { branch, reaches } of runs.values()) {
     const ends = new Set(reaches.values().map((reach) => reach.values().reduce((a, b) => Math.max(a, b))));
-    return [...ends].filter((lsn) => isReachedInSeveralWays(reaches.values(), lsn)).map((lsn) => ({ branch, lsn }));
-  });
+    for (const lsn of ends) {
+      if (isReachedInSeveralWays(reaches.values(), lsn)) bases.push({ branch, lsn });
+      await breathe();
+    }
+  }
+  return bases;
 }
 
 function isReachedInSeveralWays(reaches: Iterable<Map<string, number>>, lsn: number): boolean {

@@ -1,7 +1,7 @@
 // Which merge bases GC must leave readable.
 
 import { possibleBases, runAt, type View } from './ancestry.ts';
-import { type Branch, branchesOf } from './branches.ts';
+import type { Branch } from './branches.ts';
 import type { Journal } from './journal/journal.ts';
 import type { Position } from './lineage.ts';
 
@@ -14,42 +14,44 @@ const BEFORE_PINNED_MERGES = `SELECT b.id AS branch, step.value ->> 'startLsn' A
   WHERE o.pinned = 1 AND b.project = ? AND b.deleted = 0 AND EXISTS (
     SELECT 1 FROM marks WHERE branch = b.id AND lsn = step.value ->> 'endLsn' AND op IN ('merge', 'unmerge'))`;
 
-/** The merge bases of the heads, and of whatever a fork, a reset, an undo or an open plan can make of them. */
-export function basesToKeep(journal: Journal, project: number, floorOf = (branch: Branch) => branch.floor): Position[] {
-  const branches = branchesOf(journal, project);
-  const floors = new Map(branches.map((branch) => [branch.id, floorOf(branch)]));
-  const own = ({ branch, lsn }: Position): View => ({ branch, lsn, taker: `branch ${branch}` });
+/**
+ * The merge bases of the heads, and of whatever a fork, a reset, an undo or an open plan can make of them. So what is
+ * done above the floors during the search needs no base that it misses. The caller holds the project's GC lock.
+ */
+export function basesToKeep(journal: Journal, project: number, rising = new Map<number, { lsn: number }>()) {
+  const own = 'b.project = ? AND b.deleted = 0';
+  const branches = journal.all<Pick<Branch, 'id' | 'head' | 'base' | 'floor'>>(
+    `SELECT id, head, base, floor FROM branches b WHERE ${own}`,
+    project,
+  );
+  const floors = new Map(branches.map(({ id, floor }) => [id, rising.get(id)?.lsn ?? floor]));
+  const inWindow = (op: 'reset' | 'merge') =>
+    journal
+      .all<Position & { source: number | null; target: number }>(
+        `SELECT branch, lsn, source, target FROM branches b CROSS JOIN marks INDEXED BY marks_op
+         ON branch = b.id AND op = ? AND lsn > floor WHERE ${own}`,
+        ...[op, project],
+      )
+      .filter(({ branch, lsn }) => lsn > (floors.get(branch) ?? 0));
 
-  const viewsOf = ({ id, head, base }: Branch): View[] => {
-    const floor = floors.get(id) ?? 0;
-    const marks = 'FROM marks INDEXED BY marks_op WHERE branch = ? AND lsn > ?';
-    const lsns = new Set([
-      head,
-      base,
-      Math.max(floor, base),
-      ...journal.column<number>('SELECT lsn FROM pins WHERE branch = ?', id),
-      ...journal.column<number>(`SELECT target ${marks} AND op = 'reset'`, id, floor),
-    ]);
-    const merges = journal.all<{ lsn: number; source: number; target: number }>(
-      `SELECT lsn, source, target ${marks} AND op = 'merge' AND source IS NOT NULL`,
-      ...[id, floor],
-    );
-    return [
-      ...lsns.values().map((lsn) => own({ branch: id, lsn })),
-      // What was taken from inside its source's window is covered by the source's own views.
-      ...merges
-        .filter(({ source, target }) => target <= (floors.get(source) ?? Infinity))
-        .map(({ lsn, source, target }) => ({
-          branch: source,
-          lsn: target,
-          taker: runAt(journal, { branch: id, lsn }),
-        })),
-    ];
-  };
+  const standpoints = [
+    ...branches.flatMap(({ id, head, base }) =>
+      [...new Set([head, base, Math.max(floors.get(id) ?? 0, base)])].map((lsn) => ({ branch: id, lsn })),
+    ),
+    ...journal.all<Position>(`SELECT branch, lsn FROM pins JOIN branches b ON b.id = branch WHERE ${own}`, project),
+    ...inWindow('reset').map(({ branch, target }) => ({ branch, lsn: target })),
+    ...journal.all<Position>(BEFORE_PINNED_MERGES, project),
+  ];
+  // What was taken from inside its source's window is covered by the source's own views.
+  const merged = inWindow('merge').flatMap(({ source, target, ...merge }) =>
+    source !== null && target <= (floors.get(source) ?? Infinity)
+      ? { branch: source, lsn: target, taker: runAt(journal, merge) }
+      : [],
+  );
   const plans = `SELECT source AS branch, sourceLsn AS lsn, 'plan ' || id AS taker FROM (${OPEN_PLANS}) WHERE project = ?`;
   return possibleBases(journal, [
-    ...branches.flatMap(viewsOf),
-    ...journal.all<Position>(BEFORE_PINNED_MERGES, project).map(own),
+    ...standpoints.map(({ branch, lsn }) => ({ branch, lsn, taker: `branch ${branch}` })),
+    ...merged,
     ...journal.all<View>(plans, project),
   ]);
 }

@@ -1,6 +1,6 @@
 import { isView } from '../base/catalog/collection.ts';
 import { allExpiries } from '../base/catalog/expiry.ts';
-import { type Branch, branchById, heldExpiriesOf, insertBranch, type NewBranch } from './branches.ts';
+import { type Branch, branchById, heldExpiriesOf, insertBranch, type NewBranch, reload } from './branches.ts';
 import type { History } from './history.ts';
 import { State } from './state.ts';
 import { appendTo } from './writer.ts';
@@ -20,7 +20,7 @@ export function forkBranch(history: History, { parent, lsn, frozen, empty, ...fi
     const { id } = insertBranch(history.journal, {
       ...fields,
       project: parent.project,
-      parent: parent.id,
+      parent: reload(history.journal, parent).id,
       base: lsn,
       heldExpiries: frozen ? allExpiries(state.catalog) : heldExpiriesOf(parent),
       createdAt: history.now(),

@@ -1,14 +1,17 @@
 // Decides what history must stay, and cuts below it. `reclaim.ts` does the deleting.
+
+import { breathe } from '../base/async/breathe.ts';
 import type { Task } from '../base/async/task.ts';
 import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { type Branch, branchById, findBranchById, SELECT_BRANCHES } from './branches.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
-import { holderOf, type Position } from './lineage.ts';
-import { lastEntryAt } from './positions.ts';
+import { holderOf, lineage, type Position } from './lineage.ts';
+import { lastEntryAt, reclaimed } from './positions.ts';
+import { isReadable } from './recipe.ts';
 import { reclaim } from './reclaim.ts';
+import { positionKey } from './roots.ts';
 import { findSnapshot, takeSnapshot } from './snapshots.ts';
-import { isReadable } from './state.ts';
 
 /** The new floor of each branch that gets one. */
 export type Floors = Map<number, { lsn: number; time: number }>;
@@ -54,17 +57,22 @@ function rootsOf(journal: Journal, project: number, floors: Floors): Position[] 
 }
 
 /** The positions at or below a floor that must stay readable, oldest first. Each needs a snapshot of its own. */
-function positionsToKeep(journal: Journal, project: number, floors: Floors, roots: Position[]): Position[] {
-  const branches = journal.all<Pick<Branch, 'id' | 'floor'>>(`SELECT id, floor FROM branches b WHERE ${OWN}`, {
+async function positionsToKeep(journal: Journal, project: number, floors: Floors, roots: Position[]) {
+  const branches = journal.all<Pick<Branch, 'id' | 'floor' | 'deleted'>>(
+    'SELECT id, floor, deleted FROM branches WHERE project = ?',
     project,
-  });
-  const after = new Map(branches.map(({ id, floor }) => [id, floors.get(id)?.lsn ?? floor]));
+  );
   // A base on a deleted branch, which has no floor here, may still replay from a fork point that this cut gives up.
-  const kept = [...roots, ...basesToKeep(journal, project, ({ id }) => after.get(id) ?? 0)]
-    .filter(({ lsn }) => lsn > 0)
-    .map((root) => holderOf(journal, root))
-    .filter(({ branch, lsn }) => lsn <= (after.get(branch) ?? Infinity));
-  return [...new Map(kept.map((position) => [position.lsn, position])).values()].sort((a, b) => a.lsn - b.lsn);
+  const after = new Map(
+    branches.map(({ id, floor, deleted }) => [id, deleted ? Infinity : (floors.get(id)?.lsn ?? floor)]),
+  );
+  const kept = new Map<number, Position>();
+  for (const root of [...roots, ...(await basesToKeep(journal, project, floors))]) {
+    const { branch, lsn } = holderOf(journal, root);
+    if (lsn > 0 && lsn <= (after.get(branch) ?? 0)) kept.set(lsn, { branch, lsn });
+    await breathe();
+  }
+  return [...kept.values()].sort((a, b) => a.lsn - b.lsn);
 }
 
 function snapshotsBelow(journal: Journal, project: number, floors: Floors, keep: Position[]): number[] {
@@ -79,14 +87,25 @@ function snapshotsBelow(journal: Journal, project: number, floors: Floors, keep:
     .map(({ id }) => id);
 }
 
-/** For a cut at these floors: the positions that need a snapshot, and the snapshots that go. */
-function planCut(journal: Journal, project: number, floors: Floors): { keep: Position[]; retired: number[] } {
-  const roots = rootsOf(journal, project, floors);
+/** The positions that need a snapshot for a cut at these floors, or undefined if it would take nothing. */
+async function planCut(journal: Journal, project: number, floors: Floors, roots: Position[]) {
   // The search for merge bases visits every branch, and is of no use to a cut that takes nothing.
-  if (floors.size === 0 && snapshotsBelow(journal, project, floors, roots).length === 0)
-    return { keep: [], retired: [] };
-  const keep = positionsToKeep(journal, project, floors, roots);
-  return { keep, retired: snapshotsBelow(journal, project, floors, keep) };
+  if (floors.size === 0 && snapshotsBelow(journal, project, floors, roots).length === 0) return undefined;
+  return await positionsToKeep(journal, project, floors, roots);
+}
+
+/** If a cut would make a position unreadable: the branch whose floor would do that, with that floor. */
+function takenBy(journal: Journal, floors: Floors, kept: Set<number>, position: Position): Branch | undefined {
+  if (!journal.get('SELECT 1 FROM branches WHERE id = ?', position.branch)) return undefined;
+  for (const leg of lineage(journal, position)) {
+    if (kept.has(leg.upTo)) return undefined;
+    // A deleted branch has no floor and no fork point that is kept, so what it replays from decides.
+    const branch = findBranchById(journal, leg.branch);
+    if (!branch) continue;
+    const floor = floors.get(branch.id)?.lsn ?? branch.floor;
+    return leg.upTo < floor && isReadable(journal, position) ? { ...branch, floor } : undefined;
+  }
+  return undefined;
 }
 
 export interface Cut {
@@ -121,25 +140,64 @@ function measureCut(journal: Journal, floors: Floors, retired: number[]): Cut {
   return cut;
 }
 
+const NO_CUT: Cut = { entries: 0, snapshots: 0, bytes: 0 };
+
 /** What cutting at these floors would delete. */
-const forecastCut = (journal: Journal, project: number, floors: Floors): Cut =>
-  measureCut(journal, floors, planCut(journal, project, floors).retired);
+async function forecastCut({ journal, locks }: History, project: number, wanted: Floors): Promise<Cut> {
+  using _turn = await locks.acquire(`gc:${project}`);
+  const floors = stillRising(journal, wanted);
+  const keep = await planCut(journal, project, floors, rootsOf(journal, project, floors));
+  return keep ? measureCut(journal, floors, snapshotsBelow(journal, project, floors, keep)) : NO_CUT;
+}
+
+/** Another cut, or a deletion, may have come since the floors were chosen. */
+const stillRising = (journal: Journal, wanted: Floors): Floors =>
+  new Map([...wanted].filter(([id, { lsn }]) => lsn > (findBranchById(journal, id)?.floor ?? lsn)));
+
+/**
+ * Snapshots take long, so the roots are judged again in the step that raises the floors. If something that the cut would
+ * take has been used meanwhile, it may have become a root, with merge bases of its own. The cut then admits no more such
+ * uses, waits for those under way, and plans again.
+ */
+async function snapshotAndRaise(history: History, project: number, wanted: Floors, task?: Task): Promise<Cut> {
+  const { journal, roots } = history;
+  using _turn = await history.locks.acquire(`gc:${project}`);
+  using lookout = roots.lookOut(project);
+  for (;;) {
+    const floors = stillRising(journal, wanted);
+    const named = rootsOf(journal, project, floors);
+    const keep = await planCut(journal, project, floors, named);
+    if (!keep) return NO_CUT;
+    await history.hook?.('gc planned');
+    for (const position of keep) {
+      if (!findSnapshot(journal, position) && isReadable(journal, position))
+        await takeSnapshot(history, position, task);
+      await breathe();
+    }
+    await history.hook?.('gc snapshotted');
+
+    const [planned, kept] = [new Set(named.map(positionKey)), new Set(keep.map(({ lsn }) => lsn))];
+    const isTaken = (position: Position) => takenBy(journal, floors, kept, position) !== undefined;
+    const newlyNamed = rootsOf(journal, project, floors).filter((root) => !planned.has(positionKey(root)));
+    if (![...lookout.drain(), ...newlyNamed].some(isTaken)) {
+      return journal.transaction(() => raiseFloors(journal, floors, snapshotsBelow(journal, project, floors, keep)));
+    }
+    lookout.refuse = (position) => {
+      const branch = takenBy(journal, floors, kept, position);
+      if (branch) throw reclaimed(branch, `${branchById(journal, position.branch).alias}:${position.lsn}`);
+    };
+    await history.hook?.('gc held up');
+    await roots.outlast(project, isTaken);
+    task?.signal.throwIfAborted();
+    // What those calls have committed is in the next plan.
+    lookout.drain();
+  }
+}
 
 /** Snapshots what must stay, raises the floors, and deletes what lies below them. */
 export async function cutAt(history: History, project: number, wanted: Floors, task?: Task): Promise<Cut> {
-  const { journal } = history;
-  let cut: Cut | undefined;
-  {
-    using _turn = await history.locks.acquire(`gc:${project}`);
-    // A fork or a pin made while snapshots are written is one more to keep, so look until nothing is missing.
-    while (!cut) {
-      const floors = new Map([...wanted].filter(([id, { lsn }]) => lsn > (findBranchById(journal, id)?.floor ?? lsn)));
-      const { keep, retired } = planCut(journal, project, floors);
-      const missing = keep.filter((position) => !findSnapshot(journal, position) && isReadable(journal, position));
-      for (const position of missing) await takeSnapshot(history, position, task);
-      if (missing.length === 0) cut = journal.transaction(() => raiseFloors(journal, floors, retired));
-    }
-  }
+  const cut = await snapshotAndRaise(history, project, wanted, task);
+  await history.hook?.('gc raised');
   await reclaim(history, project);
   return cut;
 }
@@ -166,12 +224,12 @@ export function storedBytes(journal: Journal, project: number): number {
 }
 
 /** The earliest boundary after `fromMs` that frees so many bytes, by bisection. `nowMs` if none does. */
-function boundaryFreeing(history: History, project: number, bytes: number, fromMs: number, nowMs: number): number {
+async function boundaryFreeing(history: History, project: number, bytes: number, fromMs: number, nowMs: number) {
   const [oldest = nowMs] = history.journal.column<number>('SELECT createdAt FROM projects WHERE id = ?', project);
   let [low, high] = [Math.max(fromMs, oldest), nowMs];
   for (let step = 0; step < 12 && high - low > 1; step++) {
     const middle = Math.floor((low + high) / 2);
-    if (forecastCut(history.journal, project, floorsAt(history, project, middle)).bytes >= bytes) high = middle;
+    if ((await forecastCut(history, project, floorsAt(history, project, middle))).bytes >= bytes) high = middle;
     else low = middle;
   }
   return high;
@@ -212,7 +270,7 @@ export async function collectGarbage(
   let boundaryMs = retentionMs === 0 ? nowMs : history.now() - retentionMs;
   for (let round = 0; ; round++) {
     const floors = floorsAt(history, project, boundaryMs);
-    const cut = dryRun ? forecastCut(journal, project, floors) : await cutAt(history, project, floors, task);
+    const cut = dryRun ? await forecastCut(history, project, floors) : await cutAt(history, project, floors, task);
     for (const [branch, { lsn }] of floors) raised.set(branch, lsn);
     // Each round of a dry run measures from the same start.
     total.entries = cut.entries + (dryRun ? 0 : total.entries);
@@ -220,7 +278,7 @@ export async function collectGarbage(
     total.bytesAfter = dryRun ? bytesBefore - cut.bytes : storedBytes(journal, project);
     if (excess() <= 0 || boundaryMs >= nowMs) break;
     const needed = excess() + (dryRun ? cut.bytes : 0);
-    boundaryMs = round < BUDGET_ROUNDS ? boundaryFreeing(history, project, needed, boundaryMs, nowMs) : nowMs;
+    boundaryMs = round < BUDGET_ROUNDS ? await boundaryFreeing(history, project, needed, boundaryMs, nowMs) : nowMs;
   }
   const floors = [...raised].flatMap(([id, lsn]) => {
     const branch = findBranchById(journal, id);

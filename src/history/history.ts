@@ -3,6 +3,7 @@ import { Locks } from '../base/async/locks.ts';
 import type { Decoded } from './block.ts';
 import type { Journal } from './journal/journal.ts';
 import { Readers } from './readers.ts';
+import { Roots } from './roots.ts';
 import type { ChunkStore } from './store/chunk-store.ts';
 import { StoreTurns } from './store-turns.ts';
 
@@ -27,21 +28,25 @@ export interface History {
   store: ChunkStore;
   spillDir: string;
   sizes: Sizes;
+  roots: Roots;
   readers: Readers;
   turns: StoreTurns;
   locks: Locks<'snapshot' | `gc:${number}`>;
   /** Decoded blocks, for point reads. */
   cache: LRUCache<string, Decoded>;
   now: () => number;
+  /** Tests set this, to act or to die at an exact step. */
+  hook?: ((step: string) => void | Promise<void>) | undefined;
 }
 
 export function createHistory(
-  parts: Pick<History, 'journal' | 'store' | 'spillDir'> & Partial<Pick<History, 'sizes' | 'now'>>,
+  parts: Pick<History, 'journal' | 'store' | 'spillDir'> & Partial<Pick<History, 'sizes' | 'now' | 'hook'>>,
 ): History {
   return {
     sizes: SIZES,
     now: Date.now,
     ...parts,
+    roots: new Roots(),
     readers: new Readers(),
     turns: new StoreTurns(parts.journal),
     locks: new Locks(),

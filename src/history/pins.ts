@@ -1,7 +1,8 @@
 import { TildeError } from '../base/errors.ts';
 import { didYouMean } from '../base/suggest.ts';
-import type { Branch } from './branches.ts';
+import { type Branch, reload } from './branches.ts';
 import type { Journal } from './journal/journal.ts';
+import { assertReadable } from './recipe.ts';
 
 export interface Pin {
   id: number;
@@ -41,6 +42,7 @@ export function insertPin(journal: Journal, branch: Branch, name: string, lsn: n
       'Choose another name, or delete that pin first.',
     );
   }
+  assertReadable(journal, { branch: reload(journal, branch).id, lsn });
   return journal.one<Pin>(
     'INSERT INTO pins (branch, name, lsn, createdAt) VALUES (?, ?, ?, ?) RETURNING *',
     ...[branch.id, name, lsn, createdAt],

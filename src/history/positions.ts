@@ -102,8 +102,7 @@ function lsnAtLsn(history: History, branch: Branch, lsn: number): number {
   return Math.max(before?.lsn ?? 0, branch.floor, branch.base);
 }
 
-/** The position, as an LSN on `branch`. For a head or a recent time, pass the barrier first. */
-export function lsnAt(history: History, branch: Branch, at: At): number {
+function findLsn(history: History, branch: Branch, at: At): number {
   switch (at.kind) {
     case 'head':
       return branch.head;
@@ -120,6 +119,14 @@ export function lsnAt(history: History, branch: Branch, at: At): number {
       }
       return lsnAtLsn(history, branch, at.lsn);
   }
+}
+
+/** The position, as an LSN on `branch`, held until the call ends. For a head or a recent time, pass the barrier first. */
+export function lsnAt(history: History, branch: Branch, at: At): number {
+  const position = { branch: branch.id, lsn: findLsn(history, branch, at) };
+  if (at.kind === 'lsn' || at.kind === 'time') history.roots.admit(branch.project, position);
+  history.roots.holdForCall(branch.project, position);
+  return position.lsn;
 }
 
 export const headOf = (branch: Branch): Position => ({ branch: branch.id, lsn: branch.head });

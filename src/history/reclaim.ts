@@ -5,8 +5,8 @@ import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { epochOf } from './block.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
+import { isReadable } from './recipe.ts';
 import { takeSnapshot } from './snapshots.ts';
-import { isReadable } from './state.ts';
 import { deleteChunks } from './store/chunk-store.ts';
 import { STRAY_CHUNKS } from './store-turns.ts';
 
@@ -62,7 +62,7 @@ async function keepSharedBases(history: History, project: number): Promise<{ id:
     AND (EXISTS (SELECT 1 FROM marks WHERE source = b.id) OR EXISTS (SELECT 1 FROM (${OPEN_PLANS}) WHERE source = b.id))`;
   if (deleted.size === 0 || !journal.get(anyMerged, project)) return [];
   const kept = [];
-  for (const base of basesToKeep(journal, project)) {
+  for (const base of await basesToKeep(journal, project)) {
     if (deleted.has(base.branch) && isReadable(journal, base)) kept.push(await takeSnapshot(history, base));
   }
   return kept;
@@ -182,6 +182,9 @@ export async function reclaim(history: History, project: number): Promise<void> 
     'SELECT id FROM outputs WHERE project = ? AND agedOut = 1 AND manifest IS NOT NULL',
     project,
   );
+  // A call that resolved a position before its branch was deleted may yet commit a plan or a merge that refers to it.
+  const going = new Set(branches.flatMap(({ id, deleted }) => (deleted ? id : [])));
+  await history.roots.outlast(project, ({ branch }) => going.has(branch));
   const bases = await keepSharedBases(history, project);
   const basesOn = (branch: number) => bases.filter((base) => base.branch === branch).map(({ id }) => id);
   for (const { id, deleted } of branches) if (deleted) journal.transaction(() => hideBranch(journal, id, basesOn(id)));
@@ -189,6 +192,7 @@ export async function reclaim(history: History, project: number): Promise<void> 
     'SELECT s.id FROM snapshots s JOIN branches b ON b.id = s.branch WHERE b.project = ? AND s.lsn IS NULL',
     project,
   );
+  await history.hook?.('reclaim hidden');
   await history.readers.outlast(project);
 
   for (const { id, deleted, floor } of branches) {

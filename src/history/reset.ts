@@ -3,6 +3,7 @@ import type { Branch } from './branches.ts';
 import type { History } from './history.ts';
 import { descendsFrom, holderOf, lineage, type Position } from './lineage.ts';
 import { headOf, referenceTo } from './positions.ts';
+import { assertReadable } from './recipe.ts';
 import { checkWhole } from './state.ts';
 import { appendTo } from './writer.ts';
 
@@ -31,5 +32,8 @@ export function checkResetTarget(history: History, branch: Branch, target: Posit
 
 /** Appends the entry that takes a branch to an LSN of its own. Returns the new head. */
 export function appendReset(history: History, branch: number, target: number): number {
-  return appendTo(history, branch, (writer) => writer.meta('reset', { target, detail: `to LSN ${target}` }));
+  return appendTo(history, branch, (writer) => {
+    assertReadable(history.journal, { branch, lsn: target });
+    return writer.meta('reset', { target, detail: `to LSN ${target}` });
+  });
 }

@@ -3,10 +3,12 @@ import { weigh } from './blocks.ts';
 import { branchById } from './branches.ts';
 import { type Gap, gapError, gapsAt } from './gaps.ts';
 import type { History } from './history.ts';
-import type { Journal } from './journal/journal.ts';
-import { holderOf, isWhole, lineage, type Position, type Span } from './lineage.ts';
+import { holderOf, type Position, type Span } from './lineage.ts';
 import { foldCatalog, IS_CATALOG_OP, type MetaEntry } from './meta-entries.ts';
 import { reclaimed } from './positions.ts';
+import { findRecipe } from './recipe.ts';
+
+export { isReadable } from './recipe.ts';
 
 /** One collection's documents in a snapshot. */
 export interface Manifest {
@@ -16,31 +18,7 @@ export interface Manifest {
   chunks: number;
 }
 
-/** How to read a position: a snapshot, if one lies on its lineage, and the spans above it, newest first. */
-interface Recipe {
-  snapshot: number | undefined;
-  tail: Span[];
-}
-
-/** Gives the position that is missing instead, if part of what it would replay has been reclaimed. */
-function findRecipe(journal: Journal, position: Position): Recipe | { missing: Position } {
-  const tail: Span[] = [];
-  for (const leg of lineage(journal, position)) {
-    const snapshot = journal.get<{ id: number; lsn: number }>(
-      'SELECT id, lsn FROM snapshots WHERE branch = ? AND lsn BETWEEN ? AND ? ORDER BY lsn DESC LIMIT 1',
-      ...[leg.branch, leg.after, leg.upTo],
-    );
-    const needed = { ...leg, after: snapshot?.lsn ?? leg.after };
-    if (!isWhole(needed)) return { missing: { branch: leg.branch, lsn: leg.upTo } };
-    if (needed.upTo > needed.after) tail.push(needed);
-    if (snapshot) return { snapshot: snapshot.id, tail };
-  }
-  return { snapshot: undefined, tail };
-}
-
-export const isReadable = (journal: Journal, position: Position): boolean => 'tail' in findRecipe(journal, position);
-
-/** A position, open for reading. GC deletes nothing that it needs until it is disposed. */
+/** A position, open for reading. It is a GC root until it is disposed. */
 export class State implements Disposable {
   readonly history: History;
   /** Named by the branch that holds its entry. */
@@ -50,7 +28,7 @@ export class State implements Disposable {
   /** By collection identity. */
   readonly manifests = new Map<number, Manifest>();
   readonly gaps: Gap[];
-  readonly #reader: Disposable;
+  readonly #held = new DisposableStack();
 
   /** Throws if the position has been reclaimed. It does not look at gaps: `checkKnown` does. */
   constructor(history: History, position: Position) {
@@ -74,7 +52,10 @@ export class State implements Disposable {
       );
     foldCatalog(this.catalog, metaEntries);
     this.gaps = gapsAt(journal, this.position);
-    this.#reader = history.readers.enter(branchById(journal, position.branch).project);
+    const { project } = branchById(journal, position.branch);
+    this.#held.use(history.roots.hold(project, position));
+    // GC may replace the entries and snapshots that a root is read from, so it must also wait for this read.
+    this.#held.use(history.readers.enter(project));
   }
 
   #loadSnapshot(snapshot: number): void {
@@ -108,7 +89,7 @@ export class State implements Disposable {
   }
 
   [Symbol.dispose](): void {
-    this.#reader[Symbol.dispose]();
+    this.#held.dispose();
   }
 }
 

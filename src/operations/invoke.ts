@@ -77,7 +77,7 @@ export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<un
       );
     try {
       if (operationNamed(name).effect !== 'read') operation = beginOperation(journal, name, call.caller, input);
-      const result = await handler(tilde, input, { ...call, signal, operation });
+      const result = await tilde.history.roots.during(() => handler(tilde, input, { ...call, signal, operation }));
       if (operation) finish('succeeded', result);
       stopTimer({ outcome: 'succeeded' });
       return result;

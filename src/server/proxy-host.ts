@@ -73,5 +73,6 @@ export function proxyHost(started: Promise<Tilde>, rest: Pick<ProxyHost, 'comman
         throw error;
       }
     };
-  return { ...rest, resolve: guarded(resolve), barrier: guarded(barrier), aliases: guarded(aliases) };
+  const holding = (tilde: Tilde, name: string) => tilde.history.roots.during(() => resolve(tilde, name));
+  return { ...rest, resolve: guarded(holding), barrier: guarded(barrier), aliases: guarded(aliases) };
 }

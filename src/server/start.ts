@@ -50,13 +50,17 @@ export interface Server {
 const patiently = (step: Promise<unknown>) =>
   Promise.race([step.catch(() => {}), sleep(STOP_STEP_MS, undefined, { ref: false })]);
 
-async function openHistory(stack: AsyncDisposableStack, { stateDir, store: url }: Settings): Promise<History> {
+async function openHistory(
+  stack: AsyncDisposableStack,
+  { stateDir, store: url }: Settings,
+  hook: History['hook'],
+): Promise<History> {
   stack.adopt(openStateDir(stateDir), (directory) => directory.close());
   const spillDir = join(stateDir, 'spill');
   for (const name of readdirSync(spillDir)) rmSync(join(spillDir, name), { recursive: true });
   const journal = stack.adopt(new Journal(join(stateDir, 'journal.db')), (opened) => opened.close());
   const store = stack.adopt(await openInstalledStore(journal, stateDir, url), (opened) => opened.close());
-  return createHistory({ journal, store, spillDir });
+  return createHistory({ journal, store, spillDir, hook });
 }
 
 export async function startWith(
@@ -69,7 +73,7 @@ export async function startWith(
   const { promise: failed, resolve: fail } = Promise.withResolvers<Error>();
   if (settings.upstream === undefined) checkExposure(settings);
   const tls = settings.tls && readCertificate(settings.tls);
-  const history = await openHistory(stack, settings);
+  const history = await openHistory(stack, settings, hook);
   const { journal } = history;
   const token = ensureToken(settings.stateDir, settings.token);
   const metrics = new Metrics();

@@ -120,9 +120,9 @@ function load(game, dice) {
   branch.head = tipOf(branch);
 }
 
-export function fork(game, dice) {
+export function fork(game, dice, place = anyPlace(game, dice)) {
   const { rig, model, seen } = game;
-  const { branch: parent, entry: base } = anyPlace(game, dice);
+  const { branch: parent, entry: base } = place;
   const [name, empty] = [`b${game.names++}`, dice.oneIn(6)];
   const request = { name, parent: branchById(rig.journal, parent.id), lsn: base.lsn, frozen: false, empty };
   const made = unlessReclaimed(game, base, () => forkBranch(rig.history, request));
@@ -156,9 +156,8 @@ export function reset(game, dice, place = anyPlace(game, dice)) {
   }
 }
 
-function pin(game, dice) {
+export function pin(game, dice, place = anyPlace(game, dice)) {
   const { history, journal, nowMs } = game.rig;
-  const place = anyPlace(game, dice);
   if (!unlessReclaimed(game, place.entry, () => checkWhole(history, positionOf(place)) ?? true)) return;
   game.model.noteRoot(place.entry);
   const name = `p${game.names++}`;

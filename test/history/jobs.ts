@@ -1,11 +1,13 @@
 // The steps that take time: snapshots and GC, alone, overtaken by other steps, or cut short by a crash.
+
 import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
 import { branchById, markDeleted } from '../../src/history/branches.ts';
 import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
-import { Readers } from '../../src/history/readers.ts';
+import { lsnAt } from '../../src/history/positions.ts';
+import { isReadable } from '../../src/history/recipe.ts';
 import { takeSnapshot } from '../../src/history/snapshots.ts';
-import { edits, pickWeighted, reset, write } from './edits.ts';
+import { edits, fork, pickWeighted, pin, reset, write } from './edits.ts';
 import { recordMerge } from './merges.ts';
 import { floorAt, isMidTransaction } from './model.ts';
 import { anyPlace, beginDifference, checkState, open, positionOf } from './reads.ts';
@@ -112,13 +114,13 @@ async function gc(game, dice) {
   await checkNothingLeft(game);
 }
 
-/** Edits and snapshots start while GC writes and deletes chunks. */
+/** Edits and snapshots start between GC's steps, and while it writes and deletes chunks. */
 async function gcOvertaken(game, dice) {
   const { rig } = game;
   const snapshots = [];
   let left = 4;
   rig.onStore = async (method) => {
-    if (left === 0 || dice.oneIn(2)) return;
+    if (left <= 0 || dice.oneIn(2)) return;
     left--;
     if (method === 'put') return anyEdit(game, dice);
     game.seen.add('a snapshot during a sweep');
@@ -127,8 +129,9 @@ async function gcOvertaken(game, dice) {
     // It must wait for the sweep. If it does not, this lets it get ahead.
     await Promise.race([job, setImmediate()]);
   };
+  rig.history.hook = () => (dice.oneIn(3) && left-- > 0 ? anyEdit(game, dice) : undefined);
   await collect(game, anyPolicy(game, dice));
-  rig.onStore = undefined;
+  rig.onStore = rig.history.hook = undefined;
   await Promise.all(snapshots);
 }
 
@@ -168,25 +171,66 @@ function beginReads(game, dice) {
   };
 }
 
-/** GC gets as far as it can while reads are open. While it waits for them, others begin and history moves on. */
-async function gcDuringReads(game, dice) {
-  const { readers } = game.rig.history;
-  let finishReads = beginReads(game, dice);
-  anyEdit(game, dice);
-  readers.outlast = async (project) => {
-    const finished = Readers.prototype.outlast.call(readers, project);
-    if (await Promise.race([finished, setImmediate(true)])) {
-      game.seen.add('a GC that waits for a read');
-      const finishEarlier = finishReads;
-      finishReads = beginReads(game, dice);
-      for (let count = 0; count < 3; count++) anyEdit(game, dice);
-      await finishEarlier();
-    }
+/** Runs `meanwhile` whenever a wait of GC's does not end at once. */
+function whenWaiting(part, meanwhile) {
+  part.outlast = async (...args) => {
+    const finished = Object.getPrototypeOf(part).outlast.apply(part, args);
+    if (await Promise.race([finished, setImmediate(true)])) await meanwhile();
     await finished;
   };
-  await collect(game, anyPolicy(game, dice));
-  delete readers.outlast;
+  return { [Symbol.dispose]: () => delete part.outlast };
+}
+
+/** GC gets as far as it can while reads are open. While it waits for them, others begin and history moves on. */
+async function gcDuringReads(game, dice) {
+  const { readers, roots } = game.rig.history;
+  let finishReads = beginReads(game, dice);
+  let left = 3;
+  anyEdit(game, dice);
+  const moveOn = (what) => async () => {
+    game.seen.add(what);
+    const finishEarlier = finishReads;
+    finishReads = left-- > 0 ? beginReads(game, dice) : async () => {};
+    for (let count = 0; count < 3; count++) anyEdit(game, dice);
+    await finishEarlier();
+  };
+  {
+    using _reads = whenWaiting(readers, moveOn('a GC that waits for a read'));
+    using _roots = whenWaiting(roots, moveOn('a GC that waits for a root'));
+    await collect(game, anyPolicy(game, dice));
+  }
   await finishReads();
+}
+
+/** A call resolves a position before a GC or at one of its steps, and refers to it only when GC waits or has ended. */
+async function gcDuringCall(game, dice) {
+  const { history, journal } = game.rig;
+  const go = Promise.withResolvers<void>();
+  let call: Promise<void> | undefined;
+  const begin = () =>
+    history.roots.during(async () => {
+      const place = anyPlace(game, dice);
+      const at = { kind: 'lsn', lsn: place.entry.lsn } as const;
+      lsnAt(history, branchById(journal, place.branch.id), at);
+      if (!isReadable(journal, positionOf(place))) return;
+      await go.promise;
+      assert.ok(isReadable(journal, positionOf(place)), 'GC took a position that a call had resolved');
+      dice.pick([fork, reset, pin])(game, dice, place);
+    });
+  const step = dice.pick(['before', 'gc planned', 'gc snapshotted', 'gc raised', 'reclaim hidden']);
+  history.hook = (reached) => {
+    if (reached === step) call ??= begin();
+  };
+  history.hook('before');
+  using _roots = whenWaiting(history.roots, () => {
+    game.seen.add('a GC that waits for a call');
+    go.resolve();
+    return call;
+  });
+  await collect(game, { ...anyPolicy(game, dice), maxBytes: null });
+  history.hook = undefined;
+  go.resolve();
+  await call;
 }
 
 async function crash(game, dice) {
@@ -208,6 +252,7 @@ export const jobs = [
   [gc, 2],
   [gcOvertaken, 1],
   [gcDuringReads, 1],
+  [gcDuringCall, 2],
   [twoGcs, 1],
   [twoTries, 1],
   [crash, 2],

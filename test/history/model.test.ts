@@ -66,7 +66,9 @@ test('every read, merge and undo equals the model, or is refused as reclaimed', 
   const long = await playMany({ histories: 25, length: 120 });
   // What the steps are meant to reach, so that a change to them cannot quietly leave it untested.
   expect([...new Set([...short, ...long])].sort()).toEqual([
+    'a GC that waits for a call',
     'a GC that waits for a read',
+    'a GC that waits for a root',
     'a base below the floor',
     'a base on a deleted branch',
     'a conflict',

@@ -5,7 +5,7 @@ import { type At, parseAlias, parseReference, type Reference } from '../../base/
 import { capturedCopy } from '../../copies/copy.ts';
 import { type Branch, branchById, branchNamed, reload } from '../../history/branches.ts';
 import type { Position } from '../../history/lineage.ts';
-import { lsnAt } from '../../history/positions.ts';
+import { headOf, lsnAt } from '../../history/positions.ts';
 import type { Tilde } from '../tilde.ts';
 
 export interface Located {
@@ -16,14 +16,16 @@ export interface Located {
 
 export const branchOf = ({ journal }: Tilde, alias: string): Branch => branchNamed(journal, parseAlias(alias));
 
-/** The branches as they are once every write made so far is in the journal. */
+/** The branches as they are once every write made so far is in the journal. Their heads are held until the call ends. */
 export async function caughtUp<Branches extends Branch[]>(
-  { journal, capture }: Tilde,
+  { journal, history, capture }: Pick<Tilde, 'journal' | 'history' | 'capture'>,
   ...branches: Branches
 ): Promise<Branches> {
   const live = branches.filter(({ id }) => capturedCopy(journal, id)).map(({ id }) => id);
   if (live.length > 0) await capture.barrier(live);
-  return branches.map((branch) => reload(journal, branch)) as Branches;
+  const now = branches.map((branch) => reload(journal, branch));
+  for (const branch of now) history.roots.holdForCall(branch.project, headOf(branch));
+  return now as Branches;
 }
 
 export async function locate(tilde: Tilde, reference: string | Reference): Promise<Located> {

@@ -3,6 +3,7 @@ import { TildeError } from '../../base/errors.ts';
 import { checkout } from '../../copies/checkout.ts';
 import type { Branch } from '../../history/branches.ts';
 import { headOf } from '../../history/positions.ts';
+import { assertReadable } from '../../history/recipe.ts';
 import { State } from '../../history/state.ts';
 import { caughtUp } from '../branches/locate.ts';
 import type { Tilde } from '../tilde.ts';
@@ -44,6 +45,7 @@ export async function previewMerge(tilde: Tilde, id: number, from: Branch, into:
   const violations = await findViolations(tilde, trial);
   await addViolations(tilde, trial, violations);
   const tally = await tallyOf(violations.length > 0 ? await outcomeOf(history, plan, slots) : outcome);
+  for (const position of [theirs.position, ...bases]) assertReadable(journal, position);
   return journal.one<Plan>(
     `INSERT INTO plans
        (id, project, source, sourceLsn, sourceAlias, actor, target, targetAlias, bases, state, conflicts, overview, createdAt)

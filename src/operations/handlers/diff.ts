@@ -13,6 +13,7 @@ import {
 } from '../../features/merge/diff.ts';
 import { type Overview, overviewOf, showChange } from '../../features/merge/overview.ts';
 import type { Tilde } from '../../features/tilde.ts';
+import { branchById } from '../../history/branches.ts';
 import type { Position } from '../../history/lineage.ts';
 import { referenceTo } from '../../history/positions.ts';
 import { State } from '../../history/state.ts';
@@ -57,6 +58,8 @@ export const diffHandlers: Handlers<'diff'> = {
     const resume = decodeCursor(cursor, diffCursor);
     const only = resume ? resume.only : collection;
     const { bases, end } = resume ?? (await sidesOf(tilde, ref, to));
+    if (resume)
+      for (const side of [...bases, end]) history.roots.admit(branchById(history.journal, side.branch).project, side);
     using base = openBase(history, bases, end.branch);
     using state = new State(history, end);
     const pairs = pairsBetween(base, state, only);
