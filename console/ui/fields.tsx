@@ -1,5 +1,6 @@
 // Values side by side.
 import { useMemo, useState } from 'react';
+import { displayedFields } from '../../src/base/bson/escapes.ts';
 import type { FieldChange } from '../api/types.ts';
 import { count, counted, fieldPath, isDocument, shellText } from './format.ts';
 
@@ -58,7 +59,7 @@ export function fieldsBetween(before: unknown, after: unknown, path: string[] = 
   const whole = path.length === 0;
   if (!whole && JSON.stringify(before) === JSON.stringify(after)) return [];
   if (!whole && !(isDocument(before) && isDocument(after))) return [{ path, before, after }];
-  const [from, to] = [new Map(Object.entries(before ?? {})), new Map(Object.entries(after ?? {}))];
+  const [from, to] = [new Map(displayedFields(before ?? {})), new Map(displayedFields(after ?? {}))];
   const names = [...new Set([...from.keys(), ...to.keys()])].filter((name) => !whole || name !== '_id');
   return names.flatMap((name) => fieldsBetween(from.get(name), to.get(name), [...path, name]));
 }
@@ -69,10 +70,7 @@ export function FieldChanges({ fields }: { fields: FieldChange[] }) {
     <>
       {fields.slice(0, limit).map(({ path, before, after }, index) => (
         <div key={index} className="sides">
-          <div className="path">
-            {fieldPath(path) || 'whole document'}
-            {JSON.stringify(before) === JSON.stringify(after) && <small>A BSON type or the field order differs</small>}
-          </div>
+          <div className="path">{fieldPath(path) || 'whole document'}</div>
           <Value value={before} other={after} tone="bad" />
           <Value value={after} other={before} tone="good" />
         </div>

@@ -1,4 +1,5 @@
 // Numbers, times and BSON values as text.
+import { FIELD_ORDER, membersInOrder } from '../../src/base/bson/escapes.ts';
 import { printable } from '../../src/base/quote.ts';
 
 const MAX_NAME_CHARS = 300;
@@ -44,9 +45,11 @@ const CONSTRUCTORS = new Map([
 /** Extended JSON as mongosh would write it, which the server also reads. It wraps where it is given an indent. */
 export function shellText(value: unknown, indent?: string): string {
   if (typeof value !== 'object' || value === null) return literal(value);
-  const entries = Object.entries(value);
+  const entries = membersInOrder(value);
   const [wrapper = '', wrapped] = entries[0] ?? [];
   const maker = entries.length === 1 && typeof wrapped === 'string' && CONSTRUCTORS.get(wrapper);
+  // A point or an exponent makes a number a double.
+  if (wrapper === '$numberDouble' && typeof wrapped === 'string' && /^-?\d+[.e][\de+-]+$/.test(wrapped)) return wrapped;
   if (maker) return `${maker}(${literal(wrapped)})`;
   const list = Array.isArray(value);
   const inner = indent === undefined ? undefined : `${indent}  `;
@@ -61,4 +64,7 @@ export const idText = (id: unknown) => name(shellText(id));
 
 /** A document, and not a wrapper such as `{$oid}`. */
 export const isDocument = (value: unknown): value is Record<string, unknown> =>
-  typeof value === 'object' && value !== null && !Array.isArray(value) && !Object.keys(value)[0]?.startsWith('$');
+  typeof value === 'object' &&
+  value !== null &&
+  !Array.isArray(value) &&
+  !Object.keys(value).some((field) => field.startsWith('$') && field !== FIELD_ORDER);

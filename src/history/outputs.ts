@@ -1,7 +1,9 @@
 // An operation's outputs: lists of BSON records that are written as a stream and read only when asked for.
 import { pMapIterable } from 'p-map';
 import type { Batches } from '../base/async/batches.ts';
-import { displayDocument } from '../base/bson/display.ts';
+import { displayValue } from '../base/bson/display.ts';
+import { valueText } from '../base/bson/escapes.ts';
+import { elements, nameOf, Type } from '../base/bson/raw.ts';
 import { TildeError } from '../base/errors.ts';
 import { printable } from '../base/quote.ts';
 import { chunksAfter, readChunk } from './chunks.ts';
@@ -69,9 +71,13 @@ export function endLease(journal: Journal, operation: number): void {
 
 /** A record on one line. */
 export function describeRecord(record: Buffer): string {
-  return record.length > 2 ** 20
-    ? `(${record.length} bytes)`
-    : printable(JSON.stringify(displayDocument(record)), RECORD_CHARS);
+  if (record.length > 2 ** 20) return `(${record.length} bytes)`;
+  // A record's own numbers are all doubles. Only in the documents that it holds do their types matter.
+  const fields = elements(record).map((item) => [
+    nameOf(record, item),
+    displayValue(record, item, item.type === Type.double ? 'plain' : 'exact'),
+  ]);
+  return printable(valueText(Object.fromEntries(fields)), RECORD_CHARS);
 }
 
 const keyOf = (record: number): string => String(record).padStart(16, '0');

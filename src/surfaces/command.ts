@@ -1,8 +1,19 @@
 // `runCommand({tilde: ...})`: every operation, from any driver.
-import { calculateObjectSize, EJSON, serialize } from 'bson';
-import { displayValue, sourceOf } from '../base/bson/display.ts';
-import { ExactValue, MAX_DOCUMENT_BYTES } from '../base/bson/extended-json.ts';
-import { asBuffer, type Element, elements, nameOf, Type, valueOf } from '../base/bson/raw.ts';
+import { serialize } from 'bson';
+import { displayValue } from '../base/bson/display.ts';
+import { ExactValue, encodeValue, MAX_DOCUMENT_BYTES, type Value } from '../base/bson/extended-json.ts';
+import {
+  asBuffer,
+  documentOf,
+  doubleValue,
+  type Element,
+  elements,
+  field,
+  nameOf,
+  stringValue,
+  Type,
+  valueOf,
+} from '../base/bson/raw.ts';
 import { type ErrorCode, hasCode, TildeError } from '../base/errors.ts';
 import { parseReference } from '../base/refs/reference.ts';
 import { isSameToken } from '../base/state/token.ts';
@@ -14,7 +25,6 @@ import { checkInput } from '../operations/invoke.ts';
 import type { Invoke } from '../operations/table/define.ts';
 import type { InputOf, OperationName } from '../operations/table/index.ts';
 import { explain } from '../upstream/errors.ts';
-import { exactDocument } from '../upstream/raw-values.ts';
 
 /** What drivers add to any command. */
 const GENERIC =
@@ -69,27 +79,34 @@ function argumentOf(bytes: Buffer, element: Element, operation: string, name: st
   const items = element.type === Type.array ? elements(bytes, element.value) : [element];
   if (name === 'id' && !operation.startsWith('op.')) return exact(element);
   if (name === 'put' || name === 'delete') return items.map(exact);
-  if (name !== 'set' || items.some(({ type }) => type !== Type.document)) return displayValue(bytes, element);
+  if (name !== 'set' || items.some(({ type }) => type !== Type.document)) return displayValue(bytes, element, 'plain');
   const entryOf = (item: Element) => [
     nameOf(bytes, item),
-    nameOf(bytes, item) === 'value' ? exact(item) : displayValue(bytes, item),
+    nameOf(bytes, item) === 'value' ? exact(item) : displayValue(bytes, item, 'plain'),
   ];
   return items.map((item) => Object.fromEntries(elements(bytes, item.value).map(entryOf)) as unknown);
 }
 
-/** A result as BSON values. Stored documents go back as they are, since JSON does not tell 2 from 2.0. */
-function replyOf(value: unknown): unknown {
-  if (typeof value !== 'object' || value === null) return value;
-  if (Array.isArray(value)) return value.map(replyOf);
-  const source = sourceOf(value);
-  if (source) return exactDocument(source);
-  const entries = Object.entries(value).filter(([, item]) => item !== undefined);
+/** A result as BSON. What it shows of stored documents reads back as their own bytes. */
+function replyOf(result: unknown): Value {
+  const spot = { subject: 'The reply', path: [] };
+  if (typeof result === 'string') return { type: Type.string, value: stringValue(result) };
+  if (typeof result === 'number' && !Number.isSafeInteger(result))
+    return { type: Type.double, value: doubleValue(result) };
+  if (typeof result !== 'object' || result === null) return encodeValue(result ?? null, spot);
+  const isArray = Array.isArray(result);
+  const entries = Object.entries(result).filter(([, item]) => isArray || item !== undefined);
   try {
-    if (entries[0]?.[0].startsWith('$')) return EJSON.deserialize(value, { relaxed: false });
-  } catch {
+    if (entries.some(([name]) => name.startsWith('$'))) return encodeValue(result, spot);
+  } catch (error) {
     // The journal also keeps input that was refused for being no BSON. That goes back as it was written.
+    if (!hasCode(error, 'INVALID_DOCUMENT')) throw error;
   }
-  return new Map(entries.map(([name, item]) => [name.replaceAll('\0', '\\u0000'), replyOf(item)]));
+  const fields = entries.map(([name, item]) => {
+    const { type, value } = replyOf(item);
+    return field(type, name.replaceAll('\0', '\\u0000'), value);
+  });
+  return { type: isArray ? Type.array : Type.document, value: documentOf(fields) };
 }
 
 export async function runCommand(
@@ -107,17 +124,16 @@ export async function runCommand(
       .replace(/\s+/g, '.');
     const fields = rest
       .map((element) => [nameOf(bytes, element), element] as const)
-      .filter(([field]) => !GENERIC.test(field));
+      .filter(([key]) => !GENERIC.test(key));
     const { token: given, ...input } = Object.fromEntries(
-      fields.map(([field, element]) => [field, argumentOf(bytes, element, name, field)]),
+      fields.map(([key, element]) => [key, argumentOf(bytes, element, name, key)]),
     );
     authorize(tilde, name, checkInput(name, input), given, token);
     const call = { caller: user === null ? 'driver' : `driver:${user}`, signal: tilde.jobs.signal, progress: () => {} };
     const { ok = true, ...result } = (await invoke(name, input, call)) as { ok?: boolean };
     const outcome = ok ? { ok: 1 } : { ok: 0, code: OPERATION_FAILED, errmsg: `tilde: ${name} found problems.` };
-    const reply = replyOf({ ...result, ...outcome }) as Map<string, unknown>;
-    // Measured first, since the library's buffer ends a little above this size.
-    if (calculateObjectSize(reply) <= MAX_DOCUMENT_BYTES) return serialize(reply);
+    const reply = replyOf({ ...result, ...outcome }).value;
+    if (reply.length <= MAX_DOCUMENT_BYTES) return reply;
     throw new TildeError('LIMIT_EXCEEDED', 'The reply is larger than a document may be.', 'Give a smaller limit.');
   } catch (cause) {
     const error = explain(cause);

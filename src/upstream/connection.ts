@@ -34,6 +34,8 @@ function createClient(uri: string, serverSelectionTimeoutMS = SELECTION_TIMEOUT_
     return new MongoClient(uri, {
       appName: 'tilde',
       readPreference: 'primary',
+      // An error may quote a user's text, which need not be UTF-8.
+      enableUtf8Validation: false,
       serverSelectionTimeoutMS,
       ...MONITORING,
     });

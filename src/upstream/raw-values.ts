@@ -1,7 +1,7 @@
 // The two ways to put raw BSON into a command. The driver has no public one, so it is pinned, and this file is tested.
-import { deserialize } from 'bson';
+import { ObjectId } from 'bson';
 import { DocumentSequence } from 'mongodb/lib/cmap/commands.js';
-import { bytesOf, documentOf, type Element, elements, nameOf, Type, valueOf } from '../base/bson/raw.ts';
+import { type Element, elements, nameOf, Type, valueOf } from '../base/bson/raw.ts';
 
 /** An array of documents that travels byte for byte. Each item may hold several, back to back. Good for one send. */
 export function sequence(name: string, documents: readonly Uint8Array[]): unknown {
@@ -10,24 +10,40 @@ export function sequence(name: string, documents: readonly Uint8Array[]): unknow
   return result;
 }
 
-/** BSON's dates reach further than JavaScript's, and the driver would send those beyond as 1970. */
-function dateAt(timeMs: number): Date {
-  const date = new Date(timeMs);
-  return Number.isNaN(date.getTime()) ? Object.assign(date, { getTime: () => timeMs }) : date;
-}
+const ANY_ID = new Uint8Array(12);
 
 /**
- * A value that the driver encodes back to the same bytes. A Map keeps the order of names that look like numbers.
- * The driver cannot write `undefined` or a DBPointer, and rounds a date past 2^53 ms unless it is the first or the last.
+ * An ObjectId is the only value that the driver lets write its own bytes. This one writes another value's, and then
+ * corrects the type byte that the driver has put before the field's name.
  */
-export function exactValue(bytes: Buffer, element: Element): unknown {
-  if (element.type === Type.document) return exactDocument(valueOf(bytes, element));
-  if (element.type === Type.array) return elements(bytes, element.value).map((item) => exactValue(bytes, item));
-  if (element.type === Type.date) return dateAt(Number(bytes.readBigInt64LE(element.value)));
-  const options = { promoteValues: false, bsonRegExp: true };
-  return Object.values(deserialize(documentOf([bytesOf(bytes, element)]), options))[0];
+class RawValue extends ObjectId {
+  readonly #type: number;
+  readonly #value: Buffer;
+  readonly #name: string;
+
+  constructor(bytes: Buffer, element: Element, name: string) {
+    super(ANY_ID);
+    this.#type = element.type;
+    this.#value = valueOf(bytes, element);
+    this.#name = name;
+  }
+
+  serializeInto(target: Uint8Array, at: number): number {
+    target[target.lastIndexOf(Type.objectId, at - 2 - Buffer.byteLength(this.#name))] = this.#type;
+    target.set(this.#value, at);
+    return this.#value.length;
+  }
 }
 
+/** A value that the driver sends byte for byte. Give `name` if the field that will hold it has a user's name. */
+export const exactValue = (bytes: Buffer, element: Element, name = ''): unknown => new RawValue(bytes, element, name);
+
+/** A document's fields, each sent byte for byte. A Map keeps the order of names that look like numbers. */
 export function exactDocument(document: Buffer): Map<string, unknown> {
-  return new Map(elements(document).map((element) => [nameOf(document, element), exactValue(document, element)]));
+  return new Map(
+    elements(document).map((element) => {
+      const name = nameOf(document, element);
+      return [name, exactValue(document, element, name)];
+    }),
+  );
 }

@@ -1,11 +1,27 @@
 import { Binary, Code, EJSON, MinKey, ObjectId, Timestamp, UUID } from 'bson';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { shellText } from '../../console/ui/format.ts';
 import { describeId, displayDocument, displayId } from '../../src/base/bson/display.ts';
-import { documentKey } from '../../src/base/bson/key.ts';
+import { valueText } from '../../src/base/bson/escapes.ts';
+import { MAX_DEPTH } from '../../src/base/bson/extended-json.ts';
 import { parseValue } from '../../src/base/bson/parse.ts';
-import { Type } from '../../src/base/bson/raw.ts';
-import { anyValue, bson, decimal, double, encoded, hex, nested, pairs, SEED } from './samples.ts';
+import { stringValue, Type } from '../../src/base/bson/raw.ts';
+import { parseBody } from '../../src/surfaces/http/body.ts';
+import {
+  anyValue,
+  bson,
+  codeWithScope,
+  decimal,
+  double,
+  encoded,
+  hex,
+  nested,
+  oddValue,
+  pairs,
+  SEED,
+  thrown,
+} from './samples.ts';
 
 test('ordinary values match the relaxed form of the bson package', () => {
   const document = {
@@ -25,10 +41,15 @@ test.each([
   ['NaN', double(Number.NaN), { $numberDouble: 'NaN' }],
   ['a decimal', decimal('1.10'), { $numberDecimal: '1.10' }],
   ['the last date', hex(Type.date, 'ffffffffffffff7f'), { $date: { $numberLong: '9223372036854775807' } }],
-  ['unknown regex flags', hex(Type.regex, '28007a7100'), { $regularExpression: { pattern: '(', options: 'zq' } }],
-  ['invalid UTF-8', hex(Type.string, '0300000061ff00'), 'a\ufffd'],
+  ['a small long', encoded(5n), { $numberLong: '5' }],
+  ['a whole double', double(5), { $numberDouble: '5.0' }],
+  ['unknown regex flags', hex(Type.regex, '28007a7100'), { $bsonValue: { type: 11, hex: '28007a7100' } }],
+  ['invalid UTF-8', hex(Type.string, '040000006125ff00'), { $stringBytes: 'a%25%FF' }],
+  ['integer-like names in order', nested(['1', encoded(1)], ['a', encoded(2)]), { 1: 1, a: 2 }],
+  ['them in another order', nested(['a', encoded(2)], ['1', encoded(1)]), { 1: 1, a: 2, $fieldOrder: ['a', '1'] }],
+  ['a field called $oid', nested(['$oid', encoded(1)]), { $fieldList: [['$oid', 1]] }],
   ['undefined', hex(Type.undefined, ''), { $undefined: true }],
-  ['a short old binary', hex(Type.binary, '010000000207'), { $binary: { base64: 'Bw==', subType: '02' } }],
+  ['a short old binary', hex(Type.binary, '010000000207'), { $bsonValue: { type: 5, hex: '010000000207' } }],
   ['a DBRef-like document', nested(['$ref', encoded('a.b')], ['$id', encoded(1)]), { $ref: 'a.b', $id: 1 }],
   ['a _bsontype field', nested(['_bsontype', encoded('Long')]), { _bsontype: 'Long' }],
 ])('shows %s', (_, value, expected) => {
@@ -39,16 +60,49 @@ test('__proto__ is a field like any other', () => {
   expect(JSON.stringify(displayDocument(pairs(['__proto__', encoded({ a: 1 })])))).toBe('{"__proto__":{"a":1}}');
 });
 
-test('what is shown reads back as an equal value', async () => {
-  // JavaScript objects put integer-like names first, so those documents change their order.
-  const ordered = anyValue.filter((value) => !/,"[12]":|\{"[12]":.*,/.test(show(value)));
-  const show = (value) => JSON.stringify(displayId(pairs(['_id', value])));
-  await fc.assert(
-    fc.property(ordered, (value) => {
-      expect(documentKey(pairs(['_id', parseValue(show(value))]))).toBe(documentKey(pairs(['_id', value])));
-    }),
-    { seed: SEED, numRuns: 1000 },
-  );
+function expectReadBack(value) {
+  const shown = displayId(pairs(['_id', value]));
+  const json = JSON.stringify(shown);
+  // As JSON, as the command line and the console print it, and as a request that holds it.
+  const sent = parseBody(Buffer.from(`{"value": ${json}}`)).value;
+  for (const input of [json, valueText(shown), shellText(shown, ''), typeof sent === 'string' ? json : sent]) {
+    expect(pairs(['v', parseValue(input)]).toString('hex')).toBe(pairs(['v', value]).toString('hex'));
+  }
+}
+
+test('what is shown reads back as the same bytes', async () => {
+  await fc.assert(fc.property(fc.oneof(anyValue, oddValue), expectReadBack), { seed: SEED, numRuns: 2000 });
+});
+
+test.each([
+  ['documents', (value) => nested(['$oid', value])],
+  ['scopes', (value) => codeWithScope('', pairs(['$oid', value]))],
+])('so do the deepest %s in the longest form', (_, around) => {
+  let value = { type: Type.dbPointer, value: Buffer.concat([stringValue(Buffer.of(0xff)), Buffer.alloc(12)]) };
+  for (let depth = 0; depth < MAX_DEPTH; depth++) value = around(value);
+  expectReadBack(value);
+});
+
+test('a program can add and remove fields without a look at their order', () => {
+  const edited = { 1: 1, added: 1, b: 1, $fieldOrder: ['b', 'removed', '1'] };
+  expect(parseValue(edited)).toEqual(nested(...['b', '1', 'added'].map((name) => [name, encoded(1)])));
+});
+
+test.each([
+  { $fieldOrder: 'a' },
+  { $fieldList: [['a']] },
+  { $fieldList: [[null, 1]] },
+  { $fieldList: [[{ $stringBytes: 'a%00' }, 1]] },
+  { $stringBytes: '100%' },
+  { $stringBytes: 'é' },
+  { $bsonValue: { type: 3, hex: '0600000000' } },
+  { $bsonValue: { type: 1, hex: '00' } },
+  { $bsonValue: { type: 5, hex: '0900000000' } },
+  { $bsonValue: { type: 11, hex: '6100' } },
+  { $bsonValue: { type: 11, hex: '61000000' } },
+  { $code: '', $scope: { $oid: '0'.repeat(24) } },
+])('refuses %j', (input) => {
+  expect(thrown(() => parseValue(input)).code).toBe('INVALID_DOCUMENT');
 });
 
 test('describeId is one short, printable line', () => {

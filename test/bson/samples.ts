@@ -103,3 +103,87 @@ const tree = fc.letrec((tie) => ({
 export const anyValue = tree.value;
 export const anyId = fc.oneof({ arbitrary: scalar, weight: 3 }, tree.container);
 export const anyDocument = tree.fields.map((fields) => pairs(['_id', encoded(1)], ...fields));
+
+const latin1 = (characters) => Buffer.from(characters, 'latin1');
+const oddText = fc.oneof(
+  fc.string({
+    unit: fc.constantFrom('a', '%', '4', '"', '\\', '\0', '\n', '\ufeff', '\ufffd', '\u2028', '😀'),
+    maxLength: 4,
+  }),
+  fc.string({ unit: fc.constantFrom('a', '%', '4', '\0', '\xe9', '\xff', '\xed\xa0\x80'), maxLength: 4 }).map(latin1),
+);
+const plainName = fc.constantFrom(
+  'a',
+  'b',
+  '',
+  '0',
+  '1',
+  '2024',
+  '2025',
+  '01',
+  '4294967295',
+  '__proto__',
+  'toJSON',
+  '_bsontype',
+  '\x07',
+  latin1('\xe9'),
+  latin1('\xe8'),
+);
+const reservedName = fc.constantFrom(
+  ...'$oid $date $code $scope $regex $options $binary $type $ref $id $numberLong $undefined'.split(' '),
+  ...'$fieldOrder $fieldList $arrayFieldList $stringBytes $bsonValue'.split(' '),
+);
+
+const oddScalar = fc.oneof(
+  { arbitrary: scalar, weight: 6 },
+  fc
+    .constantFrom(Type.string, Type.string, Type.symbol, Type.code)
+    .chain((type) => typed(type, oddText.map(stringValue))),
+  // MongoDB's change stream cuts a pointer's namespace at a NUL.
+  typed(
+    Type.dbPointer,
+    fc
+      .tuple(
+        oddText.filter((namespace) => !namespace.includes('\0')),
+        bytes(12),
+      )
+      .map(([namespace, id]) => Buffer.concat([stringValue(namespace), id])),
+  ),
+  typed(Type.decimal128, bytes(16)),
+  typed(
+    Type.double,
+    bytes(6).map((payload) => Buffer.concat([payload, Buffer.of(0xf9, 0xff)])),
+  ),
+  typed(
+    Type.regex,
+    fc
+      .tuple(fc.constantFrom('a', '(', '\xe9'), fc.constantFrom('', 'i', 'si', 'gz'))
+      .map((parts) => latin1(`${parts.join('\0')}\0`)),
+  ),
+  fc
+    .constantFrom('0000000002', '010000000207', '05000000020100000007', '05000000020900000007')
+    .map((digits) => hex(Type.binary, digits)),
+  fc.constant(hex(Type.undefined, '')),
+);
+
+function oddTree(names) {
+  return fc.letrec((tie) => ({
+    value: fc.oneof(
+      { maxDepth: 3, depthSize: 'large' },
+      { arbitrary: oddScalar, weight: 5 },
+      { arbitrary: tie('fields').map((fields) => nested(...fields)), weight: 3 },
+      fc.array(tie('value'), { maxLength: 2 }).map((items) => list(...items)),
+      fc.tuple(oddText, tie('fields')).map(([code, fields]) => codeWithScope(code, pairs(...fields))),
+    ),
+    fields: fc.array(fc.tuple(names, tie('value')), { maxLength: 3 }),
+  }));
+}
+
+/** Whatever MongoDB stores, however little of it JSON, JavaScript or the driver can express. */
+export const oddFields = oddTree(fc.oneof({ arbitrary: plainName, weight: 3 }, reservedName)).fields;
+export const oddValue = oddFields.chain((fields) =>
+  fc.constantFrom(nested(...fields), { ...nested(...fields), type: Type.array }, ...fields.map(([, value]) => value)),
+);
+export const oddId = oddTree(plainName).value.filter(
+  ({ type }) => ![Type.array, Type.regex, Type.undefined].includes(type),
+);

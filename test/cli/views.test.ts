@@ -44,7 +44,7 @@ test('a diff gives its summary, then collections, then documents by field', () =
         fields: [
           { path: ['ship', 'a.b'], before: null, after: 'Oslo' },
           { path: ['note'], before: '' },
-          { path: ['total'], before: 1, after: 1 },
+          { path: ['total'], before: 1, after: { $numberLong: '1' } },
         ],
       },
     ],
@@ -69,7 +69,7 @@ test('a diff gives its summary, then collections, then documents by field', () =
     '+ ship."a.b": "Oslo"',
     '- note: ""',
     '- total: 1',
-    '+ total: 1  (its BSON type or field order differs)',
+    '+ total: {"$numberLong":"1"}',
   ]);
   expect(linesOf('diff', { ...diff, collections: [] }, { first: false })[1]).toBe('@@ orders "7" @@ added');
 });

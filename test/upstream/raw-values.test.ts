@@ -1,11 +1,12 @@
 // These reach into the driver, so they must hold for each version of it that is pinned.
 import { serialize } from 'bson';
-import { BSONRegExp, Decimal128, Double, Long } from 'mongodb';
+import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { documentOf, field, Type } from '../../src/base/bson/raw.ts';
+import { documentOf, elements, field, Type } from '../../src/base/bson/raw.ts';
 import { Upstream } from '../../src/upstream/connection.ts';
 import { insert, remove, replace, scan } from '../../src/upstream/documents.ts';
-import { exactDocument } from '../../src/upstream/raw-values.ts';
+import { exactDocument, exactValue } from '../../src/upstream/raw-values.ts';
+import { list, oddValue, pairs, SEED } from '../bson/samples.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { uniqueName } from '../support/tilde.ts';
 
@@ -29,17 +30,15 @@ test('documents that no JavaScript object can hold go to MongoDB and come back u
   expect((await Array.fromAsync(scan(place))).flat()).toEqual([odd(1, 2), odd(2, 3)]);
 });
 
-test('a value inside a command keeps its order and its types', () => {
-  const inner = new Map(Object.entries({ $ref: 'c', $id: new Double(1), r: new BSONRegExp('a', 'isx') }));
-  const bytes = Buffer.from(
-    serialize(
-      new Map([
-        ['b', Long.fromInt(1)],
-        ['1', [new Decimal128('1.0'), inner]],
-      ]),
-    ),
-  );
-  expect(Buffer.from(serialize(exactDocument(bytes)))).toEqual(bytes);
+test('a value inside a command keeps its bytes', async () => {
+  const keepsBytes = (value) => {
+    const bytes = pairs(['b', value], ['1', value], ['\x07é', value]);
+    expect(Buffer.from(serialize(exactDocument(bytes)))).toEqual(bytes);
+    expect(Buffer.from(serialize({ $in: [exactValue(bytes, elements(bytes)[0])] }))).toEqual(
+      pairs(['$in', list(value)]),
+    );
+  };
+  await fc.assert(fc.property(oddValue, keepsBytes), { seed: SEED, numRuns: 500 });
 });
 
 // Other languages use the ends of the range for "never" and "always", as in a validator or a partial index.

@@ -2,8 +2,20 @@
 import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
 import { displayValue } from './display.ts';
+import { ARRAY_FIELDS, BSON_VALUE, FIELD_ORDER, FIELDS } from './escapes.ts';
 import { documentOf, doubleValue, field, Type } from './raw.ts';
-import { integerValue, type Members, membersOf, modernised, NO_BYTES, textValue, wrappers } from './wrappers.ts';
+import {
+  bsonValue,
+  integerValue,
+  isWrapperName,
+  type Members,
+  membersOf,
+  modernised,
+  NO_BYTES,
+  textOf,
+  textValue,
+  wrappers,
+} from './wrappers.ts';
 
 /** A BSON value without a name. */
 export interface Value {
@@ -29,6 +41,8 @@ export class ExactValue implements Value {
 /** MongoDB's limits for a stored document. The document itself is the first level. */
 export const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 export const MAX_DEPTH = 180;
+/** As JSON, a list of pairs takes three levels for each of a document's, a scope one more, and the last wrapper a few. */
+export const MAX_JSON_DEPTH = 4 * MAX_DEPTH + 4;
 
 /** Where a value is, for messages: `subject` is such as "Document 2". */
 export interface Spot {
@@ -55,7 +69,20 @@ export function encodeValue(input: unknown, spot: Spot): Value {
   if (Array.isArray(input)) return { type: Type.array, value: encodeFields(input.entries(), spot) };
   const fields = membersOf(input);
   if (!fields) throw refusal(spot, 'is not a JSON value', 'Give it as Extended JSON, such as {"$oid": "..."}.');
-  return encodeWrapper(modernised(fields), spot) ?? { type: Type.document, value: encodeFields(fields, spot) };
+  return (
+    encodeWrapper(modernised(fields), spot) ?? { type: Type.document, value: encodeFields(inOrder(fields, spot), spot) }
+  );
+}
+
+/** Fields that the list leaves out come last, so that a program can add and remove fields without a look at it. */
+function inOrder(fields: Members, spot: Spot): Iterable<[string, unknown]> {
+  if (!fields.has(FIELD_ORDER)) return fields;
+  const order = fields.get(FIELD_ORDER);
+  if (!Array.isArray(order) || !order.every((name) => typeof name === 'string')) {
+    throw refusal(spot, `has a ${FIELD_ORDER} that is not a list of names`, 'Give one such as ["2025", "2024"].');
+  }
+  const names = [...new Set([...order, ...fields.keys()])].filter((name) => name !== FIELD_ORDER && fields.has(name));
+  return names.map((name) => [name, fields.get(name)]);
 }
 
 function encodeNumber(number: number, spot: Spot): Value {
@@ -82,31 +109,51 @@ function encodeBigInteger(integer: bigint, spot: Spot): Value {
 }
 
 function encodeWrapper(fields: Members, spot: Spot): Value | undefined {
-  const name = fields.keys().find((key) => wrappers.has(key));
+  const name = fields.keys().find(isWrapperName);
   if (name === undefined) return undefined;
-  const scope = name === '$code' ? membersOf(fields.get('$scope')) : undefined;
-  if (fields.size > (scope ? 2 : 1)) {
+  const hasScope = name === '$code' && membersOf(fields.get('$scope')) !== undefined;
+  if (fields.size > (hasScope ? 2 : 1)) {
     throw refusal(spot, `has other fields beside ${name}`, `Give ${name} a document of its own.`);
   }
+  const content = fields.get(name);
+  const invalid = (expects: string): never => {
+    throw refusal(spot, `is not a valid ${name.slice(1)} value`, `Give ${expects}.`);
+  };
+  if (name === BSON_VALUE) return bsonValue(content) ?? invalid('it as Tilde printed it');
+  if (name === FIELDS || name === ARRAY_FIELDS) {
+    const pairs = isPairs(content) ? content : invalid('pairs of a name and a value, such as [["a", 1], ["a", 2]]');
+    return { type: name === FIELDS ? Type.document : Type.array, value: encodeFields(pairs, spot) };
+  }
   const { type, expects, encode } = wrappers.get(name)!;
-  const value = encode(fields.get(name));
-  if (!value) throw refusal(spot, `is not a valid ${name.slice(1)} value`, `Give ${expects}.`);
-  if (!scope) return { type, value };
-  const withScope = Buffer.concat([Buffer.alloc(4), value, encodeFields(scope, spot)]);
+  const value = encode(content) ?? invalid(expects);
+  if (!hasScope) return { type, value };
+  const scope = encodeScope(fields.get('$scope'), spot) ?? invalid('a document as its $scope');
+  const withScope = Buffer.concat([Buffer.alloc(4), value, scope]);
   withScope.writeInt32LE(withScope.length);
   return { type: Type.codeWithScope, value: withScope };
 }
 
-function encodeFields(fields: Iterable<[string | number, unknown]>, spot: Spot): Buffer {
+const isPairs = (content: unknown): content is [unknown, unknown][] =>
+  Array.isArray(content) &&
+  content.every((pair) => Array.isArray(pair) && pair.length === 2 && typeof pair[0] !== 'number');
+
+function encodeScope(input: unknown, spot: Spot): Buffer | undefined {
+  // Code that is its own scope would recurse without ever passing the check on depth.
+  if (membersOf(input)?.has('$code')) return undefined;
+  const { type, value } = encodeValue(input, spot);
+  return type === Type.document ? value : undefined;
+}
+
+function encodeFields(fields: Iterable<[unknown, unknown]>, spot: Spot): Buffer {
   if (spot.path.length >= MAX_DEPTH) {
     throw refusal(spot, `nests deeper than MongoDB's ${MAX_DEPTH} levels`, 'Flatten the document.');
   }
   const encoded: Buffer[] = [];
   let length = 5;
   for (const [key, input] of fields) {
-    const name = String(key);
-    spot.path.push(name);
-    if (name.includes('\0') || !name.isWellFormed()) {
+    const name = typeof key === 'number' ? String(key) : textOf(key);
+    spot.path.push(typeof key === 'string' ? key : String(name ?? '?'));
+    if (name === undefined || name.includes('\0')) {
       throw refusal(spot, 'has a NUL or half of a surrogate pair in its name', 'Rename the field.');
     }
     const { type, value } = encodeValue(input, spot);

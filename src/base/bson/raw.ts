@@ -159,16 +159,19 @@ export const valueOf = (bytes: Buffer, { value, end }: Element): Buffer => bytes
 /** A whole field (type, name and value), sharing memory with `bytes`. */
 export const bytesOf = (bytes: Buffer, { start, end }: Element): Buffer => bytes.subarray(start, end);
 
+const NUL = Buffer.alloc(1);
+
 /** Encodes one field from a value that is already encoded. */
-export function field(type: number, name: string, value: Uint8Array): Buffer {
-  return Buffer.concat([Buffer.of(type), Buffer.from(`${name}\0`), value]);
+export function field(type: number, name: string | Buffer, value: Uint8Array): Buffer {
+  return Buffer.concat([Buffer.of(type), typeof name === 'string' ? Buffer.from(name) : name, NUL, value]);
 }
 
 /** Encodes fields from plain values, without a document around them. */
 export const serializeFields = (values: Document): Buffer => asBuffer(serialize(values)).subarray(4, -1);
 
-export function stringValue(text: string): Buffer {
-  const value = Buffer.from(`\0\0\0\0${text}\0`);
+export function stringValue(text: string | Buffer): Buffer {
+  const value =
+    typeof text === 'string' ? Buffer.from(`\0\0\0\0${text}\0`) : Buffer.concat([Buffer.alloc(4), text, NUL]);
   value.writeInt32LE(value.length - 4);
   return value;
 }

@@ -3,7 +3,7 @@
 import { getLineInfo, type Token, type TokenType, tokenizer, tokTypes } from 'acorn';
 import { TildeError } from '../errors.ts';
 import { printable, quote } from '../quote.ts';
-import { MAX_DEPTH } from './extended-json.ts';
+import { MAX_DEPTH, MAX_JSON_DEPTH } from './extended-json.ts';
 import { constants, constructors } from './shell-constructors.ts';
 
 /** Room for the largest document, at several characters to a byte. */
@@ -11,9 +11,6 @@ export const MAX_TEXT_CHARS = 64 * 1024 * 1024;
 
 /** More than the largest document holds. Tiny values cost far more memory than their text. */
 export const MAX_TEXT_VALUES = 3_000_000;
-
-/** Wrappers such as `{$date: {$numberLong}}` nest deeper in text than in BSON. */
-const MAX_TEXT_DEPTH = MAX_DEPTH + 4;
 
 const TOO_LARGE_HINT = 'Send it in parts, or load it with mongoimport.';
 const SYNTAX_HINT = 'Write JSON, or a value as mongosh prints it, such as {name: "Ada", born: ISODate("1815-12-10")}.';
@@ -54,7 +51,7 @@ class Reader {
 
   value(depth: number): unknown {
     const { type, value, start } = this.#token;
-    if (depth > MAX_TEXT_DEPTH) {
+    if (depth > MAX_JSON_DEPTH) {
       throw this.#error(start, `it nests deeper than MongoDB's ${MAX_DEPTH} levels`, 'Flatten the document.');
     }
     if (++this.#values > MAX_TEXT_VALUES) {

@@ -1,7 +1,9 @@
 // Extended JSON's wrappers, such as `{$oid}`. The `bson` package rounds, wraps or skips a bad value; these refuse it.
 import { BSONError, Decimal128 } from 'bson';
 import { readIsoTime } from '../refs/iso-time.ts';
+import { ARRAY_FIELDS, BSON_VALUE, FIELD_ORDER, FIELDS, STRING_BYTES } from './escapes.ts';
 import { doubleValue, OLD_BINARY_SUBTYPE, stringValue, Type } from './raw.ts';
+import { percentDecoded } from './text.ts';
 
 /** A document that is not yet encoded. */
 export type Members = ReadonlyMap<string, unknown>;
@@ -43,8 +45,16 @@ export function integerValue(value: unknown, bits: 32 | 64): Buffer | undefined 
   return bytes.subarray(0, bits / 8);
 }
 
-export const textValue = (value: unknown): Buffer | undefined =>
-  typeof value === 'string' && value.isWellFormed() ? stringValue(value) : undefined;
+/** A well-formed string, or the bytes of `{$stringBytes}`. */
+export function textOf(value: unknown): string | Buffer | undefined {
+  if (typeof value === 'string') return value.isWellFormed() ? value : undefined;
+  return percentDecoded(exactly(value, STRING_BYTES)[0]);
+}
+
+export function textValue(value: unknown): Buffer | undefined {
+  const text = textOf(value);
+  return text === undefined ? undefined : stringValue(text);
+}
 
 function double(value: unknown): Buffer | undefined {
   if (typeof value === 'number' || matches(value, /^(?:[+-]?Infinity|NaN)$/)) return doubleValue(Number(value));
@@ -129,6 +139,12 @@ const table: [name: string, type: number, encode: Wrapper['encode'], expects: st
   ['$symbol', Type.symbol, textValue, 'a string'],
   ['$code', Type.code, textValue, 'code as a string'],
   ['$dbPointer', Type.dbPointer, dbPointer, 'a pointer such as {$ref: "users", $id: {$oid: "..."}}'],
+  [
+    STRING_BYTES,
+    Type.string,
+    (value) => textValue({ [STRING_BYTES]: value }),
+    'percent-encoded ASCII, such as "caf%E9"',
+  ],
   ['$undefined', Type.undefined, only(true), '{$undefined: true}'],
   ['$minKey', Type.minKey, only(1), '{$minKey: 1}'],
   ['$maxKey', Type.maxKey, only(1), '{$maxKey: 1}'],
@@ -137,6 +153,33 @@ const table: [name: string, type: number, encode: Wrapper['encode'], expects: st
 export const wrappers = new Map<string, Wrapper>(
   table.map(([name, type, encode, expects]) => [name, { type, encode, expects }]),
 );
+
+/** The types that have encodings which no wrapper gives, each with what makes its bytes one whole value. */
+const wholeValues = new Map<unknown, (bytes: Buffer) => boolean>([
+  [Type.double, (bytes) => bytes.length === 8],
+  [Type.decimal128, (bytes) => bytes.length === 16],
+  [Type.binary, (bytes) => bytes.length >= 5 && bytes.readInt32LE() === bytes.length - 5],
+  [Type.regex, (bytes) => bytes.length >= 2 && bytes.indexOf(0, bytes.indexOf(0) + 1) === bytes.length - 1],
+]);
+
+/** Reads what `$bsonValue` holds. */
+export function bsonValue(content: unknown): { type: number; value: Buffer } | undefined {
+  const [type, hex] = exactly(content, 'type', 'hex');
+  if (typeof hex !== 'string') return undefined;
+  const value = Buffer.from(hex, 'hex');
+  return value.length * 2 === hex.length && wholeValues.get(type)?.(value)
+    ? { type: type as number, value }
+    : undefined;
+}
+
+/** Whether an object with this name in it is a wrapper, and not a document. */
+export const isWrapperName = (name: string): boolean =>
+  name.startsWith('$') && (wrappers.has(name) || name === FIELDS || name === ARRAY_FIELDS || name === BSON_VALUE);
+
+/** Whether an object with these names could be read as anything but the document with those fields. */
+export const hasReservedNames = (names: string[]): boolean =>
+  names.some((name) => isWrapperName(name) || name === FIELD_ORDER) ||
+  (names.length === 2 && names.includes('$regex') && names.includes('$options'));
 
 /** Rewrites the two wrappers that older tools spell with two fields. */
 export function modernised(fields: Members): Members {

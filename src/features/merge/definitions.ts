@@ -63,18 +63,22 @@ const optionsOf = (definition: Definition | undefined): Fields =>
   definition ? meaningfulOptions(definition) : new Map();
 
 export const displayOption = (bytes: Buffer | undefined): unknown =>
-  bytes && displayValue(bytes, elementAt(bytes, 0, bytes.length));
+  bytes && displayValue(bytes, elementAt(bytes, 0, bytes.length), 'plain');
 
 export function displayIndex(index: Buffer | undefined): unknown {
   if (!index) return undefined;
-  const { v: _version, name: _name, key, ...rest } = displayDocument(index);
+  const { v: _version, name: _name, key, ...rest } = displayDocument(index, 'plain');
   return { key, ...rest };
 }
 
 export function displayDefinition(definition: Definition | undefined): unknown {
   if (!definition) return undefined;
   const indexes = Object.fromEntries([...indexesOf(definition)].map(([name, index]) => [name, displayIndex(index)]));
-  return { name: shownName(definition.name), options: displayDocument(sortedDocument(optionsOf(definition))), indexes };
+  return {
+    name: shownName(definition.name),
+    options: displayDocument(sortedDocument(optionsOf(definition)), 'plain'),
+    indexes,
+  };
 }
 
 /** The options and the indexes that differ, for display. */

@@ -1,7 +1,7 @@
 import { TildeError } from '../../base/errors.ts';
 
 /** Room for MongoDB's deepest document, inside an argument and around Extended JSON's wrappers. */
-export const MAX_BODY_DEPTH = 200;
+export const MAX_BODY_DEPTH = 750;
 /** Tiny values cost far more memory than their text. */
 export const MAX_BODY_VALUES = 3_000_000;
 

@@ -1,7 +1,8 @@
 // Differences and conflicts, laid out as `git diff` lays out lines.
+import { displayedFields } from '../../../base/bson/escapes.ts';
 import type { OutputOf } from '../../../operations/table/index.ts';
 import { align, count, indent, Styled, say } from './layout.ts';
-import { json, paint, safe } from './terminal.ts';
+import { bsonText, json, paint, safe } from './terminal.ts';
 
 type Diff = OutputOf<'diff'>;
 type Sides = { before?: unknown; after?: unknown };
@@ -18,11 +19,8 @@ export function summaryOf({ added, modified, removed, collections }: Diff['summa
 }
 
 function* sides(label: string, { before, after }: Sides): Generator<string> {
-  if (before !== undefined) yield paint('red', `- ${label}: ${json(before)}`);
-  if (after === undefined) return;
-  const alike = before !== undefined && json(before) === json(after);
-  yield paint('green', `+ ${label}: ${json(after)}`) +
-    (alike ? paint('dim', '  (its BSON type or field order differs)') : '');
+  if (before !== undefined) yield paint('red', `- ${label}: ${bsonText(before)}`);
+  if (after !== undefined) yield paint('green', `+ ${label}: ${bsonText(after)}`);
 }
 
 function fate({ change, view, renamedFrom }: Diff['collections'][number]): string {
@@ -50,7 +48,7 @@ export function* collectionLines(collections: Diff['collections']): Generator<st
 export function* changeLines(changes: Diff['changes']): Generator<string> {
   for (const { collection, id, change, fields } of changes) {
     yield '';
-    yield `${paint('cyan', say`@@ ${collection} ${json(id)} @@`)} ${change}`;
+    yield `${paint('cyan', say`@@ ${collection} ${bsonText(id)} @@`)} ${change}`;
     for (const field of fields) {
       if (field.path.length > 0) yield* sides(pathOf(field.path), field);
       else for (const side of ['before', 'after'] as const) yield* wholeDocument(side, field[side]);
@@ -59,18 +57,18 @@ export function* changeLines(changes: Diff['changes']): Generator<string> {
 }
 
 function* wholeDocument(side: keyof Sides, document: unknown): Generator<string> {
-  for (const [name, value] of Object.entries(document ?? {})) yield* sides(nameOf(name), { [side]: value });
+  for (const [name, value] of displayedFields(document ?? {})) yield* sides(nameOf(name), { [side]: value });
 }
 
 export function conflictLines(conflict: Conflict): string[] {
   const { kind, collection, id, path, message, resolution } = conflict;
-  const place = [safe(collection), id !== undefined && json(id), pathOf(path)].filter(Boolean).join(' ');
+  const place = [safe(collection), id !== undefined && bsonText(id), pathOf(path)].filter(Boolean).join(' ');
   const rows = (['base', 'ours', 'theirs'] as const).map((side) => [
     new Styled('dim', side),
-    conflict[side] === undefined ? new Styled('dim', '(absent)') : json(conflict[side]),
+    conflict[side] === undefined ? new Styled('dim', '(absent)') : bsonText(conflict[side]),
   ]);
   if (resolution)
-    rows.push([new Styled('green', 'settled'), resolution === 'value' ? json(conflict.value) : resolution]);
+    rows.push([new Styled('green', 'settled'), resolution === 'value' ? bsonText(conflict.value) : resolution]);
   const title = paint(resolution ? 'green' : 'yellow', `Conflict ${conflict.conflict} (${kind})`);
   return [`${title}: ${place}`, ...indent([safe(message), ...align(rows)])];
 }

@@ -2,7 +2,7 @@ import { formatBytes } from '../../../base/refs/units.ts';
 import type { OutputOf } from '../../../operations/table/index.ts';
 import { summaryOf } from './changes.ts';
 import { count, moment, Styled, say, section, table, textOf, wayBack } from './layout.ts';
-import { json, paint, type Style } from './terminal.ts';
+import { bsonText, paint, type Style } from './terminal.ts';
 import type { Views } from './view.ts';
 
 const OP_STYLES: Record<string, Style> = { put: 'green', delete: 'red', drop: 'red', gap: 'red' };
@@ -17,7 +17,7 @@ function entryRow(entry: OutputOf<'log'>['entries'][number]) {
     actor: entry.actor,
     op: new Styled(OP_STYLES[entry.op] ?? 'cyan', entry.op),
     collection: entry.collection,
-    what: [subject !== undefined && json(subject), entry.detail].filter(Boolean).join(' '),
+    what: [subject !== undefined && bsonText(subject), entry.detail].filter(Boolean).join(' '),
   };
 }
 
@@ -27,7 +27,7 @@ export const historyViews: Views = {
     if (reclaimed !== null) yield paint('dim', `Entries up to LSN ${reclaimed} have been reclaimed.`);
   },
   // One document to a line and nothing else, as mongoimport and `write --put` read them.
-  show: ({ documents }) => documents.map(json),
+  show: ({ documents }) => documents.map(bsonText),
   *write({ alias, put, deleted, head, operation }, { input }) {
     yield say`Put ${count(put, 'document')} and deleted ${deleted} on ${alias}. Its head is ${head}.`;
     const missed = (input.delete?.length ?? 0) - deleted;

@@ -1,7 +1,7 @@
 import type { OutputOf } from '../../../operations/table/index.ts';
 import { changeLines, collectionLines, conflictLines, summaryOf } from './changes.ts';
 import { align, count, moment, say, section, table, verdict, wayBack } from './layout.ts';
-import { json, paint } from './terminal.ts';
+import { bsonText, paint } from './terminal.ts';
 import type { Views } from './view.ts';
 
 type Plan = OutputOf<'merge.resolve'>;
@@ -65,7 +65,11 @@ export const reviewViews: Views = {
       : `Reverted ${count(reverted, 'document')} and skipped`;
     yield say`${outcome} ${skipped} on ${alias}, for LSNs ${from} to ${to}.`;
     yield* collectionLines(collections);
-    const rows = reasons.map(({ collection, id, reason }) => [collection, id === undefined ? null : json(id), reason]);
+    const rows = reasons.map(({ collection, id, reason }) => [
+      collection,
+      id === undefined ? null : bsonText(id),
+      reason,
+    ]);
     yield* section('Skipped', align(rows));
     if (skipped > reasons.length) yield `All that was skipped: tilde op show ${operation} --output skipped --all`;
     if (!dryRun && reverted + collections.length > 0) yield wayBack(operation);

@@ -1,6 +1,7 @@
 // Writing to the terminal. Everything that users or the server wrote passes through `safe` on its way there.
 import { once } from 'node:events';
 import { styleText } from 'node:util';
+import { valueText } from '../../../base/bson/escapes.ts';
 import type { TildeError } from '../../../base/errors.ts';
 import { printable } from '../../../base/quote.ts';
 
@@ -15,6 +16,9 @@ export const paint = (style: Style, text: string): string => styleText(style, te
 
 /** On one line. The escapes that `safe` adds are JSON's own, so the value is unchanged. */
 export const json = (value: unknown): string => safe(JSON.stringify(value));
+
+/** A document, an id or a field's value, as `--put`, `--id` and `--set` read it. */
+export const bsonText = (value: unknown): string => safe(valueText(value));
 
 export const indentedJson = (value: unknown): string[] => JSON.stringify(value, null, 2).split('\n').map(safe);
 
