@@ -22,6 +22,6 @@ export interface Context {
   readonly metrics: Metrics;
   /** Calls of `host.resolve` that have not ended, by name. */
   readonly resolving: Map<string, Promise<void>>;
-  /** While closing: what is no longer begun. */
-  holding: 'nothing' | 'transactions' | 'everything';
+  /** While it stops, no transaction begins. Once it is `leaving`, only a connection's first `hello` is answered. */
+  stopping: 'holding transactions' | 'leaving' | undefined;
 }

@@ -69,6 +69,18 @@ export interface UpstreamTls {
   allowInvalidHostnames: boolean;
 }
 
+/** A cursor that was open at an orderly stop. It lives in MongoDB, so the next proxy can go on with it. */
+export interface KeptCursor {
+  id: string;
+  /** As the upstream knows it. */
+  namespace: string;
+  /** Its route's `since`. A copy with another has been handed over. */
+  since: Route['since'];
+  awaits: boolean;
+  /** When MongoDB times it out. */
+  expiresAt: number;
+}
+
 export interface ProxyOptions {
   listen: { host: string; port: number };
   /** Makes the listener speak TLS only. */
@@ -91,6 +103,8 @@ export interface ProxyOptions {
   mapped: string[];
   /** Hold each write's reply until it is in the journal. */
   barrier: boolean;
+  /** What the last proxy's `close` returned. */
+  cursors?: KeptCursor[];
 }
 
 export interface Activity {
@@ -121,11 +135,13 @@ export interface ProxyControl {
   reachesPrimary(): Promise<boolean>;
   /**
    * Holds new commands for this physical database, and resolves when none is in flight. Calls do not nest.
-   * If a write outlasts the limit, it opens the gate again and rejects with TIMEOUT.
+   * Until then it opens the gate now and again. If a write outlasts all tries, it rejects with TIMEOUT, and the gate is open.
    */
   shut(database: string): Promise<Quietness>;
   /** Lets held commands go. They look up their routes afresh. */
   open(database: string): void;
+  /** Refuses every command for this database with a reason, whenever its gate is open. Null lifts that. */
+  bar(database: string, reason: string | null): void;
   /** Behind a shut gate: ends the cursors and transactions that clients still have on this database. */
   evict(database: string): Promise<Quietness>;
   /** One item for each physical database that has a route. */
@@ -133,5 +149,5 @@ export interface ProxyControl {
   /** The `tilde_proxy_*` metrics, in Prometheus's text format. */
   metrics(): Promise<string>;
   /** Stops accepting, lets commands and transactions in flight finish within a limit, and ends the thread. */
-  close(): Promise<void>;
+  close(): Promise<KeptCursor[]>;
 }

@@ -13,6 +13,7 @@ import {
   trackFailure,
   wasEvicted,
 } from './gate/passage.ts';
+import { boundedWait, deductWait } from './gate/patience.ts';
 import { completesLogin, poseAsRouter } from './names/handshake.ts';
 import { rewriteReply } from './names/replies.ts';
 import { CODES, cursorGone, Refusal, refusalOf, upstreamLost, Wait } from './refusal.ts';
@@ -43,6 +44,8 @@ export class Exchange implements ReplyReader {
   /** `held` is before the upstream, `sent` and `streaming` are at it, and `finishing` is after it or in its place. */
   state: 'idle' | 'held' | 'sent' | 'streaming' | 'finishing' = 'idle';
   beganAtMs = 0;
+  /** What its request last had to wait for. */
+  heldFor: Wait['reason'] | undefined;
   readonly client: Client;
   readonly #context: Context;
   readonly #peer: Peer;
@@ -62,9 +65,14 @@ export class Exchange implements ReplyReader {
     this.client = new Client(context);
   }
 
-  /** Closing waits for this. */
-  get working(): boolean {
-    return this.state !== 'idle' && this.state !== 'held' && !this.#request?.awaits;
+  /** Its request waits at the upstream for news, and may do so for long. */
+  get awaiting(): boolean {
+    return this.state === 'sent' && !!this.#request?.awaits;
+  }
+
+  /** This is how a driver watches the server. */
+  get monitoring(): boolean {
+    return this.awaiting && this.#request?.command.kind === 'hello';
   }
 
   begin(bytes: Buffer, start: number, end: number): void {
@@ -87,7 +95,9 @@ export class Exchange implements ReplyReader {
         throw new Refusal('UnsupportedOpQueryCommand', 'OP_QUERY serves only the handshake. Upgrade the driver.');
       }
       request.inspect();
-      if (this.#context.holding !== 'nothing') this.#holdForShutdown(request);
+      const { stopping } = this.#context;
+      if (stopping === 'leaving' && link && request.command.kind === 'hello') return this.#interrupt();
+      if (stopping && request.transaction?.state === 'new') throw new Wait('shutdown', NEVER());
       if (request.answer) return this.#finishWith(request.answer());
       if (!link) {
         link = this.#connect(nowMs);
@@ -101,15 +111,11 @@ export class Exchange implements ReplyReader {
     this.state = 'sent';
     this.#sentAtMs = nowMs;
     enter(request, link, nowMs);
+    if (nowMs > this.beganAtMs) deductWait(request, nowMs - this.beganAtMs);
     // The gate has to know when a `w: 0` write is over, so the upstream is made to answer it.
     if (request.silent) request.message.clearFlag(Flag.moreToCome);
     if (request.preceding) link.ask(request.preceding, this.#context.limits.errandMs).catch(() => {});
     link.send(request.message, this);
-  }
-
-  #holdForShutdown({ transaction, command }: Request): void {
-    if (command.kind === 'hello' || (transaction && transaction.state !== 'new')) return;
-    if (transaction || this.#context.holding === 'everything') throw new Wait('shutdown', NEVER());
   }
 
   #connect(nowMs: number): Link {
@@ -122,10 +128,12 @@ export class Exchange implements ReplyReader {
     throw new Refusal('HostUnreachable', "MongoDB has no primary in reach. See the server's log.");
   }
 
-  #hold({ reason, until }: Wait, frame: Buffer): void {
+  #hold(wait: Wait, frame: Buffer): void {
+    const { reason } = wait;
     const request = this.#request;
     const heldAtMs = performance.now();
     this.state = 'held';
+    this.heldFor = reason;
     // Whoever has shut the gate may be waiting for the locks of a transaction that this client has given up.
     const { transactions, limits } = this.#context;
     const givenUp = reason === 'gate' && request?.transaction && transactions.supersededBy(request.transaction);
@@ -136,7 +144,7 @@ export class Exchange implements ReplyReader {
       if (reason === 'gate' || reason === 'checkout') this.#context.metrics.waits[reason].observe(nowMs - heldAtMs);
       step(nowMs);
     };
-    until
+    boundedWait(request, wait, heldAtMs - this.beganAtMs)
       .then(
         () => resume((nowMs) => this.#attempt(frame, 0, frame.length, nowMs)),
         (error: unknown) => resume(() => this.#refuse(refusalOf(error, 'OperationFailed'))),
@@ -259,7 +267,7 @@ export class Exchange implements ReplyReader {
   #reset(nowMs: number): void {
     this.#leave(nowMs);
     this.state = 'idle';
-    this.#request = undefined;
+    this.#request = this.heldFor = undefined;
   }
 
   #linkLost(error: Error): void {
@@ -295,8 +303,9 @@ export class Exchange implements ReplyReader {
 
   interruptRead(gate: Gate): void {
     const request = this.#request;
-    if (!this.working || this.state === 'finishing' || this.#writing) return;
-    if (request?.bindings.some((binding) => binding.gate === gate)) this.client.link?.closed();
+    if ((this.state !== 'sent' && this.state !== 'streaming') || this.awaiting || this.#writing) return;
+    // After an error of the proxy's own, a driver would send nothing at all until its next heartbeat.
+    if (request?.bindings.some((binding) => binding.gate === gate)) this.#peer.close();
   }
 
   /** The client has left. Returns false while a request still has to run to its end. */

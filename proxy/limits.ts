@@ -19,10 +19,11 @@ export const LIMITS = {
   memberSilenceMs: 10_000,
   /** For the proxy's own commands on a client's connection. */
   errandMs: 10_000,
-  /** A shut gate then aborts transactions and interrupts reads. */
-  gateMs: 10_000,
-  /** A write cannot be taken back, so a shut gate waits this much longer for it, and then gives up. */
-  gateWriteMs: 60_000,
+  /** The first try at shutting a gate waits this long for the commands in flight, and each later one this much longer. */
+  gateMs: 1000,
+  /** How long a command without `maxTimeMS` is held at a shut gate, and for a checkout. */
+  gateWaitMs: 30_000,
+  checkoutWaitMs: 120_000,
   /** On close: first for open transactions, then as long again for commands. */
   drainMs: 10_000,
   /** Past this many, the cursor unused for the longest is forgotten. */

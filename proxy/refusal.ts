@@ -11,6 +11,7 @@ export const CODES = {
   Overflow: 15,
   NamespaceNotFound: 26,
   CursorNotFound: 43,
+  MaxTimeMSExpired: 50,
   WriteConcernFailed: 64,
   OperationFailed: 96,
   // Not IllegalOperation: on a write, the Node driver replaces its message with advice on retryable writes.
@@ -18,6 +19,7 @@ export const CODES = {
   SnapshotTooOld: 239,
   NoSuchTransaction: 251,
   TooManyLogicalSessions: 261,
+  ExceededTimeLimit: 262,
   ChangeStreamHistoryLost: 286,
   UnsupportedOpQueryCommand: 352,
   InterruptedAtShutdown: 11600,
@@ -36,7 +38,7 @@ export class Refusal extends Error {
   /** `retryLabel` is what tells a driver that it may repeat this request. */
   toBson(retryLabel: string | undefined): Uint8Array {
     const { codeName } = this;
-    const passing = codeName === 'HostUnreachable' || codeName === 'InterruptedAtShutdown';
+    const passing = ['HostUnreachable', 'InterruptedAtShutdown', 'ExceededTimeLimit'].includes(codeName);
     const label = codeName === 'NoSuchTransaction' ? 'TransientTransactionError' : passing && retryLabel;
     const reply = { ok: new Double(0), errmsg: `tilde: ${this.message}`, code: CODES[codeName], codeName };
     return serialize(label ? { ...reply, errorLabels: [label] } : reply);

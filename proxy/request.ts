@@ -84,6 +84,11 @@ export class Request {
     return this.command.kind === 'cursor' ? 'ResumableChangeStreamError' : undefined;
   }
 
+  /** The cursor that a `getMore` names. */
+  get cursorId(): bigint | undefined {
+    return this.#first?.type === Type.int64 ? this.message.bytes.readBigInt64LE(this.#first.value) : undefined;
+  }
+
   /** Throws a `Refusal` or a `Wait`, unless the request can go now. */
   inspect(): void {
     const { message, command, client, context } = this;
@@ -96,7 +101,11 @@ export class Request {
       return;
     }
     if (this.#inTransaction) this.#joinTransaction();
-    const home = client.bindHome(message, database, command.kind !== 'cursor');
+    const home = client.bindHome(
+      message,
+      database,
+      command.kind !== 'cursor' || context.cursors.isInherited(this.cursorId),
+    );
     this.home = home;
     this.bindings = home.alone;
     if (home.gate) {

@@ -1,7 +1,6 @@
 // The proxy itself, on whichever thread calls it.
 import { once } from 'node:events';
 import net from 'node:net';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { TildeError } from '../src/base/errors.ts';
 import { secureContextOf } from './certificate.ts';
 import { Connection } from './connection.ts';
@@ -9,21 +8,20 @@ import type { Context } from './context.ts';
 import type { Activity, ProxyControl, ProxyOptions } from './contract.ts';
 import { Barriers } from './gate/barriers.ts';
 import { Cursors } from './gate/cursors.ts';
+import { shut } from './gate/shut.ts';
 import { Transactions } from './gate/transactions.ts';
 import { Unsettled } from './gate/unsettled.ts';
 import { LIMITS, type Limits } from './limits.ts';
 import { Metrics } from './metrics.ts';
 import { RouteIndex } from './routes.ts';
+import { stop } from './stop.ts';
 import { Topology } from './upstream/topology.ts';
 import { sweepSpares } from './wire/spare-buffers.ts';
 
 const LISTEN_BACKLOG = 4096;
-const DRAIN_POLL_MS = 10;
-/** For drivers to read their last errors and hang up, before the sockets are closed under them. */
-const FAREWELL_MS = 250;
 
 function createContext(options: ProxyOptions, host: Context['host'], limits: Limits): Context {
-  const cursors = new Cursors(limits);
+  const cursors = new Cursors(limits, options.cursors);
   const unsettled = new Unsettled();
   const transactions = new Transactions(limits, unsettled);
   const topology = new Topology(options.upstream, host.log.bind(host), limits, () => {
@@ -44,7 +42,7 @@ function createContext(options: ProxyOptions, host: Context['host'], limits: Lim
     topology,
     metrics,
     resolving: new Map(),
-    holding: 'nothing',
+    stopping: undefined,
   };
 }
 
@@ -58,19 +56,6 @@ async function listen(listener: net.Server, { host, port }: ProxyOptions['listen
   }
 }
 
-async function shut({ routes, transactions, limits }: Context, connections: Set<Connection>, database: string) {
-  const gate = routes.gate(database);
-  gate.shut();
-  if (await gate.drained(limits.gateMs)) return;
-  for (const { exchange } of connections) exchange.interruptRead(gate);
-  void transactions.abort(gate.transactions);
-  if (await gate.drained(limits.gateWriteMs)) return;
-  gate.open();
-  const seconds = (limits.gateMs + limits.gateWriteMs) / 1000;
-  const message = `A write to ${routes.shown(database) ?? 'the branch'} is still running after ${seconds} s.`;
-  throw new TildeError('TIMEOUT', message, 'Let it finish, or end it with killOp, and try again.');
-}
-
 function activity({ routes, cursors }: Context): Activity[] {
   const open = Map.groupBy(
     cursors.active().flatMap(({ bindings }) => bindings),
@@ -81,24 +66,6 @@ function activity({ routes, cursors }: Context): Activity[] {
     idleMs: gate.inFlight > 0 ? 0 : performance.now() - gate.usedAtMs,
     users: gate.inFlight + gate.transactions.size + (open.get(gate)?.length ?? 0),
   }));
-}
-
-async function until(done: () => boolean, timeoutMs: number): Promise<void> {
-  const deadline = performance.now() + timeoutMs;
-  while (!done() && performance.now() < deadline) await sleep(DRAIN_POLL_MS);
-}
-
-async function drain(context: Context, connections: Set<Connection>): Promise<void> {
-  const { transactions, topology, limits } = context;
-  // Other commands go on meanwhile. Holding them would use up the pool that a transaction needs for its next statement.
-  context.holding = 'transactions';
-  await until(() => [...transactions.open].every(({ link }) => !link?.open || link.retired), limits.drainMs);
-  context.holding = 'everything';
-  await until(() => ![...connections].some(({ exchange }) => exchange.working), limits.drainMs);
-  await Promise.race([transactions.abort(transactions.open), sleep(FAREWELL_MS)]);
-  topology.stop();
-  await until(() => connections.size === 0, FAREWELL_MS);
-  for (const connection of connections) connection.close();
 }
 
 export async function serve(options: ProxyOptions, host: Context['host'], limits = LIMITS): Promise<ProxyControl> {
@@ -141,10 +108,15 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
     },
     reachesPrimary: () => topology.reachesPrimary(),
     async shut(database) {
-      await shut(context, connections, database);
+      const gate = routes.gate(database);
+      await shut(gate, routes.shown(database) ?? 'the branch', limits, () => {
+        for (const { exchange } of connections) exchange.interruptRead(gate);
+        void transactions.abort(gate.transactions);
+      });
       return { quiet: !context.unsettled.has(database) };
     },
     open: (database) => routes.gate(database).open(),
+    bar: (database, reason) => routes.gate(database).bar(reason),
     async evict(database) {
       const gate = routes.gate(database);
       gate.evictedAtMs = performance.now();
@@ -164,9 +136,8 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
         upstreamChanges: topology.changes,
       }),
     async close() {
-      listener.close();
-      await drain(context, connections);
       clearInterval(sweeper);
+      return await stop(context, connections, listener);
     },
   };
 }

@@ -13,7 +13,7 @@ export async function startProxy(options: ProxyOptions, host: ProxyHost): Promis
   const worker = new Worker(THREAD, { name: 'proxy' });
   const thread = connectCalls<ProxyThread>(worker, host);
   let running = false;
-  let closing: Promise<void> | undefined;
+  let closing: ReturnType<ProxyControl['close']> | undefined;
 
   function fail(error: Error): void {
     thread.end(error);
@@ -48,9 +48,10 @@ export async function startProxy(options: ProxyOptions, host: ProxyHost): Promis
     reachesPrimary: () => thread.call('reachesPrimary'),
     shut: (database) => thread.call('shut', database),
     open: (database) => tell(thread.call('open', database)),
+    bar: (database, reason) => tell(thread.call('bar', database, reason)),
     evict: (database) => thread.call('evict', database),
     activity: () => thread.call('activity'),
     metrics: () => thread.call('metrics'),
-    close: () => (closing ??= running ? thread.call('close').finally(end) : end()),
+    close: () => (closing ??= running ? thread.call('close').finally(end) : end().then(() => [])),
   };
 }

@@ -1,7 +1,9 @@
 // Clients' open cursors. A `getMore` is forwarded only for one that is here, so forgetting a cursor ends it for certain.
+import { isDeepStrictEqual } from 'node:util';
+import type { KeptCursor } from '../contract.ts';
 import type { Limits } from '../limits.ts';
 import type { Rewriter } from '../names/replies.ts';
-import type { Binding } from '../routes.ts';
+import { type Binding, databaseOf } from '../routes.ts';
 import type { Link } from '../upstream/link.ts';
 import type { Gate } from './gate.ts';
 
@@ -15,17 +17,48 @@ export interface Cursor {
   batch: Rewriter | undefined;
   /** Its `getMore` waits for new data, so no gate waits for that. */
   awaits: boolean;
-  link: Link;
+  /** None while it has not been used since a restart. */
+  link: Link | undefined;
   usedAtMs: number;
 }
 
 export class Cursors {
   /** In the order of their last use. */
   readonly #byId = new Map<bigint, Cursor>();
+  /** From before the restart, and not used since. */
+  readonly #inherited: Map<bigint, KeptCursor>;
   readonly #limits: Limits;
 
-  constructor(limits: Limits) {
+  constructor(limits: Limits, inherited: KeptCursor[] = []) {
     this.#limits = limits;
+    this.#inherited = new Map(inherited.map((cursor) => [BigInt(cursor.id), cursor]));
+  }
+
+  isInherited(id: bigint | undefined): boolean {
+    return id !== undefined && this.#inherited.has(id);
+  }
+
+  /** A cursor from before the restart, if the name still leads to the copy that it was opened on. */
+  inherit(id: bigint, home: Binding): Cursor | undefined {
+    const kept = this.#inherited.get(id);
+    if (!kept || databaseOf(kept.namespace) !== home.physicalBytes.toString()) return undefined;
+    if (!isDeepStrictEqual(kept.since, home.route?.since ?? null)) return undefined;
+    const { namespace, awaits } = kept;
+    return { id, namespace, awaits, bindings: home.alone, written: [], batch: undefined, link: undefined, usedAtMs: 0 };
+  }
+
+  /** Those that the next proxy can go on with: all that only read, and whose batches need no rewriting. */
+  keep(): KeptCursor[] {
+    const [now, nowMs] = [Date.now(), performance.now()];
+    const own = this.active()
+      .filter(({ bindings, written, batch }) => bindings.length === 1 && written.length === 0 && !batch)
+      .map(({ id, namespace, bindings, awaits, usedAtMs }) => ({
+        ...{ id: String(id), namespace, awaits, since: bindings[0]?.route?.since ?? null },
+        expiresAt: now + this.#limits.cursorIdleMs - (nowMs - usedAtMs),
+      }));
+    return [...this.#inherited.values().filter(({ expiresAt }) => expiresAt > now), ...own].slice(
+      -this.#limits.cursors,
+    );
   }
 
   get(id: bigint): Cursor | undefined {
@@ -34,13 +67,14 @@ export class Cursors {
 
   touch(cursor: Cursor): void {
     cursor.usedAtMs = performance.now();
-    this.#byId.delete(cursor.id);
+    this.forget(cursor.id);
     this.#byId.set(cursor.id, cursor);
     if (this.#byId.size > this.#limits.cursors) this.#kill(this.#byId.values().next().value as Cursor);
   }
 
   forget(id: bigint): void {
     this.#byId.delete(id);
+    if (this.#inherited.size > 0) this.#inherited.delete(id);
   }
 
   clear(): void {
@@ -48,6 +82,7 @@ export class Cursors {
   }
 
   evict(gate: Gate): void {
+    for (const [id, { namespace }] of this.#inherited) if (databaseOf(namespace) === gate.database) this.forget(id);
     for (const cursor of this.#byId.values()) if (cursor.bindings.some((b) => b.gate === gate)) this.#kill(cursor);
   }
 
@@ -62,6 +97,6 @@ export class Cursors {
     const dot = namespace.indexOf('.');
     const command = { killCursors: namespace.slice(dot + 1), cursors: [id], $db: namespace.slice(0, dot) };
     // Only frees it sooner: where its client has left, MongoDB times it out.
-    link.ask(command, this.#limits.errandMs).catch(() => {});
+    link?.ask(command, this.#limits.errandMs).catch(() => {});
   }
 }

@@ -1,3 +1,4 @@
+import { Refusal } from '../refusal.ts';
 import type { Transaction } from './transactions.ts';
 
 /** The traffic of one physical database. Times are those of `performance.now()`. */
@@ -10,15 +11,16 @@ export class Gate {
   openedAtMs = performance.now();
   evictedAtMs = 0;
   #opening: PromiseWithResolvers<void> | undefined;
+  #barred: Promise<never> | undefined;
   #left: (() => void) | undefined;
 
   constructor(database: string) {
     this.database = database;
   }
 
-  /** Set while the gate is shut. */
+  /** Set while the gate is shut. While it is only barred, this has rejected. */
   get opened(): Promise<void> | undefined {
-    return this.#opening?.promise;
+    return this.#opening?.promise ?? this.#barred;
   }
 
   get busy(): boolean {
@@ -35,6 +37,12 @@ export class Gate {
     this.#opening.resolve();
     this.#opening = undefined;
     this.#left?.();
+  }
+
+  bar(reason: string | null): void {
+    if (this.#barred) this.openedAtMs = performance.now();
+    this.#barred = reason === null ? undefined : Promise.reject(new Refusal('OperationFailed', reason));
+    this.#barred?.catch(() => {});
   }
 
   /** Call after a command or a transaction has left. */

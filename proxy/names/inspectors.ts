@@ -120,10 +120,10 @@ const continues = (opened: Binding, now: Binding): boolean =>
   opened.physicalBytes.equals(now.physicalBytes) &&
   (opened.gate === now.gate || !isReserved(now.route?.database ?? ''));
 
-export const inspectGetMore: Inspector = (request, body) => {
-  const { message, home } = request;
-  const id = message.first(body);
-  const cursor = id?.type === Type.int64 && request.context.cursors.get(message.bytes.readBigInt64LE(id.value));
+export const inspectGetMore: Inspector = (request) => {
+  const { home, cursorId: id } = request;
+  const { cursors } = request.context;
+  const cursor = id !== undefined && (cursors.get(id) ?? cursors.inherit(id, home as Binding));
   if (!cursor || !continues(cursor.bindings[0] as Binding, home as Binding)) throw cursorGone();
   for (const binding of cursor.bindings.slice(1)) request.include(binding);
   request.cursor = cursor;

@@ -27,6 +27,7 @@ import { startEmbedded } from '../upstream/embedded/server.ts';
 import { unavailable } from '../upstream/errors.ts';
 import { certificateReloader, RELOAD_MS, readCertificate } from './certificate.ts';
 import { checkExposure, joinUpstream } from './join.ts';
+import { keepCursors, takeCursors } from './kept-cursors.ts';
 import { proxyHost } from './proxy-host.ts';
 import { recover } from './recover.ts';
 import type { Surfaces } from './surfaces.ts';
@@ -122,6 +123,7 @@ export async function startWith(
     upstream: upstreamOptions(upstream, authenticated),
     mapped,
     barrier: settings.barrier,
+    cursors: takeCursors(journal),
     ...(tls && { tls }),
   };
   const proxy = await startProxy(
@@ -152,7 +154,7 @@ export async function startWith(
   const operations = createInvoke(tilde);
   stack.defer(async () => {
     stopping = true;
-    await Promise.all([proxy.close(), http.close()]);
+    await Promise.all([proxy.close().then((cursors) => keepCursors(journal, cursors, log)), http.close()]);
     const stopped = Promise.all([jobs.close(), operations.idle()]);
     if (upstream.isReachable) await patiently(stopped.then(() => capture.at(() => {})));
     // Whatever still waits for capture now fails, and the next start takes it from there.

@@ -65,6 +65,53 @@ test('a held command looks up its route afresh', async () => {
   expect(await metric('gate_wait_seconds_count')).toBe(1);
 });
 
+test.each(['gate', 'checkout'])(
+  'a command that is held for a %s gives up at its maxTimeMS, or at the limit',
+  async (why) => {
+    const { proxy, host, copy, direct } = await start({ [`${why}WaitMs`]: 50 });
+    if (why === 'gate') await proxy.shut(copy);
+    else host.resolve = () => new Promise(() => {});
+    const raw = await rawClient(proxy.port);
+    const insert = { insert: 'c', documents: [{}], $db: why === 'gate' ? 'a~b' : 'a~slow' };
+    // A limit of the client's own replaces the proxy's, also where it is longer.
+    expect(await raw.run({ ...insert, maxTimeMS: 100 })).toMatchObject({ code: 50 });
+    expect(await raw.run({ ...insert, lsid: { id: new UUID() }, txnNumber: 1n })).toMatchObject({
+      code: 262,
+      errmsg: expect.stringContaining('It was not run'),
+      errorLabels: ['RetryableWriteError'],
+    });
+    proxy.open(copy);
+    expect(await raw.run({ count: 'c', $db: 'a~b' })).toMatchObject({ n: 3 });
+    expect(await direct.countDocuments()).toBe(3);
+  },
+);
+
+test('MongoDB gets what the wait has left of a maxTimeMS', async () => {
+  const { proxy, copy, c, held } = await start();
+  const physical = mongod.client.db(copy);
+  await physical.command({ profile: 2 });
+  await proxy.shut(copy);
+  const read = c.findOne({ _id: 1 }, { maxTimeMS: 60_000 });
+  await held(1);
+  await expect(c.findOne({}, { maxTimeMS: 20 })).rejects.toMatchObject({ code: 50 });
+  proxy.open(copy);
+  expect(await read).toEqual({ _id: 1 });
+  const { command: sent } = await physical.collection('system.profile').findOne({ 'command.find': 'c' });
+  expect(sent.maxTimeMS).toBeLessThan(59_990);
+  expect(sent.maxTimeMS).toBeGreaterThan(1000);
+});
+
+test('a gate that does not drain lets the others through between its tries', async () => {
+  const { proxy, client, copy, c } = await start({ gateMs: 500 });
+  await using session = client.startSession();
+  session.startTransaction();
+  await c.insertOne({ _id: 4 }, { session });
+  const shut = proxy.shut(copy);
+  expect(await c.countDocuments()).toBe(3);
+  await session.commitTransaction();
+  expect(await shut).toEqual({ quiet: true });
+});
+
 test("the gate holds an adopted database's plain name, and a name outside $db", async () => {
   const { proxy, client, c, held } = await start();
   const plain = newName('adopted');
@@ -197,7 +244,7 @@ test('at its limit the gate interrupts a read, and the driver repeats it afterwa
 });
 
 test('a write that outlasts the limit makes shut fail, with the gate open', async () => {
-  const { proxy, copy, c } = await start({ gateMs: 20, gateWriteMs: 20 });
+  const { proxy, copy, c } = await start({ gateMs: 5 });
   const point = await hangInserts(copy);
   const insert = c.insertOne({ _id: 4 });
   await point.reached();
@@ -238,13 +285,11 @@ test('activity counts cursors until they end, are killed or are evicted', async 
   await expect.poll(() => mongod.client.db('admin').aggregate(idle).toArray(), patiently).toEqual([]);
 });
 
-test('close takes no new connection, and lets a write and a transaction finish', async () => {
+test('close lets a transaction finish, then takes no new connection, and lets a write finish', async () => {
   const { proxy, copy, direct, connect: open } = await start();
   // Closing the client looks for the server, which is gone by then.
   const client = await open({ serverSelectionTimeoutMS: 3000 });
   const c = client.db('a~b').collection('c');
-  // The pool must have its connections before the listener closes.
-  await Promise.all([1, 2, 3].map(() => c.findOne({ $where: 'sleep(20) || true' })));
   await using session = client.startSession();
   session.startTransaction();
   await c.updateOne({ _id: 1 }, { $set: { done: true } }, { session });
@@ -253,9 +298,9 @@ test('close takes no new connection, and lets a write and a transaction finish',
   await point.reached();
   const closed = proxy.close();
   await proxy.activity();
-  await expect(rawClient(proxy.port)).rejects.toMatchObject({ code: 'ECONNREFUSED' });
   await c.updateOne({ _id: 2 }, { $set: { done: true } }, { session });
   await session.commitTransaction();
+  await expect.poll(() => rawClient(proxy.port).catch(({ code }) => code), patiently).toBe('ECONNREFUSED');
   expect(await hasSettled(closed, proxy)).toBe(false);
   await point.release();
   await Promise.all([insert, closed]);
