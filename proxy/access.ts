@@ -1,9 +1,12 @@
 // Who may learn of a name or start its checkout. What a user may read and write there is for MongoDB to enforce.
 import { isReserved } from '../src/base/database-names.ts';
-import type { Link } from './upstream/link.ts';
+import { CODES } from './refusal.ts';
+import { type Link, unlessRefused } from './upstream/link.ts';
 
 export interface Identity {
   user: string | null;
+  /** As MongoDB names it. */
+  login?: { user: string; db: string };
   /** Roles in `admin`, inherited ones too. */
   roles: ReadonlySet<string>;
   /** Those on which it has a privilege. */
@@ -25,10 +28,15 @@ export async function identify(link: Link, timeoutMs: number): Promise<Identity>
   const status = await link.ask({ connectionStatus: 1, showPrivileges: true, $db: 'admin' }, timeoutMs);
   const info = status.authInfo as AuthInfo;
   const [login] = info.authenticatedUsers;
-  if (!login) return STRANGER;
+  if (!login) {
+    // An expired login looks like none here. Only a command that needs one tells them apart, by failing with 391.
+    await link.ask({ whatsmyuri: 1, $db: 'admin' }, timeoutMs).catch(unlessRefused(CODES.Unauthorized));
+    return STRANGER;
+  }
   const resources = (info.authenticatedUserPrivileges ?? []).map(({ resource }) => resource);
   return {
     user: login.db === 'admin' ? login.user : `${login.user}@${login.db}`,
+    login,
     roles: new Set(info.authenticatedUserRoles.filter(({ db }) => db === 'admin').map(({ role }) => role)),
     databases: new Set(resources.flatMap(({ db }) => (db ? [db] : []))),
     anyDatabase: resources.some(({ db, collection, anyResource }) => anyResource || (db === '' && collection === '')),

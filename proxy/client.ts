@@ -1,12 +1,16 @@
 // What is known about the peer of one connection, and the names that it may use.
 
+import type { Document } from 'bson';
 import { isReserved } from '../src/base/database-names.ts';
+import { hasCode } from '../src/base/errors.ts';
 import { quote } from '../src/base/quote.ts';
 import { type Identity, identify, mayResolveMapped, mayUse, STRANGER, seesEverything, UNRESTRICTED } from './access.ts';
 import type { Context } from './context.ts';
-import { checkoutRefusal, cursorGone, Refusal, unauthorized, upstreamLost, Wait } from './refusal.ts';
+import { checkoutRefusal, cursorGone, loginFailed, Refusal, unauthorized, upstreamLost, Wait } from './refusal.ts';
+import { mayLogIn } from './restrictions.ts';
 import type { Binding } from './routes.ts';
 import type { Link } from './upstream/link.ts';
+import type { Ends } from './wire/channel.ts';
 import type { Field, Message } from './wire/message.ts';
 
 /** A route can be removed again before the request that asked for it has run. */
@@ -53,6 +57,25 @@ export class Client {
     this.#identity = await identify(this.link, this.#context.limits.errandMs);
     this.#identityIsFresh = true;
     this.#last = undefined;
+  }
+
+  /** MongoDB has accepted a login. Rejects unless it also holds from where the client is. */
+  async admit(ends: Ends): Promise<void> {
+    const { host, limits } = this.#context;
+    const link = this.link as Link;
+    const ask = (command: Document) => link.ask(command, limits.errandMs);
+    let problem = `Its authenticationRestrictions do not allow ${ends.remote} to log in at ${ends.local}.`;
+    try {
+      await this.#identify();
+      const login = this.#identity?.login;
+      this.loggedIn = !!login && (await mayLogIn(ask, login, ends));
+      if (this.loggedIn) return;
+    } catch (error) {
+      if (error instanceof Refusal || hasCode(error, 'UPSTREAM_UNAVAILABLE')) throw error;
+      problem = `Its authenticationRestrictions cannot be read. ${(error as Error).message}`;
+    }
+    host.log('warn', 'The proxy refused a login', { user: this.#identity?.user, problem });
+    throw loginFailed();
   }
 
   /** As `bind`, for `$db`, which is nearly always the same as in the connection's last request. */

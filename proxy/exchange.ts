@@ -14,20 +14,22 @@ import {
   wasEvicted,
 } from './gate/passage.ts';
 import { boundedWait, deductWait } from './gate/patience.ts';
+import { checkLength } from './names/guards.ts';
 import { completesLogin, poseAsRouter } from './names/handshake.ts';
 import { rewriteReply } from './names/replies.ts';
-import { CODES, cursorGone, Refusal, refusalOf, upstreamLost, Wait } from './refusal.ts';
+import { CODES, cursorGone, outcomeUnknown, Refusal, refusalOf, upstreamLost, Wait } from './refusal.ts';
 import { Request } from './request.ts';
-import type { Link, ReplyReader } from './upstream/link.ts';
+import { type Link, NOT_PRIMARY, type ReplyReader } from './upstream/link.ts';
+import { afterStepDown } from './upstream/step-down.ts';
 import { streamBatch } from './wire/batch-stream.ts';
 import { type Channel, retain } from './wire/channel.ts';
 import type { Diversion } from './wire/framer.ts';
-import { OP_QUERY, opReply, queryAsMessage } from './wire/legacy.ts';
-import { bodyOf, Flag, Message, opCodeAt, opMsg } from './wire/message.ts';
+import { OP_QUERY, opReply, QUERY_COMMANDS, queryAsMessage } from './wire/legacy.ts';
+import { bodyOf, Flag, Message, opCodeAt, opMsg, streamedMsg } from './wire/message.ts';
 import { giveBack } from './wire/spare-buffers.ts';
 
-/** The member has stepped down, or is shutting down. */
-const NOT_PRIMARY = new Set([91, 189, 10107, 11600, 11602, 13435, 13436]);
+/** No shorter message has enough names to outgrow MongoDB's limit. */
+const LONG_MESSAGE_BYTES = 1_000_000;
 const PRIMARY_POLL_MS = 20;
 const NEVER = () => new Promise<never>(() => {});
 
@@ -56,6 +58,7 @@ export class Exchange implements ReplyReader {
   #sentAtMs = 0;
   /** The connection's first `hello`, until it is answered. It can be sent again to another member. */
   #greeting: Buffer | undefined;
+  #lastHello: Buffer | undefined;
   /** The link is gone, and with it the login. A driver has to replace the connection. */
   #lost = false;
 
@@ -75,6 +78,10 @@ export class Exchange implements ReplyReader {
     return this.awaiting && this.#request?.command.kind === 'hello';
   }
 
+  get irreplaceable(): boolean {
+    return this.state === 'sent' && !!this.#request?.lasts && !this.#request.retryLabel;
+  }
+
   begin(bytes: Buffer, start: number, end: number): void {
     this.beganAtMs = performance.now();
     this.client.beginRequest();
@@ -91,10 +98,14 @@ export class Exchange implements ReplyReader {
     let link = this.client.link;
     try {
       if (this.#lost) return this.#interrupt();
-      if (this.#legacy && request.command.kind !== 'hello') {
-        throw new Refusal('UnsupportedOpQueryCommand', 'OP_QUERY serves only the handshake. Upgrade the driver.');
+      if (this.#legacy && !QUERY_COMMANDS.has(request.command.name)) {
+        throw new Refusal(
+          'UnsupportedOpQueryCommand',
+          'OP_QUERY serves only handshakes and logins. Upgrade the driver.',
+        );
       }
       request.inspect();
+      if (end - start > LONG_MESSAGE_BYTES) checkLength(request.message);
       const { stopping } = this.#context;
       if (stopping === 'leaving' && link && request.command.kind === 'hello') return this.#interrupt();
       if (stopping && request.transaction?.state === 'new') throw new Wait('shutdown', NEVER());
@@ -164,6 +175,7 @@ export class Exchange implements ReplyReader {
       const body = bodyOf(message.toBuffer());
       return this.#finishWith(request.finish ? request.finish(body) : afterBarrier(request, body));
     }
+    if (request.command.kind === 'hello') return this.#greet(message);
     if (this.#legacy) return this.#answer(bodyOf(message.toBuffer()));
     if (!request.silent) {
       message.writeTo(this.#peer.channel);
@@ -172,28 +184,77 @@ export class Exchange implements ReplyReader {
     this.#replied(message);
   }
 
-  /** Rewrites a reply and learns from it. Returns false if it showed that the member is no longer the one to use. */
+  #greet(reply: Message): void {
+    const frame = reply.toBuffer();
+    this.#lastHello = bodyOf(frame);
+    if (this.#legacy) return this.#answer(this.#lastHello);
+    if (!this.#request?.silent) this.#peer.channel.write(frame);
+    this.#replied(reply);
+  }
+
+  /** Gives a monitor that streams `hello` the last one again. */
+  wake(): void {
+    const request = this.#request;
+    if (!request || !this.monitoring || !this.#lastHello) return;
+    if (!(request.message.flags & Flag.exhaustAllowed) || request.silent || this.#peer.channel.congested) return;
+    this.#peer.channel.write(streamedMsg(this.#lastHello, this.#responseTo));
+  }
+
+  /** Rewrites a reply and learns from it. Returns false if the link was dropped for it. */
   #read(request: Request, reply: Message): boolean {
     const { client } = this;
     const link = client.link as Link;
     const { kind, name } = request.command;
     const outcome = rewriteReply(reply, request);
-    const failed = outcome.code !== 0 || outcome.concernCode !== 0;
-    const steppedDown = failed && (NOT_PRIMARY.has(outcome.code) || NOT_PRIMARY.has(outcome.concernCode));
+    const steppedDown = outcome.code !== 0 && NOT_PRIMARY.has(outcome.code);
     if ((steppedDown || (kind === 'hello' && !poseAsRouter(reply))) && this.#context.topology.doubt(link)) return false;
     this.#greeting = undefined;
+    if (outcome.concernCode !== 0) this.#missedConcern(request, link, outcome.concernCode);
     if (outcome.code === CODES.Unauthorized) client.forgetIdentity();
     if ((kind === 'hello' || kind === 'login') && this.#context.options.upstream.authenticated) {
       const loggedIn = completesLogin(reply);
-      if (loggedIn || name === 'logout') {
-        client.loggedIn = loggedIn;
-        client.forgetIdentity();
-        this.#peer.loginChanged();
-      }
+      if (loggedIn || name === 'logout') this.#logOut();
+      if (loggedIn) request.finish = (body) => this.#admit(body);
+      // A login cannot be checked on a link that goes on streaming replies.
+      if (loggedIn && reply.flags & Flag.moreToCome) link.closed();
+      if (!link.open) return false;
     }
     if (outcome.code !== 0) trackFailure(request, outcome.code);
     trackCursor(request, outcome, link);
     return true;
+  }
+
+  /** The write was made, so its reply is kept. */
+  #missedConcern(request: Request, link: Link, code: number): void {
+    request.hasty = true;
+    if (!NOT_PRIMARY.has(code)) return;
+    request.finish = async (body) => {
+      const kept = await afterStepDown(request, link, body);
+      const final = needsBarrier(request) ? await afterBarrier(request, kept) : kept;
+      this.#context.topology.wakeMonitors();
+      return final;
+    };
+  }
+
+  #logOut(): void {
+    this.client.loggedIn = false;
+    this.client.forgetIdentity();
+    this.#peer.loginChanged();
+  }
+
+  /** Holds back the reply that completes a login, and with it the client's next request, until the login is checked. */
+  async #admit(body: Buffer): Promise<Buffer> {
+    try {
+      await this.client.admit(this.#peer.channel.ends);
+      this.#peer.loginChanged();
+      return body;
+    } catch (error) {
+      // MongoDB has the user logged in on this link. The next request gets a new one.
+      this.client.link?.closed();
+      this.#lost = false;
+      this.#logOut();
+      throw error;
+    }
   }
 
   #replied(reply: Message): void {
@@ -243,6 +304,7 @@ export class Exchange implements ReplyReader {
   #refuse(refusal: Refusal): void {
     const { refusals } = this.#context.metrics;
     refusals[refusal.codeName] = (refusals[refusal.codeName] ?? 0) + 1;
+    if (refusal.codeName === 'InterruptedAtShutdown') this.#context.topology.wakeMonitors();
     this.#answer(refusal.toBson(this.#request?.retryLabel));
   }
 
@@ -289,7 +351,9 @@ export class Exchange implements ReplyReader {
   #interrupt(): void {
     const request = this.#request;
     if (request && !request.silent && request.command.kind !== 'hello' && this.state !== 'streaming') {
-      return this.#refuse(upstreamLost());
+      // A retryable write that was not sent may be the second try of one that was.
+      const unknown = request.lasts && (this.state === 'sent' || request.retryLabel !== undefined);
+      return this.#refuse(unknown ? outcomeUnknown() : upstreamLost());
     }
     this.#reset(performance.now());
     this.#peer.close();

@@ -1,5 +1,10 @@
 /** MongoDB's own limit for a message. */
 export const MAX_FRAME_BYTES = 48_000_000;
+/**
+ * `hello` advertises this much less than MongoDB does, for names to grow into. A name grows by 62 bytes at most, and
+ * only a `bulkWrite` repeats it, once for each collection.
+ */
+export const NAME_ROOM_BYTES = 1_000_000;
 /** How deep the proxy follows pipelines, filters and plans. MongoDB stops at this depth too. */
 export const MAX_DEPTH = 200;
 /** In one document or list that the proxy has to look through. Users' own documents are skipped whole. */
@@ -17,6 +22,8 @@ export const LIMITS = {
   primaryWaitMs: 30_000,
   /** A member that leaves `hello` unanswered for this long counts as frozen. */
   memberSilenceMs: 10_000,
+  /** How long a write that no driver repeats may still get its reply from a former primary. */
+  lastReplyMs: 2000,
   /** For the proxy's own commands on a client's connection. */
   errandMs: 10_000,
   /** The first try at shutting a gate waits this long for the commands in flight, and each later one this much longer. */

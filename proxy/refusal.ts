@@ -9,6 +9,7 @@ export const CODES = {
   FailedToParse: 9,
   Unauthorized: 13,
   Overflow: 15,
+  AuthenticationFailed: 18,
   NamespaceNotFound: 26,
   CursorNotFound: 43,
   MaxTimeMSExpired: 50,
@@ -22,6 +23,8 @@ export const CODES = {
   ExceededTimeLimit: 262,
   ChangeStreamHistoryLost: 286,
   UnsupportedOpQueryCommand: 352,
+  ReauthenticationRequired: 391,
+  BSONObjectTooLarge: 10334,
   InterruptedAtShutdown: 11600,
 } as const;
 
@@ -40,7 +43,8 @@ export class Refusal extends Error {
     const { codeName } = this;
     const passing = ['HostUnreachable', 'InterruptedAtShutdown', 'ExceededTimeLimit'].includes(codeName);
     const label = codeName === 'NoSuchTransaction' ? 'TransientTransactionError' : passing && retryLabel;
-    const reply = { ok: new Double(0), errmsg: `tilde: ${this.message}`, code: CODES[codeName], codeName };
+    const errmsg = codeName === 'AuthenticationFailed' ? this.message : `tilde: ${this.message}`;
+    const reply = { ok: new Double(0), errmsg, code: CODES[codeName], codeName };
     return serialize(label ? { ...reply, errorLabels: [label] } : reply);
   }
 }
@@ -62,9 +66,19 @@ export function checkoutRefusal(error: unknown): Refusal {
 export const unauthorized = (name: string): Refusal =>
   new Refusal('Unauthorized', `Not authorized on ${quote(name)}. Log in as a user who has a role for it.`);
 
+/** The same words as MongoDB has for a wrong password, which would otherwise be told from a right one. */
+export const loginFailed = (): Refusal => new Refusal('AuthenticationFailed', 'Authentication failed.');
+
 /** On this code alone drivers replace their whole pool, so the retry does not meet another dead connection. */
 export const upstreamLost = (): Refusal =>
   new Refusal('InterruptedAtShutdown', 'The connection to MongoDB was interrupted. Try again.');
+
+/** As `upstreamLost`, for a write that would be made twice if its application sent it again. */
+export const outcomeUnknown = (): Refusal =>
+  new Refusal(
+    'InterruptedAtShutdown',
+    'The connection to MongoDB was interrupted, so the write may have been made in whole, in part or not at all. Read the data to find out.',
+  );
 
 export const cursorGone = (): Refusal =>
   new Refusal('CursorNotFound', 'The cursor was closed, or its branch has changed since. Run the query again.');

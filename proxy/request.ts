@@ -30,6 +30,8 @@ export class Request {
   bindings: readonly Binding[] = NONE;
   /** The routed physical databases that it may change. */
   written: readonly string[] = NONE;
+  /** It may change something, in a routed database or in any other. */
+  changes = false;
   /** It is only being explained, so it changes nothing. */
   explained = false;
   /** It, or its cursor, waits for new data. */
@@ -87,6 +89,12 @@ export class Request {
   /** The cursor that a `getMore` names. */
   get cursorId(): bigint | undefined {
     return this.#first?.type === Type.int64 ? this.message.bytes.readBigInt64LE(this.#first.value) : undefined;
+  }
+
+  /** Whether it may have a lasting effect. A statement of a transaction has none until the commit. */
+  get lasts(): boolean {
+    if (this.#inTransaction) return this.command.name === 'commitTransaction';
+    return this.changes || this.written.length > 0 || this.command.kind === 'write';
   }
 
   /** Throws a `Refusal` or a `Wait`, unless the request can go now. */
@@ -174,7 +182,9 @@ export class Request {
   }
 
   write(binding: Binding | undefined): void {
-    if (!binding?.route || this.explained) return;
+    if (this.explained) return;
+    this.changes = true;
+    if (!binding?.route) return;
     const { readOnly, database } = binding.route;
     if (readOnly) {
       const message = `${quote(binding.spelled)} is read-only. To change it, create a branch from it.`;

@@ -57,7 +57,8 @@ export function trackCursor(request: Request, { code, cursor: open }: Outcome, l
     const cursor = request.cursor ?? { ...open, bindings, written, batch, awaits, link, usedAtMs: 0 };
     cursor.link = link;
     cursors.touch(cursor);
-  } else if (request.cursor && code !== CODES.Unauthorized) cursors.forget(request.cursor.id);
+  } else if (request.cursor && code !== CODES.Unauthorized && code !== CODES.ReauthenticationRequired)
+    cursors.forget(request.cursor.id);
 }
 
 /** A statement of a transaction writes nothing until the commit. */

@@ -3,7 +3,7 @@ import { Type } from '../../src/base/bson/raw.ts';
 import { quote } from '../../src/base/quote.ts';
 import { mayUse } from '../access.ts';
 import type { Route } from '../contract.ts';
-import { MAX_DEPTH } from '../limits.ts';
+import { MAX_DEPTH, MAX_FRAME_BYTES } from '../limits.ts';
 import { Refusal, unauthorized } from '../refusal.ts';
 import type { Request } from '../request.ts';
 import type { Binding } from '../routes.ts';
@@ -63,4 +63,11 @@ export function checkDroppable({ client }: Request, binding: Binding | undefined
 
 export function checkDepth(depth: number): void {
   if (depth > MAX_DEPTH) throw new Refusal('Overflow', `The command is nested over ${MAX_DEPTH} deep. Flatten it.`);
+}
+
+/** MongoDB would close the connection without a word. */
+export function checkLength({ editedLength }: Message): void {
+  if (editedLength <= MAX_FRAME_BYTES) return;
+  const cause = `With its names translated the message has ${editedLength} bytes, and MongoDB takes ${MAX_FRAME_BYTES}.`;
+  throw new Refusal('BSONObjectTooLarge', `${cause} Send it in smaller batches.`);
 }

@@ -1,6 +1,7 @@
 // `hello` and logins. Neither needs the database that it names, so neither starts a checkout.
 import { serializeFields } from '../../src/base/bson/raw.ts';
 import { isReserved } from '../../src/base/database-names.ts';
+import { NAME_ROOM_BYTES } from '../limits.ts';
 import { Refusal } from '../refusal.ts';
 import type { Request } from '../request.ts';
 import { databaseOf } from '../routes.ts';
@@ -64,6 +65,9 @@ export function poseAsRouter(reply: Message): boolean {
   if (!reply.number(reply.get(body, 'ok'))) return true;
   for (const child of reply.children(body)) if (MEMBER_FIELDS.has(reply.name(child))) reply.remove(child);
   reply.append(body, AS_ROUTER);
+  for (const limit of reply.all(body, ['maxMessageSizeBytes'])) {
+    reply.setInt32(limit, (reply.number(limit) ?? 0) - NAME_ROOM_BYTES);
+  }
   return !!reply.number(reply.get(body, 'isWritablePrimary') ?? reply.get(body, 'ismaster'));
 }
 

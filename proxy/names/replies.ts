@@ -198,19 +198,31 @@ function rewriteCursor(reply: Message, cursor: Field, request: Request): Outcome
   return id === undefined ? undefined : { id, namespace: reply.text(namespace) ?? '' };
 }
 
+const TOPOLOGY = paths(
+  'topologyVersion',
+  'writeConcernError.topologyVersion',
+  'writeConcernError.errInfo.topologyVersion',
+);
+
 export function rewriteReply(reply: Message, request: Request): Outcome {
   const { body } = reply;
   const outcome: Outcome = { code: 0, concernCode: 0, cursor: undefined };
+  let failedInPart = false;
   for (let field = reply.first(body); field; field = reply.fieldAt(body, field.end)) {
     if (reply.is(field, 'cursor')) outcome.cursor = rewriteCursor(reply, field, request);
     else if (reply.is(field, 'code')) outcome.code = reply.number(field) ?? 0;
     else if (reply.is(field, 'errmsg')) errorText(reply, field, request);
-    else if (reply.is(field, 'writeErrors') || reply.is(field, 'raw')) itemErrors(reply, field, request);
-    else if (reply.is(field, 'writeConcernError')) {
+    else if (reply.is(field, 'writeErrors') || reply.is(field, 'raw')) {
+      failedInPart = true;
+      itemErrors(reply, field, request);
+    } else if (reply.is(field, 'writeConcernError')) {
+      failedInPart = true;
       outcome.concernCode = reply.number(reply.get(field, 'code')) ?? 0;
       for (const text of reply.all(field, ['errmsg'])) errorText(reply, text, request);
     }
   }
+  // A driver that already knows this version of the member would ignore the error, and keep its dead connections.
+  if (failedInPart) for (const field of fieldsAt(reply, body, TOPOLOGY)) reply.remove(field);
   request.reply?.(reply, body, request);
   return outcome;
 }

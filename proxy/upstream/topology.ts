@@ -10,6 +10,8 @@ import { Link } from './link.ts';
 const HEARTBEAT_MS = 1000;
 const FIRST_RETRY_MS = 25;
 const MAX_RETRY_MS = 500;
+/** A driver must have seen the error first, and a busy one takes a while. */
+const WAKE_AFTER_MS = [50, 1000];
 
 interface Member {
   host: string;
@@ -18,8 +20,8 @@ interface Member {
   /** Set while it takes writes. A later election sorts higher, and all routers are equal. */
   election?: string;
   router?: boolean;
-  /** It gets no new links while it is asked whether it still takes writes. */
-  doubted?: boolean;
+  /** Set while it is asked whether it still takes writes. It gets no new links meanwhile. */
+  doubted?: Promise<void>;
   problem?: string;
 }
 
@@ -27,6 +29,7 @@ export class Topology {
   changes = 0;
   readonly #members = new Map<string, Member>();
   readonly #links = new Set<Link>();
+  readonly #waking = new Set<number>();
   readonly #dial: Dial;
   readonly #log: ProxyHost['log'];
   readonly #limits: Limits;
@@ -69,24 +72,44 @@ export class Topology {
    * links stay until the member says so itself, because a client's own script can fail with any code.
    */
   doubt(link: Link): boolean {
-    const member = this.#current;
     // From a router, such an error is a shard's.
-    if (member?.host !== link.host || member.router) return false;
-    if (!member.doubted) void this.#check(member);
+    if (this.#current?.host === link.host && this.#current.router) return false;
+    void this.hasLeft(link);
     link.closed();
     return true;
   }
 
+  /** Asks this link's member whether it still takes writes, and tells whether it has been given up. */
+  async hasLeft(link: Link): Promise<boolean> {
+    const member = this.#current;
+    if (member?.host === link.host && !member.router) await (member.doubted ??= this.#check(member));
+    return !link.open || this.#current?.host !== link.host;
+  }
+
   async #check(member: Member): Promise<void> {
-    member.doubted = true;
     // A member interrupts its operations a moment before its `hello` changes.
     await sleep(FIRST_RETRY_MS);
     const probe = new Link(member.host, this.#dial, () => {});
     const hello = await probe.ask({ hello: 1, $db: 'admin' }, this.#limits.memberSilenceMs).catch(() => undefined);
     probe.closed();
-    member.doubted = false;
+    member.doubted = undefined;
     if (!hello?.isWritablePrimary) member.election = undefined;
     this.#choose();
+  }
+
+  /**
+   * A driver that is told of a step-down sends nothing more until its monitor's next `hello`. MongoDB would send one at
+   * once only if the member's state had changed, and otherwise after up to 10 s.
+   */
+  wakeMonitors(): void {
+    for (const delayMs of WAKE_AFTER_MS) {
+      if (this.#waking.has(delayMs)) continue;
+      this.#waking.add(delayMs);
+      setTimeout(() => {
+        this.#waking.delete(delayMs);
+        for (const link of this.#links) link.wake();
+      }, delayMs).unref();
+    }
   }
 
   setHosts(hosts: string[]): void {
@@ -163,7 +186,7 @@ export class Topology {
     this.#firstLook.resolve();
     if (before) {
       this.changes++;
-      for (const link of this.#links) link.closed();
+      for (const link of this.#links) link.dismiss(this.#limits.lastReplyMs);
       this.#left();
     }
     if (best) this.#log(this.changes > 0 ? 'info' : 'debug', 'The proxy forwards to a member', { host: best.host });

@@ -8,7 +8,8 @@ import type { ByteSink } from './message.ts';
 const READ_BYTES = 256 * 1024;
 /** A longer piece is written from where it lies, since another system call is cheaper than copying it. */
 const STAGED_BYTES = 64 * 1024;
-const KEEP_ALIVE_MS = 120_000;
+/** The kernel then probes once a second, and closes a connection whose peer has missed ten probes. */
+const KEEP_ALIVE_MS = { client: 120_000, upstream: 15_000 };
 
 const incoming = Buffer.allocUnsafeSlow(READ_BYTES);
 const staged = Buffer.allocUnsafeSlow(STAGED_BYTES);
@@ -18,6 +19,11 @@ let stagedBytes = 0;
 export function retain(bytes: Buffer, start: number, end: number): Buffer {
   if (bytes === incoming || bytes === staged) return Buffer.from(bytes.subarray(start, end));
   return end - start === bytes.length ? bytes : bytes.subarray(start, end);
+}
+
+export interface Ends {
+  remote: string | undefined;
+  local: string | undefined;
 }
 
 export interface ChannelEvents {
@@ -53,11 +59,12 @@ export class Channel implements ByteSink {
 
   /** Takes over a socket from a server that has `pauseOnConnect`. */
   static accept(accepted: net.Socket, secureContext: tls.SecureContext | undefined, events: ChannelEvents): Channel {
-    if (secureContext) return new Channel(new tls.TLSSocket(accepted, { isServer: true, secureContext }), events);
+    if (secureContext)
+      return new Channel(new tls.TLSSocket(accepted, { isServer: true, secureContext }), events, 'client');
     const options = { handle: (accepted as WithHandle)._handle, onread: readInto(events) };
     (accepted as WithHandle)._handle = undefined;
     accepted.destroy();
-    return new Channel(new net.Socket(options), events);
+    return new Channel(new net.Socket(options), events, 'client');
   }
 
   static connect(
@@ -65,15 +72,15 @@ export class Channel implements ByteSink {
     secure: tls.ConnectionOptions | undefined,
     events: ChannelEvents,
   ): Channel {
-    if (!secure) return new Channel(net.connect({ ...address, onread: readInto(events) }), events);
-    return new Channel(tls.connect({ ...address, ...secure }), events);
+    if (!secure) return new Channel(net.connect({ ...address, onread: readInto(events) }), events, 'upstream');
+    return new Channel(tls.connect({ ...address, ...secure }), events, 'upstream');
   }
 
-  private constructor(socket: net.Socket, events: ChannelEvents) {
+  private constructor(socket: net.Socket, events: ChannelEvents, peer: keyof typeof KEEP_ALIVE_MS) {
     this.#socket = socket;
     this.#events = events;
     let failure: Error | undefined;
-    socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_MS);
+    socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_MS[peer]);
     socket.on('error', (error) => (failure = error));
     socket.on('end', () => socket.destroy());
     socket.on('close', () => events.closed(failure));
@@ -81,6 +88,11 @@ export class Channel implements ByteSink {
     if (socket instanceof tls.TLSSocket) socket.on('data', (chunk: Buffer) => events.data(chunk, chunk.length));
     else if (socket.connecting) socket.once('connect', learnDescriptor);
     else learnDescriptor();
+  }
+
+  /** The addresses of its two ends. They may be unknown once it has closed. */
+  get ends(): Ends {
+    return { remote: this.#socket.remoteAddress, local: this.#socket.localAddress };
   }
 
   /** Call `flush` before anything else is put on any channel. */
@@ -117,6 +129,10 @@ export class Channel implements ByteSink {
     this.congested = false;
     this.#events.drained?.();
   };
+
+  get paused(): boolean {
+    return this.#paused;
+  }
 
   pause(): void {
     if (!this.#paused) this.#socket.pause();

@@ -1,4 +1,5 @@
-// Drivers open with OP_QUERY. It becomes an OP_MSG on the way in, so that the rest of the proxy knows one format.
+// Drivers open with OP_QUERY, and older ones log in with it too.
+// It becomes an OP_MSG on the way in, so that the rest of the proxy knows one format.
 import { bytesOf, documentOf, elements, isNamed, serializeFields, Type } from '../../src/base/bson/raw.ts';
 import { HEADER_BYTES, ProtocolError } from './framer.ts';
 import { frameOf, opMsg } from './message.ts';
@@ -9,7 +10,15 @@ const OP_REPLY = 1;
 const REPLY_FIXED_BYTES = 20;
 /** Far above a handshake. It bounds the work of taking one apart. */
 const MAX_QUERY_BYTES = 65_536;
+const FIND = serializeFields({ find: '' });
+const COMMAND_NAMESPACE = /^([^.]*)\.\$cmd$/;
 
+/** The commands that MongoDB itself still takes this way. */
+export const QUERY_COMMANDS = new Set(
+  'hello isMaster ismaster buildInfo buildinfo saslStart saslContinue authenticate'.split(' '),
+);
+
+/** A query on a collection is no command, whatever its filter's first field is called, so it becomes a `find`. */
 export function queryAsMessage(frame: Buffer): Buffer {
   const nameEnd = frame.indexOf(0, HEADER_BYTES + 4);
   if (nameEnd < 0 || frame.length > MAX_QUERY_BYTES) throw new ProtocolError('An OP_QUERY is no handshake.');
@@ -20,7 +29,8 @@ export function queryAsMessage(frame: Buffer): Buffer {
     fields = elements(frame, wrapper.value);
   }
   const kept = fields.filter((element) => !isNamed(frame, element, '$db')).map((element) => bytesOf(frame, element));
-  const message = opMsg(documentOf([...kept, serializeFields({ $db: 'admin' })]));
+  const [, $db] = COMMAND_NAMESPACE.exec(frame.toString('utf8', HEADER_BYTES + 4, nameEnd)) ?? [];
+  const message = opMsg(documentOf($db === undefined ? [FIND] : [...kept, serializeFields({ $db })]));
   frame.copy(message, 4, 4, 8);
   return message;
 }

@@ -5,7 +5,7 @@ import { MAX_FIELDS } from '../limits.ts';
 import { HEADER_BYTES, ProtocolError } from './framer.ts';
 
 export const OP_MSG = 2013;
-export const Flag = { checksum: 1, moreToCome: 2 } as const;
+export const Flag = { checksum: 1, moreToCome: 2, exhaustAllowed: 0x10000 } as const;
 /** A reader must understand each of the low 16 flags that is set. */
 const UNKNOWN_REQUIRED_FLAGS = 0xfffc;
 /** Where the body starts in a message that has it first. */
@@ -195,6 +195,12 @@ export class Message {
     this.splice(field, field.value + 4, field.end - 1, Buffer.from(text));
   }
 
+  setInt32(field: Field, value: number): void {
+    const bytes = Buffer.alloc(4);
+    bytes.writeInt32LE(value);
+    if (field.type === Type.int32) this.splice(field.parent, field.value, field.end, bytes);
+  }
+
   rename(field: Field, name: string): void {
     this.splice(field.parent, field.start + 1, field.value - 1, Buffer.from(name));
   }
@@ -224,6 +230,12 @@ export class Message {
 
   clearFlag(flag: number): void {
     this.#clearedFlags |= flag;
+  }
+
+  /** Its length once the edits are made. */
+  get editedLength(): number {
+    const edits = this.#edits ?? [];
+    return edits.reduce((sum, { start, end, bytes }) => sum + bytes.length - (end - start), this.#end - this.start);
   }
 
   /** The last use of a message: lengths and flags are patched in its own bytes. */
@@ -274,6 +286,14 @@ export function frameOf(opCode: number, fixedBytes: number, document: Uint8Array
 
 export const opMsg = (body: Uint8Array, responseTo = 0): Buffer =>
   frameOf(OP_MSG, BODY_OFFSET - HEADER_BYTES, body, responseTo);
+
+/** A reply in an exhaust chain that has the id which it answers, so that the chain goes on as if it were not there. */
+export function streamedMsg(body: Uint8Array, id: number): Buffer {
+  const frame = opMsg(body, id);
+  frame.writeInt32LE(id, 4);
+  frame.writeInt32LE(Flag.moreToCome, HEADER_BYTES);
+  return frame;
+}
 
 /** The body of a frame, sharing memory with it. */
 export function bodyOf(frame: Buffer): Buffer {

@@ -100,9 +100,12 @@ export function sequence(name, documents) {
 export const command = (body, { flags = 0, id = 1, sections = [] } = {}) =>
   frame(2013, [int32(flags), bodySection(body), ...sections], id);
 
+export const query = (namespace, body) =>
+  frame(2004, [int32(0), Buffer.from(`${namespace}\0`), int32(0), int32(-1), serialize(body)], 9);
+
 /** A client that sends exactly the bytes it is given. `read` gives null once the connection has closed. */
-export async function rawClient(port) {
-  const socket = net.connect(port, '127.0.0.1');
+export async function rawClient(port, addresses = {}) {
+  const socket = net.connect({ port, host: '127.0.0.1', ...addresses });
   socket.on('error', () => {});
   onTestFinished(() => void socket.destroy());
   await once(socket, 'connect');

@@ -1,13 +1,10 @@
 import { crc32c } from '@node-rs/crc32';
-import { serialize } from 'bson';
 import { expect, test } from 'vitest';
 import { sharedMongod } from '../support/mongod.ts';
-import { bodySection, command, connect, frame, int32, rawClient, sequence, startFixture } from './support.ts';
+import { bodySection, command, connect, frame, int32, query, rawClient, sequence, startFixture } from './support.ts';
 
 const [CHECKSUM, MORE_TO_COME, EXHAUST_ALLOWED] = [1, 2, 1 << 16];
 const ping = { ping: 1, $db: 'admin' };
-const query = (namespace, body) =>
-  frame(2004, [int32(0), Buffer.from(`${namespace}\0`), int32(0), int32(-1), serialize(body)], 9);
 
 function withChecksum(body, offBy = 0) {
   const bytes = command(body, { flags: CHECKSUM, sections: [int32(0)] });
@@ -20,14 +17,20 @@ async function start(options = {}) {
   return { ...fixture, copy: fixture.branch('a~b'), raw: await rawClient(fixture.proxy.port) };
 }
 
-test('OP_QUERY serves the handshake and nothing else', async () => {
+test('OP_QUERY serves what MongoDB still serves that way, and nothing else', async () => {
   const { raw } = await start();
   raw.socket.write(query('a~b.$cmd', { $query: { isMaster: 1, compression: ['zlib', 'snappy'] } }));
   const hello = await raw.read();
   expect(hello).toMatchObject({ opCode: 1, responseTo: 9, body: { ismaster: true, msg: 'isdbgrid' } });
   expect(hello.body.compression).toBeUndefined();
-  raw.socket.write(query('a~b.$cmd', { insert: 'c', documents: [{}] }));
-  expect(await raw.read()).toMatchObject({ opCode: 1, body: { code: 352 } });
+  raw.socket.write(query('a~b.$cmd', { buildinfo: 1 }));
+  expect(await raw.read()).toMatchObject({ opCode: 1, body: { ok: 1, version: expect.any(String) } });
+  raw.socket.write(query('tilde_meta.$cmd', { buildInfo: 1 }));
+  expect(await raw.read()).toMatchObject({ opCode: 1, body: { code: 13 } });
+  for (const refused of [query('a~b.$cmd', { insert: 'c', documents: [{}] }), query('a~b.c', { isMaster: 1 })]) {
+    raw.socket.write(refused);
+    expect(await raw.read()).toMatchObject({ opCode: 1, body: { code: 352 } });
+  }
 });
 
 test('a checksum is verified, and a section may come before the body', async () => {

@@ -15,10 +15,16 @@ function withSequence(body, name, document) {
   return Buffer.concat([framed(body), section]);
 }
 
+function legacy(query) {
+  const frame = frameOf(OP_QUERY, 21, serialize(query), 0);
+  frame.write('a~b.$cmd', HEADER_BYTES + 4);
+  return frame;
+}
+
 export const seeds = [
   ...commands.map(framed),
   withSequence({ bulkWrite: 1, $db: 'admin' }, 'nsInfo', { ns: 'a~b.c' }),
-  frameOf(OP_QUERY, 13, serialize({ $query: { isMaster: 1 } }), 0),
+  ...[{ $query: { isMaster: 1 } }, { saslStart: 1 }].map(legacy),
 ];
 
 export function run(frame) {
