@@ -1,18 +1,18 @@
 // Turns DDL events into catalog entries.
 import { documentOf } from '../src/base/bson/raw.ts';
+import { canonicalIndex, canonicalOptions } from '../src/base/catalog/canonical.ts';
 import { applyCollMod } from '../src/base/catalog/coll-mod.ts';
 import {
   BUCKETS,
   type Catalog,
   type Collection,
-  canonicalIndex,
-  canonicalOptions,
   type Definition,
   indexName,
   isCapped,
   isSameKind,
   isSameSpec,
   isTemporary,
+  isTimeSeries,
   isView,
   sortIndexes,
   takesImages,
@@ -85,7 +85,7 @@ export function logDrop(scope: CatalogScope, collection: Collection): void {
 function created(scope: CatalogScope, name: string, description: Buffer): void {
   const fields = fieldsOf(description);
   // The view over a time series' buckets comes and goes with them.
-  if (String(plainField(fields, 'viewOn')).startsWith(BUCKETS)) return;
+  if (plainField(fields, 'viewOn') === BUCKETS + name) return;
   const definition = { name, options: canonicalOptions(fields), indexes: [] };
   const known = scope.catalog.get(name);
   // A collection that moves to another shard is created there again, and filled without events.
@@ -111,6 +111,8 @@ function modified(scope: CatalogScope, collection: Collection, change: Fields): 
   const images = 'changeStreamPreAndPostImages';
   if (change.has(images) && !hasImages(documentOf([...change.values()]))) scope.needs.images.add(collection.name);
   change.delete(images);
+  // The event is empty when a time series is allowed buckets of mixed schema.
+  if (isTimeSeries(collection)) scope.needs.catalog = true;
   if (change.size === 0) return;
   logAlter(scope, collection, applyCollMod(collection, change));
   scope.needs.catalog = true;

@@ -4,6 +4,7 @@ import { mapBatches, rebatch } from '../base/async/batches.ts';
 import { reporting } from '../base/async/reporting.ts';
 import type { Task } from '../base/async/task.ts';
 import { idDocument } from '../base/bson/raw.ts';
+import { isPrepared } from '../base/catalog/indexes.ts';
 import { TildeError } from '../base/errors.ts';
 import { stateAtTip } from '../copies/compare.ts';
 import { isAdopted, type LiveCopy } from '../copies/copy.ts';
@@ -177,7 +178,14 @@ export async function applyChange(
   try {
     if (!simple || large) return await behindGate(parts, copy, stored, how, task);
     task.progress({ step: 'Writing documents', done: 0, total: set.count });
-    await retrying(task.signal, () => inOneTransaction(parts, copy, set, how), TRANSACTION_TRIES);
+    await retrying(task.signal, () => inOneTransaction(parts, copy, set, how), TRANSACTION_TRIES).catch(
+      (error: unknown) => {
+        // Only behind the gate can a duplicate come back under `prepareUnique`.
+        const prepared = set.collections.some(({ after }) => after?.indexes.some(isPrepared));
+        if (how.validate || !prepared || !isCode(error, Code.duplicateKey)) throw error;
+        return behindGate(parts, copy, stored, how, task);
+      },
+    );
   } catch (error) {
     throw explainRefusal(error, branch, copy);
   }

@@ -4,20 +4,29 @@ import { reporting } from '../base/async/reporting.ts';
 import type { Task } from '../base/async/task.ts';
 import { decodeRecord, encodeRecord } from '../base/bson/record.ts';
 import { type Alteration, planAlteration } from '../base/catalog/alteration.ts';
-import { type Definition, isTimeSeries, isView, shownName } from '../base/catalog/collection.ts';
+import { countsAsView, type Definition, isView, shownName } from '../base/catalog/collection.ts';
+import { isPrepared } from '../base/catalog/indexes.ts';
+import { checkNamesFit } from '../base/catalog/names.ts';
 import { createBare } from '../copies/load.ts';
 import type { Parts } from '../copies/parts.ts';
 import { Spool } from '../history/spool.ts';
-import { asideName, dropCollection, dropIndexes, finishAlteration, renameAll } from '../upstream/ddl.ts';
+import {
+  asideName,
+  detachView,
+  dropCollection,
+  finishAlteration,
+  renameAll,
+  startAlteration,
+} from '../upstream/ddl.ts';
 import { Code, isCode } from '../upstream/errors.ts';
-import { altersCatalog, type ChangeSet, changeBytes, type DocumentChange, differs } from './change-set.ts';
+import { altersCatalog, type ChangeSet, changeBytes, type DocumentChange, differs, eitherSide } from './change-set.ts';
 import { compareAndWrite, needsFreshStart, type Target } from './compare-and-write.ts';
 
 /** Smaller than a change that is one transaction may be, so that a million changes need little memory. */
 export const STEP = { items: 5000, bytes: 8 * 2 ** 20 };
 
 export const canBeRenamed = (definition: Definition): boolean =>
-  !isView(definition) && !isTimeSeries(definition) && definition.name !== 'system.js';
+  !countsAsView(definition) && definition.name !== 'system.js';
 
 /** A collection that a change drops waits under this name until the change is certain. */
 export const droppedName = (operation: number, index: number, { name }: Definition): string =>
@@ -82,6 +91,15 @@ export async function perform(
 ) {
   const { upstream, database } = target;
   const place = ({ name }: Definition) => ({ upstream, database, name });
+  const altered = set.collections.filter(altersCatalog);
+  checkNamesFit(
+    database,
+    altered.flatMap(({ after }) => after ?? []),
+  );
+  const views = altered.filter((change) => countsAsView(eitherSide(change)));
+  // Several views may have no order in which they can be changed one by one.
+  const detached = views.length > 1 ? views.filter(({ before, after }) => before && after && isView(before)) : [];
+  for (const change of detached) await detachView(place(eitherSide(change)));
   const renames = new Map<string, string>();
   for (const [index, { before, after }] of set.collections.entries()) {
     if (before && canBeRenamed(before)) renames.set(before.name, after?.name ?? droppedName(operation, index, before));
@@ -93,9 +111,10 @@ export async function perform(
   const alterations = new Map<Definition, Alteration>();
   for (const change of set.collections) {
     const { before, after } = change;
-    if (!after || !altersCatalog(change)) continue;
+    // Only a client's own write is held to `prepareUnique`. Other changes were judged, and may bring old duplicates back.
+    if (!after || !(altersCatalog(change) || (!target.validate && after.indexes.some(isPrepared)))) continue;
     const alteration = planAlteration(before ?? (await createBare(place(after), after)), after);
-    await dropIndexes(place(after), alteration.dropIndexes);
+    await startAlteration(place(after), alteration);
     alterations.set(after, alteration);
   }
   await parts.hook?.('change created');

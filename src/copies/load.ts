@@ -17,7 +17,7 @@ import { documentsInOrder, type Part, parts, READ_AHEAD } from '../history/mater
 import type { Revision } from '../history/sorter.ts';
 import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
-import { createCollection, dropIndexes, finishAlteration } from '../upstream/ddl.ts';
+import { createCollection, finishAlteration, startAlteration } from '../upstream/ddl.ts';
 import { insertAhead, type Place } from '../upstream/documents.ts';
 
 /** A piece is at most a chunk, so a batch stays well within a message's 100,000 documents and 48 MB. */
@@ -97,7 +97,7 @@ export async function load(place: Place, state: State, collection: Collection, w
   const made = await createBare(place, withRoom(wanted, state.estimate(collection)));
   if (isView(wanted)) return;
   const alteration = planAlteration(made, wanted);
-  await dropIndexes(place, alteration.dropIndexes);
+  await startAlteration(place, alteration);
   await fill(place, state, collection, task);
   task.signal.throwIfAborted();
   if (alteration.createIndexes.length > 0) task.progress({ step: `Indexing ${shownName(collection.name)}`, done: 0 });

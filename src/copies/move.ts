@@ -2,27 +2,30 @@
 import pMap from 'p-map';
 import { rebatch } from '../base/async/batches.ts';
 import type { Task } from '../base/async/task.ts';
-import { type Alteration, canClash, planAlteration } from '../base/catalog/alteration.ts';
+import { type Alteration, planAlteration } from '../base/catalog/alteration.ts';
 import {
   byIdentity,
   type Collection,
+  countsAsView,
   type Definition,
   isCapped,
   isSameKind,
+  isSameSpec,
   isTemporary,
-  isTimeSeries,
   isView,
   shownName,
 } from '../base/catalog/collection.ts';
-import { type Expiry, expiriesOf, withoutExpiries } from '../base/catalog/expiry.ts';
+import type { Expiry } from '../base/catalog/expiry.ts';
+import { canClash } from '../base/catalog/indexes.ts';
+import { checkNamesFit } from '../base/catalog/names.ts';
 import { type Delta, deltaBytes, difference, estimateDifference } from '../history/difference.ts';
 import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import type { Upstream } from '../upstream/connection.ts';
-import { dropCollection, dropIndexes, finishAlteration, renameAll } from '../upstream/ddl.ts';
+import { dropCollection, finishAlteration, renameAll, startAlteration } from '../upstream/ddl.ts';
 import { insert, type Place, remove, replace } from '../upstream/documents.ts';
 import { DOLLAR_FIELD_CODES, isCode } from '../upstream/errors.ts';
-import { withoutPaused } from './expiries.ts';
+import { atRest, withoutPaused } from './expiries.ts';
 import { load } from './load.ts';
 
 /** Changing a document in place costs about as much as loading this many. */
@@ -115,9 +118,10 @@ interface Kept {
 /** The copy must be outside the stream's filter, and out of clients' reach. After a failure its state is unknown. */
 export async function move({ upstream, database, from, to, resuming }: Move, task: Task): Promise<void> {
   const place = (name: string): Place => ({ upstream, database, name });
-  const wantedOf = (collection: Collection) => withoutExpiries(collection, expiriesOf(collection));
+  const wantedOf = (collection: Collection) => atRest(collection, resuming);
   // The scratch collection of a `$out` that was under way is left out.
   const targets = [...to.catalog.values()].filter((collection) => !isTemporary(collection));
+  checkNamesFit(database, targets);
   const physical = from ? await readCatalog(upstream, database) : new Map<string, never>();
   const existing = from && byIdentity(from.catalog);
 
@@ -125,8 +129,9 @@ export async function move({ upstream, database, from, to, resuming }: Move, tas
   for (const collection of targets) {
     const found = physical.get(existing?.get(collection.id)?.name ?? '');
     if (!from || !found || !isSameKind(found, collection)) continue;
-    const fixedName = isView(found) || isTimeSeries(found);
-    if (fixedName ? found.name !== collection.name : !found.images) continue;
+    // MongoDB checks cycles and collations at each step. Any part of a valid set of views passes, but no mix of two sets.
+    if (isView(found) && !isSameSpec(found, collection)) continue;
+    if (countsAsView(found) ? found.name !== collection.name : !found.images) continue;
     const itsOwn = resuming.filter((expiry) => expiry.collection === collection.id);
     const alteration = planAlteration(withoutPaused(found, itsOwn), wantedOf(collection));
     if (alteration.exact && updateCost(from, to, collection) !== undefined)
@@ -142,7 +147,7 @@ export async function move({ upstream, database, from, to, resuming }: Move, tas
     task.signal.throwIfAborted();
     const [at, wanted, stays] = [place(collection.name), wantedOf(collection), kept.get(collection.id)];
     if (!stays || !from) return await load(at, to, collection, wanted, task);
-    await dropIndexes(at, stays.alteration.dropIndexes);
+    await startAlteration(at, stays.alteration);
     await update(at, from, to, collection, canClash(stays.physical), task);
     await finishAlteration(at, wanted, stays.alteration, task);
   };

@@ -1,14 +1,7 @@
 import pMap from 'p-map';
 import { documentOf } from '../base/bson/raw.ts';
-import {
-  BUCKETS,
-  canonicalIndex,
-  canonicalOptions,
-  type Definition,
-  indexName,
-  isVersioned,
-  sortIndexes,
-} from '../base/catalog/collection.ts';
+import { canonicalIndex, canonicalOptions } from '../base/catalog/canonical.ts';
+import { BUCKETS, type Definition, indexName, isVersioned, sortIndexes } from '../base/catalog/collection.ts';
 import { fieldsOf, nestedField, plainField } from '../base/catalog/fields.ts';
 import type { Upstream } from './connection.ts';
 import { readAll } from './cursor.ts';

@@ -1,8 +1,11 @@
 // Commands that change a physical catalog.
-import { documentOf } from '../base/bson/raw.ts';
-import { type Alteration, collationOf } from '../base/catalog/alteration.ts';
+import { documentOf, serializeFields } from '../base/bson/raw.ts';
+import type { Alteration } from '../base/catalog/alteration.ts';
+import { MIXED_SCHEMA } from '../base/catalog/canonical.ts';
+import { indexCollMod } from '../base/catalog/coll-mod.ts';
 import { type Definition, isTimeSeries, shownName, takesImages } from '../base/catalog/collection.ts';
-import type { Fields } from '../base/catalog/fields.ts';
+import { type Fields, fieldsOf, onlyFields, withoutFields } from '../base/catalog/fields.ts';
+import { collationOf } from '../base/catalog/indexes.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { MAJORITY, type Place } from './documents.ts';
 import { Code, ignoring } from './errors.ts';
@@ -15,10 +18,14 @@ const spread = (document: Buffer) => Object.fromEntries(exactDocument(document))
 export async function createCollection(upstream: Upstream, database: string, definition: Definition): Promise<void> {
   await upstream.run(database, {
     create: shownName(definition.name),
-    ...spread(definition.options),
+    ...spread(withoutFields(definition.options, MIXED_SCHEMA)),
     ...(takesImages(definition) && IMAGES),
     writeConcern: MAJORITY,
   });
+  const flag = fieldsOf(onlyFields(definition.options, MIXED_SCHEMA));
+  // Older servers have no such flag, and take any bucket.
+  if (flag.size > 0)
+    await collMod({ upstream, database, name: definition.name }, flag).catch(ignoring(Code.unknownField));
 }
 
 export async function dropCollection({ upstream, database, name }: Place): Promise<void> {
@@ -67,14 +74,29 @@ export async function createIndexes(place: Place, of: Definition, indexes: Buffe
   await place.upstream.run(place.database, command, options);
 }
 
-/** The second half of an alteration. `dropIndexes` comes before the documents change, and this after. */
+/** The half of an alteration that comes before the documents change. */
+export async function startAlteration(place: Place, { dropIndexes: names, loosenIndexes }: Alteration): Promise<void> {
+  await dropIndexes(place, names);
+  for (const name of loosenIndexes) await collMod(place, indexCollMod(name, { prepareUnique: false }));
+}
+
+/** The half that comes after. */
 export async function finishAlteration(place: Place, wanted: Definition, alteration: Alteration, options?: RunOptions) {
   for (const change of alteration.collMods) await collMod(place, change);
   await createIndexes(place, wanted, alteration.createIndexes, options);
 }
 
 /** A name under which a collection waits while another takes its own. */
-export const asideName = (tag: string | number, name: string): string => `tmp.tilde${tag}.${name.slice(0, 32)}`;
+export const asideName = (tag: string | number, name: string): string =>
+  `tmp.tilde${tag}.${name.slice(0, 32).toWellFormed()}`;
+
+/** A name that no collection has. */
+export const NOWHERE = 'tmp.tilde.nowhere';
+
+/** Makes a view stand on nothing. MongoDB checks cycles, depth and collations at each step, and this is in no step's way. */
+export async function detachView(place: Place): Promise<void> {
+  await collMod(place, fieldsOf(documentOf([serializeFields({ viewOn: NOWHERE, pipeline: [] })])));
+}
 
 /** Applies renames, from old name to new, that may form chains and cycles. */
 export async function renameAll(upstream: Upstream, database: string, renames: Map<string, string>): Promise<void> {

@@ -1,10 +1,12 @@
 // Reads and writes of raw documents.
-import { type Document, Timestamp } from 'mongodb';
+import { type Document, MongoServerError, Timestamp } from 'mongodb';
 import { documentKey, type Key } from '../base/bson/key.ts';
 import { documentOf, elementAt, field, find, idDocument, Type, valueOf } from '../base/bson/raw.ts';
+import { MIXED_SCHEMA } from '../base/catalog/canonical.ts';
+import { shownName } from '../base/catalog/collection.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { batches } from './cursor.ts';
-import { unavailable } from './errors.ts';
+import { Code, ignoring, unavailable } from './errors.ts';
 import { exactValue, sequence } from './raw-values.ts';
 
 /** A physical collection. */
@@ -71,18 +73,36 @@ async function write(place: Place, command: Document, stores: boolean, options: 
   return await upstream.run(database, command, options);
 }
 
+export async function allowMixedSchema({ upstream, database, name }: Place): Promise<void> {
+  // Older servers have no such flag, and take any bucket.
+  const command = { collMod: shownName(name), [MIXED_SCHEMA]: true, writeConcern: MAJORITY };
+  await upstream.run(database, command).catch(ignoring(Code.unknownField));
+}
+
+/** Not every server lists whether a time series may hold buckets of mixed schema, so history cannot always know. */
+async function store(place: Place, command: () => Document, options: WriteOptions): Promise<Document> {
+  const stored = await write(place, command(), true, options).catch(ignoring(Code.mixedSchema));
+  if (stored) return stored;
+  await allowMixedSchema(place);
+  // The buckets before the one that was refused are in already.
+  const reply = await write(place, { ...command(), ordered: false }, true, { ...options, partial: true });
+  const failure = (reply.writeErrors as Document[] | undefined)?.find(({ code }) => code !== Code.duplicateKey);
+  if (failure) throw new MongoServerError(failure);
+  return reply;
+}
+
 /** Each item may hold several documents back to back. The caller keeps a call within one message's limits. */
 export async function insert(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
   if (documents.length === 0) return;
-  await write(place, { insert: place.name, documents: sequence('documents', documents) }, true, options);
+  await store(place, () => ({ insert: place.name, documents: sequence('documents', documents) }), options);
 }
 
 /** Returns as soon as the primary has the documents. They are safe only once the function that it returns has passed. */
 export async function insertAhead(place: Place, documents: readonly Buffer[]): Promise<() => Promise<void>> {
   // A router does not tell which primary answered.
   if (place.upstream.kind === 'sharded') return await insert(place, documents).then(() => async () => {});
-  const command = { insert: place.name, documents: sequence('documents', documents), writeConcern: { w: 1 } };
-  const { electionId } = await write(place, command, true, {});
+  const command = () => ({ insert: place.name, documents: sequence('documents', documents), writeConcern: { w: 1 } });
+  const { electionId } = await store(place, command, {});
   return async () => {
     const now = await writeNothing(place);
     if (!now.electionId?.equals(electionId)) throw unavailable('an election may have rolled an insert back');
@@ -94,7 +114,7 @@ export async function replace(place: Place, documents: readonly Buffer[], option
   const updates = documents.map((document) =>
     documentOf([field(Type.document, 'q', idDocument(document)), field(Type.document, 'u', document)]),
   );
-  await write(place, { update: place.name, updates: sequence('updates', updates) }, true, options);
+  await store(place, () => ({ update: place.name, updates: sequence('updates', updates) }), options);
 }
 
 const NO_LIMIT = field(Type.int32, 'limit', Buffer.alloc(4));

@@ -20,6 +20,7 @@ export const Code = {
   snapshotUnavailable: 246,
   streamFatal: 280,
   streamHistoryLost: 286,
+  mixedSchema: 408,
   notAllowedOnAtlas: 8000,
   documentTooLarge: 10_334,
   duplicateKey: 11_000,

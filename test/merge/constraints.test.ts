@@ -113,7 +113,7 @@ test("a unique index from theirs meets duplicates among ours' own documents", as
   await t.docs(main).insertOne({ _id: 2, email: 'a' });
   const plan = await t.preview(fix);
   expect(kinds(plan)).toEqual(['unique docs 2']);
-  for (const strategy of ['ours', 'theirs']) await refusal(t.apply(plan, { strategy }), 'CONFLICT');
+  await refusal(t.apply(plan, { strategy: 'theirs' }), 'CONFLICT');
   await t.resolve(plan, { set: [{ conflict: 1, value: '{email: "b"}' }] });
   await t.apply(plan);
   expect(await t.read(main)).toEqual([

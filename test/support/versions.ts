@@ -1,4 +1,4 @@
-// `npm run test:versions`: the convergence tests on each supported MongoDB, which it installs from conda-forge.
+// `npm run test:versions`: the convergence and catalog tests on each supported MongoDB, which it installs from conda-forge.
 import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -25,8 +25,9 @@ const failed = VERSIONS.filter((version) => {
   ];
   if (!fs.existsSync(TILDE_MONGOD) && !succeeds('micromamba', install))
     throw new Error('This needs micromamba on PATH.');
-  return !succeeds('vitest', ['run', 'test/capture/convergence'], {
+  return !succeeds('vitest', ['run', 'test/capture/convergence', 'test/catalog'], {
     TILDE_MONGOD,
+    TILDE_TEST_SEEDS: process.env.TILDE_TEST_SEEDS ?? '1-10',
   });
 });
 console.log(failed.length > 0 ? `Failed on ${failed.join(', ')}` : `Passed on ${VERSIONS.join(', ')}`);

@@ -1,11 +1,16 @@
 // What it takes to bring an existing collection's options and indexes to a wanted definition.
-import { documentOf, field, Type } from '../bson/raw.ts';
-import { applyCollMod, VALIDATION_OPTIONS } from './coll-mod.ts';
+import { documentOf } from '../bson/raw.ts';
+import { MIXED_SCHEMA } from './canonical.ts';
+import { applyCollMod, indexCollMod, VALIDATION_OPTIONS } from './coll-mod.ts';
 import { type Definition, indexName, isView, sameBytes, VALIDATION_DEFAULTS } from './collection.ts';
-import { type Fields, fieldsOf, nestedField, plainField, setField } from './fields.ts';
+import { takesTtlChanges } from './expiry.ts';
+import { type Fields, fieldsOf, numberField, plainField, setField, withoutFields } from './fields.ts';
+import { isPrepared } from './indexes.ts';
 
 export interface Alteration {
   dropIndexes: string[];
+  /** These lose `prepareUnique` while the documents change, or a duplicate that they once held could not come back. */
+  loosenIndexes: string[];
   /** The bodies of `collMod` commands. */
   collMods: Fields[];
   createIndexes: Buffer[];
@@ -39,20 +44,22 @@ function optionChanges(current: Definition, wanted: Definition): Fields[] {
   if (differs('expireAfterSeconds')) {
     change((fields) => setField(fields, 'expireAfterSeconds', plainField(is, 'expireAfterSeconds') ?? 'off'));
   }
+  if (differs(MIXED_SCHEMA)) change((fields) => setField(fields, MIXED_SCHEMA, plainField(is, MIXED_SCHEMA) ?? false));
   if (differs('size')) change((fields) => setField(fields, 'cappedSize', plainField(is, 'size')));
   if (differs('max')) change((fields) => setField(fields, 'cappedMax', plainField(is, 'max') ?? 0));
   return changes;
 }
 
 /** The `collMod` that turns one index into the other, if there is one. */
-function indexChange(current: Buffer, wanted: Buffer): Fields | undefined {
+function indexChange(of: Definition, current: Buffer, wanted: Buffer): Fields | undefined {
   const [was, is] = [fieldsOf(current), fieldsOf(wanted)];
-  const index: Fields = new Map();
-  setField(index, 'name', indexName(wanted));
-  if (!sameBytes(was.get('hidden'), is.get('hidden'))) setField(index, 'hidden', is.has('hidden'));
-  const seconds = is.get('expireAfterSeconds');
-  if (seconds && !sameBytes(was.get('expireAfterSeconds'), seconds)) index.set('expireAfterSeconds', seconds);
-  const change = new Map([['index', field(Type.document, 'index', documentOf([...index.values()]))]]);
+  const differs = (name: string) => !sameBytes(was.get(name), is.get(name));
+  const seconds =
+    differs('expireAfterSeconds') && takesTtlChanges(of) ? numberField(is, 'expireAfterSeconds') : undefined;
+  const change = indexCollMod(indexName(wanted), {
+    ...(differs('hidden') && { hidden: is.has('hidden') }),
+    ...(seconds !== undefined && { expireAfterSeconds: seconds }),
+  });
   const [result] = applyCollMod({ name: '', options: documentOf([]), indexes: [current] }, change).indexes;
   return result?.equals(wanted) ? change : undefined;
 }
@@ -62,22 +69,21 @@ export function planAlteration(current: Definition, wanted: Definition): Alterat
   const exact = collMods.reduce(applyCollMod, current).options.equals(wanted.options);
   const remaining = new Map(current.indexes.map((index) => [indexName(index), index]));
   const createIndexes: Buffer[] = [];
+  const loosenIndexes: string[] = [];
   for (const index of wanted.indexes) {
-    const existing = remaining.get(indexName(index));
-    const change = existing && !existing.equals(index) ? indexChange(existing, index) : undefined;
+    const name = indexName(index);
+    const existing = remaining.get(name);
+    const [was, is] = [existing && withoutFields(existing, 'prepareUnique'), withoutFields(index, 'prepareUnique')];
+    const change = was && !was.equals(is) ? indexChange(wanted, was, is) : undefined;
+    if (!existing || !(change || was?.equals(is))) {
+      createIndexes.push(index);
+      continue;
+    }
+    remaining.delete(name);
     if (change) collMods.push(change);
-    if (change || existing?.equals(index)) remaining.delete(indexName(index));
-    else createIndexes.push(index);
+    if (isPrepared(existing)) loosenIndexes.push(name);
+    // MongoDB takes this option only by itself.
+    if (isPrepared(index)) collMods.push(indexCollMod(name, { prepareUnique: true }));
   }
-  return { dropIndexes: [...remaining.keys()], collMods, createIndexes, exact };
+  return { dropIndexes: [...remaining.keys()], loosenIndexes, collMods, createIndexes, exact };
 }
-
-export const uniqueIndexes = ({ indexes }: Definition): Buffer[] =>
-  indexes.filter((index) => plainField(fieldsOf(index), 'unique') || plainField(fieldsOf(index), 'prepareUnique'));
-
-export const collationOf = (optionsOrIndex: Buffer): Buffer | undefined =>
-  nestedField(fieldsOf(optionsOrIndex), 'collation');
-
-/** Whether two documents with different keys can exclude each other. */
-export const canClash = (definition: Definition): boolean =>
-  uniqueIndexes(definition).length > 0 || collationOf(definition.options) !== undefined;

@@ -1,12 +1,17 @@
 // A `modify` event holds only what the command sent. This adds what MongoDB makes of it.
-import { field, Type } from '../bson/raw.ts';
-import { canonicalIndex, canonicalOptions, type Definition, indexName, VALIDATION_DEFAULTS } from './collection.ts';
+import type { Document } from 'bson';
+import { field, serializeFields, Type } from '../bson/raw.ts';
+import { canonicalIndex, canonicalOptions, MIXED_SCHEMA } from './canonical.ts';
+import { type Definition, indexName, NO_CAPPED_MAX, VALIDATION_DEFAULTS } from './collection.ts';
 import { type Fields, fieldsOf, nestedField, plainField, setField, sortedDocument } from './fields.ts';
 
 export const VALIDATION_OPTIONS = ['validator', 'validationLevel', 'validationAction'];
-/** What MongoDB stores for a capped collection whose limit on documents was lifted. */
-const NO_CAPPED_MAX = 2 ** 31 - 1;
 const BUCKET_SPAN_SECONDS: Record<string, number> = { seconds: 3600, minutes: 86_400, hours: 2_592_000 };
+
+/** The body of a `collMod` that sets options of an index. */
+export function indexCollMod(name: string, options: Document): Fields {
+  return new Map([['index', serializeFields({ index: { name, ...options } })]]);
+}
 
 function modifyIndex(index: Buffer, change: Fields): Buffer {
   const fields = fieldsOf(index);
@@ -33,7 +38,7 @@ function modifyTimeSeries(current: Buffer, change: Fields): Buffer {
 
 export function applyCollMod<Target extends Definition>(definition: Target, change: Fields): Target {
   const options = fieldsOf(definition.options);
-  for (const name of [...VALIDATION_OPTIONS, 'viewOn', 'pipeline', 'expireAfterSeconds']) {
+  for (const name of [...VALIDATION_OPTIONS, 'viewOn', 'pipeline', 'expireAfterSeconds', MIXED_SCHEMA]) {
     const value = change.get(name);
     if (value) options.set(name, value);
   }

@@ -1,7 +1,17 @@
 import { arrayOf, documentOf, field, find, stringOf, Type } from '../bson/raw.ts';
-import { type Fields, fieldsOf, listField, nestedField, plainField, setField, sortedDocument } from './fields.ts';
+import { MIXED_SCHEMA, storedIndex, storedOptions } from './canonical.ts';
+import {
+  type Fields,
+  fieldsOf,
+  listField,
+  nestedField,
+  onlyFields,
+  plainField,
+  sortedDocument,
+  valueKey,
+} from './fields.ts';
 
-/** A collection or a view, apart from its documents. Options and indexes are in canonical form. */
+/** A collection or a view, apart from its documents. Options and indexes are as `canonical.ts` leaves them. */
 export interface Definition {
   name: string;
   options: Buffer;
@@ -36,6 +46,8 @@ const has = (option: string) => (definition: Definition) => find(definition.opti
 export const isView = has('viewOn');
 export const isCapped = has('capped');
 export const isTimeSeries = has('timeseries');
+/** To the views that stand on it, a time series is a view. */
+export const countsAsView = (definition: Definition): boolean => isView(definition) || isTimeSeries(definition);
 /** The scratch collection of a `$out` or a rename that is under way. */
 export const isTemporary = has('temp');
 /** No built-in role allows `collMod` on `system.js`, so its few updates are recovered by snapshot reads. */
@@ -43,11 +55,18 @@ export const takesImages = (definition: Definition): boolean =>
   !isView(definition) && !isTimeSeries(definition) && definition.name !== 'system.js';
 
 /** Fixed when a collection is made. Where one differs, it is another collection. */
-const FIXED_OPTIONS = ['capped', 'clusteredIndex', 'collation', 'encryptedFields'];
+const FIXED_OPTIONS = [
+  'capped',
+  'clusteredIndex',
+  'collation',
+  'encryptedFields',
+  'storageEngine',
+  'indexOptionDefaults',
+];
 
 export function isSameKind(a: Definition, b: Definition): boolean {
-  const [ours, theirs] = [fieldsOf(a.options), fieldsOf(b.options)];
-  return isView(a) === isView(b) && FIXED_OPTIONS.every((name) => sameBytes(ours.get(name), theirs.get(name)));
+  const fixed = ({ options }: Definition) => valueKey(onlyFields(options, ...FIXED_OPTIONS));
+  return isView(a) === isView(b) && fixed(a) === fixed(b);
 }
 
 export const sameBytes = (a: Buffer | undefined, b: Buffer | undefined): boolean => (a && b ? a.equals(b) : a === b);
@@ -60,60 +79,14 @@ export function indexName(index: Buffer): string {
 export const sortIndexes = (indexes: Buffer[]): Buffer[] =>
   indexes.toSorted((a, b) => (indexName(a) < indexName(b) ? -1 : 1));
 
-/** The same number arrives as an int, a long or a double, by who wrote it and who reports it. */
-function normalizeNumbers(fields: Fields, names: string[]): void {
-  for (const name of names) {
-    const value = plainField(fields, name);
-    if (typeof value === 'number') setField(fields, name, value);
-  }
-}
-
-/** A collation names its server's ICU version, and other builds refuse that. */
-function dropCollationVersion(fields: Fields): void {
-  const collation = nestedField(fields, 'collation');
-  if (!collation) return;
-  const rest = fieldsOf(collation);
-  rest.delete('version');
-  fields.set('collation', field(Type.document, 'collation', documentOf([...rest.values()])));
-}
-
-function dropFalseFlags(fields: Fields, names: string[]): void {
-  for (const name of names) if (!plainField(fields, name)) fields.delete(name);
-}
-
-/** Leaves out what is Tilde's or the server's own, so that an event and a listing of one collection agree. */
-export function canonicalOptions(fields: Fields): Buffer {
-  for (const name of ['changeStreamPreAndPostImages', 'idIndex', 'uuid', 'recordIdsReplicated']) fields.delete(name);
-  const timeseries = nestedField(fields, 'timeseries');
-  if (timeseries) {
-    // MongoDB derives these two for the buckets.
-    fields.delete('validator');
-    fields.delete('clusteredIndex');
-    const parameters = fieldsOf(timeseries);
-    normalizeNumbers(parameters, ['bucketMaxSpanSeconds', 'bucketRoundingSeconds']);
-    fields.set('timeseries', field(Type.document, 'timeseries', sortedDocument(parameters)));
-  }
-  dropFalseFlags(fields, ['capped', 'temp']);
-  dropCollationVersion(fields);
-  normalizeNumbers(fields, ['size', 'max', 'expireAfterSeconds']);
-  return sortedDocument(fields);
-}
-
-export function canonicalIndex(fields: Fields): Buffer {
-  fields.delete('ns');
-  dropFalseFlags(fields, ['hidden', 'prepareUnique']);
-  dropCollationVersion(fields);
-  normalizeNumbers(fields, ['expireAfterSeconds']);
-  return sortedDocument(fields);
-}
-
 export function encodeSpec({ options, indexes }: Definition): Buffer {
   return documentOf([field(Type.document, 'options', options), field(Type.array, 'indexes', arrayOf(indexes))]);
 }
 
 export function decodeSpec(id: number, name: string, spec: Buffer): Collection {
   const fields = fieldsOf(spec);
-  return { id, name, options: nestedField(fields, 'options') ?? documentOf([]), indexes: listField(fields, 'indexes') };
+  const options = storedOptions(nestedField(fields, 'options') ?? documentOf([]));
+  return { id, name, options, indexes: listField(fields, 'indexes').map(storedIndex) };
 }
 
 export const isSameSpec = (a: Definition, b: Definition): boolean => encodeSpec(a).equals(encodeSpec(b));
@@ -135,11 +108,14 @@ export function describeChange(before: Definition, after: Definition): string {
 /** MongoDB writes these out once a validator has been touched, and cannot be made to forget them. */
 export const VALIDATION_DEFAULTS: Record<string, string> = { validationLevel: 'strict', validationAction: 'error' };
 
+/** What MongoDB stores for a capped collection whose limit on documents was lifted. */
+export const NO_CAPPED_MAX = 2 ** 31 - 1;
+const DEFAULTS = Object.entries({ ...VALIDATION_DEFAULTS, max: NO_CAPPED_MAX, [MIXED_SCHEMA]: false });
+
 /** The options, without those that only spell out a default. */
 export function meaningfulOptions({ options }: Definition): Fields {
   const fields = fieldsOf(options);
-  for (const [name, value] of Object.entries(VALIDATION_DEFAULTS))
-    if (plainField(fields, name) === value) fields.delete(name);
+  for (const [name, value] of DEFAULTS) if (plainField(fields, name) === value) fields.delete(name);
   return fields;
 }
 

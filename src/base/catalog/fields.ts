@@ -1,6 +1,17 @@
 // Options and index definitions as named raw fields, so that a validator or a key pattern keeps its exact bytes.
 import { deserialize } from 'bson';
-import { bytesOf, documentOf, elementAt, elements, nameOf, serializeFields, Type, valueOf } from '../bson/raw.ts';
+import { documentKey } from '../bson/key.ts';
+import {
+  bytesOf,
+  documentOf,
+  elementAt,
+  elements,
+  field,
+  nameOf,
+  serializeFields,
+  Type,
+  valueOf,
+} from '../bson/raw.ts';
 
 /** Each value is a whole encoded field. */
 export type Fields = Map<string, Buffer>;
@@ -23,6 +34,22 @@ export function plainField(fields: Fields, name: string): unknown {
   const bytes = fields.get(name);
   return bytes && deserialize(documentOf([bytes]))[name];
 }
+
+const NUMBER_TYPES: number[] = [Type.int32, Type.int64, Type.double, Type.decimal128];
+
+/** The value of a field that holds a number of any type. */
+export function numberField(fields: Fields, name: string): number | undefined {
+  return NUMBER_TYPES.includes(fields.get(name)?.[0] ?? 0) ? Number(String(plainField(fields, name))) : undefined;
+}
+
+export const withoutFields = (document: Buffer, ...names: string[]): Buffer =>
+  documentOf([...fieldsOf(document)].flatMap(([name, bytes]) => (names.includes(name) ? [] : bytes)));
+
+export const onlyFields = (document: Buffer, ...names: string[]): Buffer =>
+  documentOf([...fieldsOf(document)].flatMap(([name, bytes]) => (names.includes(name) ? bytes : [])));
+
+/** Equal for two documents exactly when MongoDB finds them equal, as it does 1 and 1.0. */
+export const valueKey = (document: Buffer): string => documentKey(documentOf([field(Type.document, '_id', document)]));
 
 /** The document or array that a field holds. */
 export function nestedField(fields: Fields, name: string): Buffer | undefined {

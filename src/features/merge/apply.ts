@@ -1,6 +1,7 @@
 import type { Task } from '../../base/async/task.ts';
 import { describeId } from '../../base/bson/display.ts';
 import { shownName } from '../../base/catalog/collection.ts';
+import { withoutBringing } from '../../base/catalog/indexes.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
 import { applyChange } from '../../changes/apply.ts';
 import { storeChangeSet } from '../../changes/change-set.ts';
@@ -13,12 +14,13 @@ import { headOf } from '../../history/positions.ts';
 import { State } from '../../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';
+import { refusedDefinitions } from './combinations.ts';
 import { type Outcome, outcomeOf, type Ruling } from './outcome.ts';
 import { overviewOf } from './overview.ts';
 import { planById, readSlots, resolvedCount } from './plan.ts';
 import { openPlan } from './status.ts';
 import { expectOverview, withAddedConflicts } from './tally.ts';
-import { addViolations, findViolations, type Trial } from './violations.ts';
+import { addViolations, type Found, findViolations, type Trial } from './violations.ts';
 
 type Strategy = 'ours' | 'theirs';
 
@@ -48,25 +50,46 @@ function checkNames({ plan, slots, outcome, head }: Omit<Trial, 'collections'>):
   }
 }
 
+async function checkDefinitions(tilde: Tilde, { plan, head, collections }: Trial): Promise<void> {
+  for (const [at, why] of await refusedDefinitions(tilde, plan.project, head.catalog, collections)) {
+    throw new TildeError(
+      'CONFLICT',
+      `As it is settled, the plan would have MongoDB refuse the definition of ${shownName(collections[at]?.after?.name ?? '')}: ${why}`,
+      'Settle its conflicts with --ours, or change it on either branch and preview again.',
+    );
+  }
+}
+
+/** Where ours is to keep a document that an index from theirs refuses, it is the index that gives way. */
+function withoutBlocked(outcome: Outcome, blocking: Found[]): Outcome {
+  const collections = outcome.collections.map(({ before, after }, at) => {
+    const names = new Set(blocking.flatMap(({ collection, blocks }) => (collection === at && blocks) || []));
+    return { before, after: before && after && names.size > 0 ? withoutBringing(before, after, names) : after };
+  });
+  return { ...outcome, collections };
+}
+
 /** The plan's outcome, once MongoDB has found nothing in it to refuse. What it does find becomes the plan's conflicts. */
 async function judged(
   tilde: Tilde,
   setting: Omit<Trial, 'outcome' | 'collections'>,
   strategy?: Strategy,
-): Promise<Outcome> {
+): Promise<{ outcome: Outcome; leavesOut: boolean }> {
   const { journal, history } = tilde;
   const { slots, head } = setting;
   let plan = planById(journal, setting.plan.id);
   const ruling: Ruling = (_conflict, stored) => stored ?? (strategy && { choice: strategy, value: null });
+  let blocking: Found[] = [];
   for (let round = 1; ; round++) {
-    const outcome = await outcomeOf(history, plan, slots, ruling);
+    const outcome = withoutBlocked(await outcomeOf(history, plan, slots, ruling), blocking);
     checkNames({ ...setting, outcome });
     checkKnown(head, outcome.collections);
     const collections = startingFrom(outcome.collections, head.catalog);
     const trial = { ...setting, outcome, collections };
+    await checkDefinitions(tilde, trial);
     const found = await findViolations(tilde, trial);
     const [first] = found;
-    if (!first) return outcome;
+    if (!first) return { outcome, leavesOut: blocking.length > 0 };
     // A document that has changed since explains a violation better than the violation does.
     await checkDocuments(head, { ...outcome, collections }, () => true);
     const fresh = found.filter(({ collection, document }) => !outcome.hasViolation(collection, document));
@@ -74,6 +97,9 @@ async function judged(
     plan = await withAddedConflicts(history, plan);
     // Theirs could overwrite a write that nobody has seen in the plan, so only ours settles these at once.
     if (strategy === 'ours' && fresh.length > 0 && round < SETTLING_ROUNDS) continue;
+    const kept = found.filter(({ collection, document, blocks }) => blocks && outcome.keepsOurs(collection, document));
+    blocking = [...blocking, ...kept];
+    if (kept.length > 0 && round < SETTLING_ROUNDS) continue;
     const name = shownName(collections[first.collection]?.after?.name ?? '');
     throw new TildeError(
       'CONFLICT',
@@ -111,14 +137,14 @@ export async function applyPlan(tilde: Tilde, id: number, options: MergeOptions,
     // After a reset, an undo or another merge, the plan no longer holds all that the target lacks.
     if (JSON.stringify(bases) !== plan.bases) throw stale(`The merge base of ${plan.sourceAlias} and ${branch.alias}`);
     using base = openBase(history, bases, branch.id);
-    const outcome = await judged(
+    const { outcome, leavesOut } = await judged(
       tilde,
       { plan, slots, head, base, task, database: async () => copy.database },
       strategy,
     );
     const set = await storeChangeSet(history, { operation, project: plan.project }, outcome, task);
     const settledNow = planById(journal, plan.id).conflicts > resolvedCount(journal, plan.id);
-    expectOverview(history, plan.id, settledNow ? await overviewOf(set) : null);
+    expectOverview(history, plan.id, settledNow || leavesOut ? await overviewOf(set) : null);
     const detail = `${plan.sourceAlias}:${plan.sourceLsn}, by plan ${plan.id}`;
     const taken = source.lsn === 0 || bases.some(({ lsn }) => lsn === source.lsn);
     const closing: ClosingEntry[] = taken ? [] : [{ op: 'merge', source: source.branch, target: source.lsn, detail }];

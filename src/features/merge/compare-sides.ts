@@ -20,7 +20,7 @@ import type { Triple } from './definitions.ts';
 import { deltasInOrder } from './diff.ts';
 import { mergeDocument } from './fields.ts';
 import { outputOf, type PlannedDocument, type PlanRef, wrap, writeSlots } from './plan.ts';
-import { type NewConflict, nameOf, type OpenSlot, planSlots, type Sides } from './slots.ts';
+import { type DefinitionJudge, type NewConflict, nameOf, type OpenSlot, planSlots, type Sides } from './slots.ts';
 
 const MESSAGES = {
   field: 'Both sides changed this.',
@@ -102,11 +102,11 @@ function conflictsIn({ base, ours, theirs }: ThreeImages, isBucket: boolean) {
   };
 }
 
-export async function compareSides(history: History, plan: PlanRef, sides: Sides, task: Task) {
+export async function compareSides(history: History, plan: PlanRef, sides: Sides, judge: DefinitionJudge, task: Task) {
   // Both lists come from one pass, so the conflicts wait in a spill file while the documents are stored.
   await using spool = new Spool(history);
   const note = (found: NewConflict[]) => spool.add(found.map((conflict) => encodeRecord({ ...conflict })));
-  const { slots, conflicts: onCollections } = await planSlots(sides);
+  const { slots, conflicts: onCollections } = await planSlots(sides, judge);
   await note(onCollections);
   let conflicts = onCollections.length;
 

@@ -1,39 +1,66 @@
-// Has MongoDB judge a change against unique indexes and validators, in a scratch database, so that no writer waits.
+// Has MongoDB judge a change's documents against indexes and validators.
 import type { Document } from 'mongodb';
-import { type Batches, mapBatches, rebatch } from '../../base/async/batches.ts';
+import { type Batches, joinByKey, mapBatches, rebatch } from '../../base/async/batches.ts';
 import { reporting } from '../../base/async/reporting.ts';
 import type { Task } from '../../base/async/task.ts';
-import { documentKey } from '../../base/bson/key.ts';
+import { documentKey, type Key } from '../../base/bson/key.ts';
 import { idDocument } from '../../base/bson/raw.ts';
-import { canClash, collationOf, uniqueIndexes } from '../../base/catalog/alteration.ts';
-import { type Definition, indexName, meaningfulOptions, sameBytes, shownName } from '../../base/catalog/collection.ts';
-import { type Fields, fieldsOf, plainField, sortedDocument } from '../../base/catalog/fields.ts';
+import {
+  type Definition,
+  indexName,
+  isTimeSeries,
+  meaningfulOptions,
+  shownName,
+} from '../../base/catalog/collection.ts';
+import { withoutTtl } from '../../base/catalog/expiry.ts';
+import { fieldsOf, onlyFields, plainField, withoutFields } from '../../base/catalog/fields.ts';
+import {
+  canClash,
+  collationOf,
+  counterpart,
+  coverage,
+  isOrdered,
+  isPrepared,
+  isUnique,
+} from '../../base/catalog/indexes.ts';
 import { changeBytes, type DocumentChange, differs, eitherSide } from '../../changes/change-set.ts';
-import type { Copy } from '../../copies/copy.ts';
-import { discard, insertCopy } from '../../copies/pool.ts';
+import type { Parts } from '../../copies/parts.ts';
+import type { Delta } from '../../history/difference.ts';
+import type { History } from '../../history/history.ts';
 import { documents } from '../../history/materialize.ts';
-import { type Revision, Sorter } from '../../history/sorter.ts';
+import { type Revision, Sorter, sortChanges } from '../../history/sorter.ts';
 import type { State } from '../../history/state.ts';
-import { createCollection, createIndexes } from '../../upstream/ddl.ts';
-import { findByIds, type Place } from '../../upstream/documents.ts';
+import { createIndexes } from '../../upstream/ddl.ts';
+import { allowMixedSchema, findByIds, type Place } from '../../upstream/documents.ts';
 import { Code } from '../../upstream/errors.ts';
-import { sequence } from '../../upstream/raw-values.ts';
-import type { Tilde } from '../tilde.ts';
 import { keepsKeys, rivalsOf } from './rivals.ts';
+import { excerpt, Scratch, tryInserting } from './scratch.ts';
 
 export interface Violation {
-  kind: 'unique' | 'validator';
+  kind: 'unique' | 'index' | 'validator';
   document: Buffer;
   message: string;
+  /** The index that refuses it, if the change brings that index and the document is as the target has it. */
+  blocks?: string | undefined;
+}
+
+/** One collection's part of a change. */
+export interface Subject {
+  /** The target, and its live copy, which is made only if it is needed. */
+  head: State;
+  database(): Promise<string>;
+  before: Definition;
+  after: Definition;
+  changes(): Batches<DocumentChange>;
+  /** Documents as they were beside the changes' results, if duplicates under this `prepareUnique` index were old there. */
+  earlier(index: Buffer): ((keys: Key[]) => Promise<(Buffer | undefined)[]>) | undefined;
 }
 
 const BATCH = { items: 1000, bytes: 4 * 2 ** 20 };
 /** One query looks for the rivals of this many documents. */
 const RIVALS_SOUGHT = 200;
-const MESSAGE_CHARS = 500;
 const length = (document: Buffer) => document.length;
-const pick = (fields: Fields, ...names: string[]) =>
-  sortedDocument(new Map([...fields].filter(([name]) => names.includes(name))));
+const item = (image: Buffer, deleted: boolean): Revision => ({ key: documentKey(image), image, deleted, order: 0 });
 
 /** The validator, if MongoDB enforces it. */
 export function validatorOf(definition: Definition | undefined): Buffer | undefined {
@@ -43,39 +70,27 @@ export function validatorOf(definition: Definition | undefined): Buffer | undefi
   return off ? undefined : options.get('validator');
 }
 
-export class Judge implements Disposable {
-  readonly #tilde: Tilde;
-  readonly #project: number;
-  readonly #task: Task;
-  #scratch: Copy | undefined;
-  #collections = 0;
+/** The documents that some deltas led to and that a change leaves alone, as changes with equal sides. */
+export function leftAlone(history: History, deltas: Batches<Delta>, changes: Batches<DocumentChange>) {
+  const ids = mapBatches(changes, (change) => item(idDocument(eitherSide(change)), false));
+  return joinByKey(deltas, sortChanges(history, ids), (_key, delta, changed): DocumentChange | undefined =>
+    delta?.after && !changed ? { collection: 0, before: delta.after, after: delta.after } : undefined,
+  );
+}
 
-  constructor(tilde: Tilde, project: number, task: Task) {
-    this.#tilde = tilde;
-    this.#project = project;
+export class Judge implements Disposable {
+  readonly #parts: Parts;
+  readonly #task: Task;
+  readonly #scratch: Scratch;
+
+  constructor(parts: Parts, project: number, task: Task) {
+    this.#parts = parts;
     this.#task = task;
+    this.#scratch = new Scratch(parts, project);
   }
 
   #step<Item>(doing: string, { name }: Definition, source: Batches<Item>): Batches<Item> {
     return reporting(source, this.#task, `${doing} ${shownName(name)}`);
-  }
-
-  async #create(options: Buffer, indexes: Buffer[] = []): Promise<Place> {
-    const { upstream } = this.#tilde;
-    this.#scratch ??= insertCopy(this.#tilde, this.#project);
-    const { database } = this.#scratch;
-    const definition = { name: `c${++this.#collections}`, options, indexes };
-    const place = { upstream, database, name: definition.name };
-    await createCollection(upstream, database, definition);
-    await createIndexes(place, definition, indexes);
-    return place;
-  }
-
-  /** Inserts documents, and returns MongoDB's error for each that it refuses. */
-  async #try({ upstream, database, name }: Place, batch: Buffer[]): Promise<[Buffer, Document][]> {
-    const command = { insert: name, documents: sequence('documents', batch), ordered: false, writeConcern: { w: 1 } };
-    const { writeErrors = [] } = await upstream.run(database, command, { partial: true });
-    return (writeErrors as Document[]).map((error) => [batch[error.index as number] as Buffer, error]);
   }
 
   /** The documents that would fail a collection's validator. `inForce` says that they lived under it before. */
@@ -84,14 +99,14 @@ export class Judge implements Disposable {
     changes: Batches<DocumentChange>,
     inForce: boolean,
   ): AsyncGenerator<Violation[]> {
-    const options = fieldsOf(definition.options);
+    const isModerate = plainField(fieldsOf(definition.options), 'validationLevel') === 'moderate';
     let place: Place | undefined;
     for await (const batch of this.#step('Validating', definition, rebatch(changes, BATCH, changeBytes))) {
-      place ??= await this.#create(pick(options, 'validator', 'collation'));
+      place ??= await this.#scratch.create(onlyFields(definition.options, 'validator', 'collation'));
       const refused = async (images: Buffer[]) =>
-        (await this.#try(place as Place, images)).filter(([, { code }]) => code === Code.validationFailed);
+        (await tryInserting(place as Place, images)).filter(([, { code }]) => code === Code.validationFailed);
       let failures = await refused(batch.map(eitherSide));
-      if (failures.length > 0 && inForce && plainField(options, 'validationLevel') === 'moderate') {
+      if (failures.length > 0 && inForce && isModerate) {
         // At this level a document that was invalid already may stay so.
         const before = new Map(batch.map((change) => [change.after, change.before]));
         const earlier = failures.flatMap(([document]) => before.get(document) ?? []);
@@ -99,72 +114,122 @@ export class Judge implements Disposable {
         failures = failures.filter(([document]) => !excused.has(before.get(document) as Buffer));
       }
       yield failures.map(([document, { errInfo }]) => {
-        const details = JSON.stringify((errInfo as Document | undefined)?.details ?? {})
-          .slice(0, MESSAGE_CHARS)
-          .toWellFormed();
+        const details = excerpt(JSON.stringify((errInfo as Document | undefined)?.details ?? {}));
         return { kind: 'validator', document, message: `The result fails the validator: ${details}` };
       });
     }
   }
 
+  /** The documents that some indexes cannot take. MongoDB does not say which index, so give one that is new by itself. */
+  async *unindexable(
+    { before, after }: Subject,
+    indexes: Buffer[],
+    changes: Batches<DocumentChange>,
+  ): AsyncGenerator<Violation[]> {
+    const names = indexes.map(indexName).join(' or ');
+    const isNew = indexes.some((index) => !counterpart(before, index));
+    const lenient = indexes.map((index) => withoutFields(withoutTtl(index), 'unique', 'prepareUnique'));
+    let place: Place | undefined;
+    for await (const batch of this.#step('Checking indexes of', after, rebatch(changes, BATCH, changeBytes))) {
+      place ??= await this.#scratch.create(onlyFields(after.options, 'timeseries', 'collation'), distinct(lenient));
+      if (isTimeSeries(after)) await allowMixedSchema(place);
+      const unchanged = new Set(batch.flatMap((change) => (differs(change) ? [] : eitherSide(change))));
+      const failures = await tryInserting(place, batch.map(eitherSide));
+      yield failures
+        .filter(([, { code }]) => code !== Code.duplicateKey)
+        .map(([document, { errmsg }]) => ({
+          kind: 'index',
+          document,
+          message: `Index ${names} cannot take the result: ${this.#scratch.words(errmsg)}`,
+          blocks: isNew && unchanged.has(document) ? names : undefined,
+        }));
+    }
+  }
+
+  /** The documents that would clash with others. */
+  async *clashing(subject: Subject): AsyncGenerator<Violation[]> {
+    const { before, after } = subject;
+    if (canClash(after)) yield* this.#clashesUnder(subject, after.indexes.filter(isUnique));
+    // One that is new is built over any duplicates.
+    for (const index of after.indexes.filter((each) => isPrepared(each) && counterpart(before, each))) {
+      yield* this.#clashesUnder(subject, [index], subject.earlier(index));
+    }
+  }
+
   /**
-   * The documents that would clash. The scratch collection gets the unchanged documents that could be in the way, which
-   * the live copy's own indexes find, and then the changed ones. An index that is new needs all documents.
+   * The scratch collection gets the unchanged documents that could be in the way, which the live copy's own indexes find,
+   * and then the changed ones. An index that is new, or cannot be searched by value, needs all documents.
    */
-  async *clashing(
-    live: Omit<Place, 'name'>,
-    state: State,
-    before: Definition,
-    after: Definition,
-    changes: () => Batches<DocumentChange>,
-  ) {
-    if (!canClash(after)) return;
-    const indexes = uniqueIndexes(after);
-    const isOld = (index: Buffer) =>
-      before.indexes.some((old) => indexName(old) === indexName(index) && sameBytes(old, index));
-    const collection = state.catalog.get(before.name);
-    const all = collection && !indexes.every(isOld) ? documents(state, collection) : undefined;
-    const source = { ...live, name: before.name };
-    const item = (image: Buffer, deleted: boolean): Revision => ({ key: documentKey(image), image, deleted, order: 0 });
-    const isKept = keepsKeys(indexes);
-    const differing = () => mapBatches(changes(), (change) => (differs(change) && !isKept(change) ? change : []));
+  async *#clashesUnder(subject: Subject, indexes: Buffer[], earlier?: ReturnType<Subject['earlier']>) {
+    const { head, before, after } = subject;
+    const existing = indexes.flatMap((index) => counterpart(before, index) ?? []);
+    const searchable = existing.length === indexes.length && indexes.every(isOrdered);
+    const isKept = indexes.every(isOrdered) ? keepsKeys(indexes) : (change: DocumentChange) => !differs(change);
+    const differing = () =>
+      mapBatches(subject.changes(), (change) => (differs(change) && !isKept(change) ? change : []));
 
     // A document's change outranks its copy among the rivals, in whichever order they come.
-    await using standing = new Sorter(this.#tilde.history, (earlier, later) => (earlier?.deleted ? earlier : later));
-    let needed = all !== undefined;
-    for await (const batch of all ? this.#step('Reading', after, all) : []) await standing.add(batch);
+    await using standing = new Sorter(this.#parts.history, (first, later) => (first?.deleted ? first : later));
+    let needed = existing.length < indexes.length;
     const seeking = rebatch(differing(), { ...BATCH, items: RIVALS_SOUGHT }, changeBytes);
+    let live: Place | undefined;
     for await (const batch of this.#step('Finding unique values in', after, seeking)) {
-      const found = all ? [] : await rivalsOf(source, indexes, batch);
+      needed ||= batch.some((change) => change.after);
+      await standing.add(batch.map((change) => item(idDocument(eitherSide(change)), true)));
+      if (!searchable) continue;
+      live ??= { upstream: this.#parts.upstream, database: await subject.database(), name: before.name };
+      const found = await rivalsOf(live, existing, batch);
       const added = batch.flatMap((change) => (change.before ? [] : eitherSide(change)));
       // Under a collation, ids that differ can be equal.
-      if (!all && collationOf(after.options)) found.push(...(await findByIds(source, added)).values());
-      needed ||= batch.some((change) => change.after);
-      await standing.add([
-        ...found.map((image) => item(Buffer.from(image), false)),
-        ...batch.map((change) => item(idDocument(eitherSide(change)), true)),
-      ]);
+      if (collationOf(after.options)) found.push(...(await findByIds(live, added)).values());
+      await standing.add(found.map((image) => item(Buffer.from(image), false)));
     }
     if (!needed) return;
+    const collection = !searchable && head.catalog.get(before.name);
+    for await (const batch of collection ? this.#step('Reading', after, documents(head, collection)) : []) {
+      await standing.add(batch);
+    }
 
-    const lasting = (index: Buffer) =>
-      sortedDocument(new Map([...fieldsOf(index)].filter(([name]) => name !== 'expireAfterSeconds')));
-    const place = await this.#create(pick(fieldsOf(after.options), 'collation'), indexes.map(lasting));
-    const unchanged = mapBatches(standing.sorted(), ({ image, deleted }) => (deleted ? [] : image));
-    for (const images of [unchanged, mapBatches(differing(), (change) => change.after ?? [])]) {
-      for await (const batch of this.#step('Checking unique values in', after, rebatch(images, BATCH, length))) {
-        yield (await this.#try(place, batch)).map(([document, { errmsg }]): Violation => {
-          const cause = String(errmsg)
-            .replace(/^.*? index: /, 'index ')
-            .slice(0, MESSAGE_CHARS)
-            .toWellFormed();
-          return { kind: 'unique', document, message: `The result clashes with another document: ${cause}` };
-        });
-      }
+    const lasting = indexes.map(withoutTtl);
+    const overDuplicates = indexes.some(isPrepared);
+    const place = await this.#scratch.create(onlyFields(after.options, 'collation'), overDuplicates ? [] : lasting);
+    const inBatches = (images: Batches<Buffer>) =>
+      this.#step('Checking unique values in', after, rebatch(images, BATCH, length));
+    let rivals = 0;
+    for await (const batch of inBatches(
+      mapBatches(standing.sorted(), ({ image, deleted }) => (deleted ? [] : image)),
+    )) {
+      const then = await earlier?.(batch.map((image) => documentKey(image)));
+      const news = batch.filter((image, at) => !then || !isKept({ collection: 0, before: then[at], after: image }));
+      rivals += news.length;
+      if (news.length > 0) yield clashesIn(await tryInserting(place, news), indexes);
+    }
+    if (earlier && rivals === 0) return;
+    if (overDuplicates) await createIndexes(place, after, lasting);
+    for await (const batch of inBatches(mapBatches(differing(), (change) => change.after ?? []))) {
+      yield clashesIn(await tryInserting(place, batch), []);
     }
   }
 
   [Symbol.dispose](): void {
-    if (this.#scratch) discard(this.#tilde, this.#scratch);
+    this.#scratch[Symbol.dispose]();
   }
+}
+
+/** Two indexes may have differed only in being unique. */
+const distinct = (indexes: Buffer[]): Buffer[] => [
+  ...new Map(indexes.map((index) => [coverage(index), index])).values(),
+];
+
+/** `blockable` are the indexes that these documents would keep from being built. */
+function clashesIn(failures: [Buffer, Document][], blockable: Buffer[]): Violation[] {
+  return failures
+    .filter(([, { code }]) => code === Code.duplicateKey)
+    .map(([document, { errmsg }]) => {
+      const cause = String(errmsg).replace(/^.*? index: /, 'index ');
+      const isNamed = (name: string) =>
+        [' dup key', ' collation'].some((next) => cause.startsWith(`index ${name}${next}:`));
+      const message = `The result clashes with another document: ${excerpt(cause)}`;
+      return { kind: 'unique', document, message, blocks: blockable.map(indexName).find(isNamed) };
+    });
 }

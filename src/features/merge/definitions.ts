@@ -1,6 +1,7 @@
 // Collections across states: which is which, how two differ, and the three-way merge of their names, options and indexes.
 import { displayDocument, displayValue } from '../../base/bson/display.ts';
 import { documentOf, elementAt } from '../../base/bson/raw.ts';
+import { MIXED_SCHEMA } from '../../base/catalog/canonical.ts';
 import {
   type Catalog,
   type Collection,
@@ -13,7 +14,8 @@ import {
   shownName,
   sortIndexes,
 } from '../../base/catalog/collection.ts';
-import { type Fields, fieldsOf, nestedField, sortedDocument } from '../../base/catalog/fields.ts';
+import { type Fields, fieldsOf, sortedDocument, valueKey } from '../../base/catalog/fields.ts';
+import { coverage, indexMeaning } from '../../base/catalog/indexes.ts';
 
 export type Pair = [Collection | undefined, Collection | undefined];
 
@@ -98,18 +100,12 @@ export interface PartConflict extends Triple<Buffer> {
   path: string[];
 }
 
-/** What an index covers. MongoDB refuses a second index that covers the same, and a second text index. */
-function coverage(index: Buffer): string {
-  const fields = fieldsOf(index);
-  if (fieldsOf(nestedField(fields, 'key') ?? documentOf([])).has('_fts')) return 'text';
-  const parts = ['key', 'collation', 'partialFilterExpression', 'sparse', 'unique', 'wildcardProjection'];
-  return documentOf(parts.flatMap((name) => fields.get(name) ?? [])).toString('latin1');
-}
-
-function withoutName(index: Buffer): Buffer {
-  const fields = fieldsOf(index);
-  fields.delete('name');
-  return sortedDocument(fields);
+/** Whether two spellings of a part mean the same. In a view's pipeline a number's type shows in the results. */
+function meanSame([kind, name]: string[], a: Buffer | undefined, b: Buffer | undefined): boolean {
+  if (!a || !b) return a === b;
+  if (kind === 'indexes') return indexMeaning(a) === indexMeaning(b);
+  const byValue = kind === 'options' && name !== 'pipeline';
+  return byValue ? valueKey(documentOf([a])) === valueKey(documentOf([b])) : a.equals(b);
 }
 
 /** `decide` returns the bytes that a conflicting part is to have. */
@@ -121,7 +117,9 @@ export function mergeDefinitions(
 ): Definition {
   const merge = (path: string[], sides: Triple<Buffer>) => {
     if (sameBytes(sides.base, sides.theirs) || sameBytes(sides.ours, sides.theirs)) return sides.ours;
-    return sameBytes(sides.base, sides.ours) ? sides.theirs : decide({ path, ...sides });
+    if (sameBytes(sides.base, sides.ours)) return sides.theirs;
+    if (meanSame(path, sides.base, sides.theirs) || meanSame(path, sides.ours, sides.theirs)) return sides.ours;
+    return meanSame(path, sides.base, sides.ours) ? sides.theirs : decide({ path, ...sides });
   };
   const mergeAll = (kind: string, partsOf: (definition: Definition | undefined) => Fields): Fields => {
     const [was, a, b] = [partsOf(base), partsOf(ours), partsOf(theirs)];
@@ -134,12 +132,16 @@ export function mergeDefinitions(
   };
   const nameOf = (definition: Definition | undefined) => definition && Buffer.from(definition.name);
   const name = merge(['name'], { base: nameOf(base), ours: nameOf(ours), theirs: nameOf(theirs) });
-  const options = sortedDocument(mergeAll('options', optionsOf));
+  const mergedOptions = mergeAll('options', optionsOf);
+  // Ours may hold buckets of mixed schema, and queries would miss their measurements without this.
+  const mixed = optionsOf(ours).get(MIXED_SCHEMA);
+  if (mixed) mergedOptions.set(MIXED_SCHEMA, mixed);
+  const options = sortedDocument(mergedOptions);
 
   const indexes = new Map<string, Buffer>();
   for (const index of mergeAll('indexes', indexesOf).values()) {
     const twin = indexes.get(coverage(index));
-    if (twin && withoutName(twin).equals(withoutName(index))) continue;
+    if (twin && indexMeaning(twin, 'name') === indexMeaning(index, 'name')) continue;
     const chosen = twin && decide({ path: ['indexes', indexName(twin)], base: undefined, ours: twin, theirs: index });
     indexes.set(coverage(index), chosen ?? twin ?? index);
   }

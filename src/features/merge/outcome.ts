@@ -1,7 +1,7 @@
 // What a plan comes to, given how its conflicts have been settled. An open conflict counts as ours.
 import { type Batches, mapBatches } from '../../base/async/batches.ts';
 import { documentKey } from '../../base/bson/key.ts';
-import type { Definition } from '../../base/catalog/collection.ts';
+import { type Definition, isView } from '../../base/catalog/collection.ts';
 import type { ChangeSet, DocumentChange } from '../../changes/change-set.ts';
 import type { History } from '../../history/history.ts';
 import { mergeDefinitions } from './definitions.ts';
@@ -23,9 +23,10 @@ import {
 export type Ruling = (conflict: number, stored: Resolution | undefined) => Resolution | undefined;
 
 /** The conflicts that must all be settled as theirs for a slot to be taken. */
-const choicesOn = ({ mode, conflict, clash }: Slot): number[] => [
+const choicesOn = ({ mode, conflict, clash, refusal }: Slot): number[] => [
   ...(mode === 'choose' ? [conflict] : []),
   ...(mode !== 'merge' && clash > 0 ? [clash] : []),
+  ...(mode !== 'merge' && refusal ? [refusal] : []),
 ];
 
 /** Whether a slot leaves our collection, and all its documents, as they are. */
@@ -36,13 +37,17 @@ export function definitionAfter(
   slot: Slot,
   choose: (conflict: number) => Resolution['choice'],
 ): Definition | undefined {
-  const { base, ours, theirs, clash } = slot;
+  const { base, ours, theirs, clash, refusal } = slot;
   if (isDeclined(slot, choose)) return ours;
   if (slot.mode !== 'merge' || !ours || !theirs) return theirs;
   let number = slot.conflict;
-  const merged = mergeDefinitions(base, ours, theirs, (part) =>
+  let merged = mergeDefinitions(base, ours, theirs, (part) =>
     choose(number++) === 'theirs' ? part.theirs : part.ours,
   );
+  if (refusal) {
+    const { options, indexes } = choose(refusal) === 'theirs' ? theirs : ours;
+    merged = isView(merged) ? { ...merged, options } : { ...merged, indexes };
+  }
   return clash > 0 && choose(clash) !== 'theirs' ? { ...merged, name: ours.name } : merged;
 }
 
@@ -66,6 +71,8 @@ export interface Outcome extends ChangeSet {
   decidedBy(conflicts: ConflictRef[]): Batches<PlannedChange>;
   /** Whether one of the plan's conflicts is what MongoDB found in this document. */
   hasViolation(collection: number, document: Buffer): boolean;
+  /** Whether that conflict has been settled as ours. */
+  keepsOurs(collection: number, document: Buffer): boolean;
 }
 
 export const keyIn = (collection: number, document: Buffer): string => `${collection} ${documentKey(document)}`;
@@ -177,5 +184,9 @@ export async function outcomeOf(
       }
     },
     hasViolation: (collection, document) => violations.has(keyIn(collection, document)),
+    keepsOurs(collection, document) {
+      const number = violations.get(keyIn(collection, document));
+      return number !== undefined && settled(number)?.choice === 'ours';
+    },
   };
 }

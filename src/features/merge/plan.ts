@@ -44,6 +44,8 @@ export interface Slot extends Triple<Definition> {
   conflict: number;
   /** The number of the conflict over the name that it would take, or 0. */
   clash: number;
+  /** The number of the conflict over a definition that MongoDB refuses as it is merged. */
+  refusal?: number | undefined;
   /** Its part of the output `documents`: so many records, after so many others. */
   documents: number;
   skip: number;

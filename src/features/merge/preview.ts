@@ -8,9 +8,11 @@ import { State } from '../../history/state.ts';
 import { caughtUp } from '../branches/locate.ts';
 import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';
+import { refusedDefinitions } from './combinations.ts';
 import { compareSides } from './compare-sides.ts';
 import { outcomeOf } from './outcome.ts';
 import type { Plan } from './plan.ts';
+import type { DefinitionJudge } from './slots.ts';
 import { tallyOf } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
 
@@ -30,7 +32,8 @@ export async function previewMerge(tilde: Tilde, id: number, from: Branch, into:
   base.checkKnown();
 
   const plan = { id, project: target.project, targetAlias: target.alias };
-  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, task);
+  const judge: DefinitionJudge = (changes) => refusedDefinitions(tilde, plan.project, ours.catalog, changes);
+  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, judge, task);
   const outcome = await outcomeOf(history, plan, slots);
   const trial: Trial = {
     plan,

@@ -1,8 +1,8 @@
 // Finds the documents that could share a unique key with some others. It may find too many: MongoDB judges afterwards.
 import { bytesOf, elements, nameOf, Type, valueOf } from '../../base/bson/raw.ts';
-import { collationOf } from '../../base/catalog/alteration.ts';
 import { indexName } from '../../base/catalog/collection.ts';
 import { fieldsOf, listField, nestedField, plainField } from '../../base/catalog/fields.ts';
+import { collationOf, indexedPaths } from '../../base/catalog/indexes.ts';
 import type { DocumentChange } from '../../changes/change-set.ts';
 import { readAll } from '../../upstream/cursor.ts';
 import type { Place } from '../../upstream/documents.ts';
@@ -43,12 +43,10 @@ function anyOf(path: string, values: Value[]): unknown {
   return { $or: tests.map((test) => new Map([[path, test]])) };
 }
 
-const pathsOf = (index: Buffer): string[] => [...fieldsOf(nestedField(fieldsOf(index), 'key') ?? index).keys()];
-
 /** Tells whether a change leaves alone every field that some indexes read. Such a document meets no new rival. */
 export function keepsKeys(indexes: Buffer[]): (change: DocumentChange) => boolean {
   const filters = indexes.flatMap((index) => nestedField(fieldsOf(index), 'partialFilterExpression') ?? []);
-  const paths = [...indexes.flatMap(pathsOf), ...filters.flatMap(pathsInFilter)];
+  const paths = [...indexes.flatMap(indexedPaths), ...filters.flatMap(pathsInFilter)];
   const read = new Set(paths.map((path) => path.split('.')[0]));
   const indexed = (document: Buffer) =>
     Buffer.concat(
@@ -74,7 +72,7 @@ export async function rivalsOf(
   for (const index of indexes) {
     const fields = fieldsOf(index);
     const partial = nestedField(fields, 'partialFilterExpression');
-    const paths = pathsOf(index);
+    const paths = indexedPaths(index);
     const keysOf = (document: Buffer) => paths.map((path) => valuesAt(documentValue(document), path.split('.')));
     const isKept = keepsKeys([index]);
     const keys = changes.flatMap((change) => (change.after && !isKept(change) ? [keysOf(change.after)] : []));

@@ -32,4 +32,13 @@ export const documentChange = z.object({
   fields: z.array(z.object({ path: z.array(z.string()), ...detail })),
 });
 
-export const conflictKind = z.enum(['field', 'number', 'edit-delete', 'drop-modify', 'catalog', 'unique', 'validator']);
+export const conflictKind = z.enum([
+  'field',
+  'number',
+  'edit-delete',
+  'drop-modify',
+  'catalog',
+  'unique',
+  'index',
+  'validator',
+]);

@@ -1,8 +1,10 @@
 // What a merge does with each collection, and the conflicts on collections themselves.
 import { firstItems } from '../../base/async/batches.ts';
-import { type Collection, isUnaltered, shownName } from '../../base/catalog/collection.ts';
+import { type Collection, type Definition, isUnaltered, shownName } from '../../base/catalog/collection.ts';
+import type { CollectionChange } from '../../changes/change-set.ts';
 import type { State } from '../../history/state.ts';
 import type { Base } from './base.ts';
+import type { Refusals } from './combinations.ts';
 import {
   canBecome,
   displayDefinition,
@@ -61,7 +63,7 @@ function partConflict({ path, base, ours, theirs }: PartConflict) {
   };
 }
 
-function wholeConflict({ base, ours, theirs }: Triple) {
+function wholeConflict({ base, ours, theirs }: Triple<Definition>) {
   const shown = { base: displayDefinition(base), ours: displayDefinition(ours), theirs: displayDefinition(theirs) };
   const cause =
     ours && theirs
@@ -96,7 +98,35 @@ function markNameClashes(slots: Slot[], ours: State, conflicts: NewConflict[]): 
   }
 }
 
-export async function planSlots(sides: Sides): Promise<{ slots: OpenSlot[]; conflicts: NewConflict[] }> {
+/** Asks MongoDB which of some changes' definitions it would refuse. */
+export type DefinitionJudge = (changes: CollectionChange[]) => Promise<Refusals>;
+
+/** Where ours' definition stays for one refusal, that can cause the next. At worst all of ours' stay, and those are valid. */
+async function markRefusals(slots: Slot[], conflicts: NewConflict[], judge: DefinitionJudge): Promise<void> {
+  for (let known = -1; known < conflicts.length; ) {
+    known = conflicts.length;
+    const refusals = await judge(
+      slots.map((slot) => ({ before: slot.ours, after: definitionAfter(slot, () => 'ours') })),
+    );
+    for (const [collection, slot] of slots.entries()) {
+      const why = refusals.get(collection);
+      if (!why || slot.refusal) continue;
+      // A collection that was to make way for this one stays with it.
+      const previous = slots[collection - 1];
+      const replaced =
+        !slot.ours && previous && !previous.theirs && nameOf(previous) === nameOf(slot) ? [previous] : [];
+      const { shown } = wholeConflict({ ...slot, ours: slot.ours ?? replaced[0]?.ours });
+      const message = `MongoDB refuses the definitions of both sides together: ${why}`;
+      conflicts.push({ kind: 'catalog', collection, name: nameOf(slot), path: '[]', shown, message });
+      for (const each of [slot, ...replaced]) each.refusal = conflicts.length;
+    }
+  }
+}
+
+export async function planSlots(
+  sides: Sides,
+  judge: DefinitionJudge,
+): Promise<{ slots: OpenSlot[]; conflicts: NewConflict[] }> {
   const slots: OpenSlot[] = [];
   const conflicts: NewConflict[] = [];
   for (const triple of tripleUp(sides.base.catalog, sides.ours.catalog, sides.theirs.catalog)) {
@@ -120,5 +150,6 @@ export async function planSlots(sides: Sides): Promise<{ slots: OpenSlot[]; conf
     }
   }
   markNameClashes(slots, sides.ours, conflicts);
+  await markRefusals(slots, conflicts, judge);
   return { slots, conflicts };
 }

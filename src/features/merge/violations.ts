@@ -1,19 +1,18 @@
 // The second half of a preview, and the last check before a plan is applied: results that MongoDB would refuse.
-import { type Batches, joinByKey, mapBatches } from '../../base/async/batches.ts';
+import { type Batches, mapBatches } from '../../base/async/batches.ts';
 import type { Task } from '../../base/async/task.ts';
 import { documentKey } from '../../base/bson/key.ts';
 import { idDocument } from '../../base/bson/raw.ts';
 import { encodeRecord } from '../../base/bson/record.ts';
-import { canClash } from '../../base/catalog/alteration.ts';
 import { type Definition, sameBytes, shownName } from '../../base/catalog/collection.ts';
+import { canRefuse, counterpart } from '../../base/catalog/indexes.ts';
 import { TildeError } from '../../base/errors.ts';
 import { type CollectionChange, type DocumentChange, differs, eitherSide } from '../../changes/change-set.ts';
 import { readOutput, writeOutput } from '../../history/outputs.ts';
-import { sortChanges } from '../../history/sorter.ts';
 import type { State } from '../../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import type { Base } from './base.ts';
-import { Judge, type Violation, validatorOf } from './constraints.ts';
+import { Judge, leftAlone, type Subject, type Violation, validatorOf } from './constraints.ts';
 import type { Triple } from './definitions.ts';
 import { keyIn, type Outcome, type PlannedChange } from './outcome.ts';
 import { outputOf, type Plan, type PlanRef, type Slot, wrap } from './plan.ts';
@@ -43,26 +42,34 @@ export interface Found extends Violation {
 const baseCollection = ({ base, slots }: Trial, collection: number) =>
   base.catalog.get(slots[collection]?.base?.name ?? '');
 
-/** The documents that only ours has changed since the base, which a validator from theirs has never seen. */
+/** The documents that only ours has changed since the base, which a validator or an index from theirs has never seen. */
 function onlyOurs(trial: Trial, collection: number, { name }: Definition): Batches<DocumentChange> {
   const { base, head, outcome } = trial;
   const own = base.deltas(baseCollection(trial, collection), { state: head, collection: head.catalog.get(name) });
-  const planned = mapBatches(outcome.documentsOf(collection), (change) => {
-    const image = idDocument(eitherSide(change));
-    return { key: documentKey(image), image, deleted: false, order: 0 };
-  });
-  return joinByKey(own, sortChanges(head.history, planned), (_key, delta, inPlan) =>
-    delta?.after && !inPlan ? { collection, before: undefined, after: delta.after } : undefined,
-  );
+  return leftAlone(head.history, own, outcome.documentsOf(collection));
 }
 
-async function* violationsIn(
-  tilde: Tilde,
-  trial: Trial,
-  judge: Judge,
-  collection: number,
-): AsyncGenerator<Violation[]> {
-  const { slots, outcome, head } = trial;
+/** Each side's indexes have taken that side's documents, so only the others are tried. */
+async function* unindexable(trial: Trial, judge: Judge, collection: number, subject: Subject) {
+  const { before, after } = subject;
+  const isTheirs = (index: Buffer) => counterpart(trial.slots[collection]?.theirs, index) !== undefined;
+  const groups = Map.groupBy(after.indexes.filter(canRefuse), (index) =>
+    counterpart(before, index) ? isTheirs(index) : index,
+  );
+  for (const [group, indexes] of groups) {
+    const [inOurs, inTheirs] = [typeof group === 'boolean', indexes.every(isTheirs)];
+    const isKnown = (change: PlannedChange) =>
+      (inOurs && !differs(change)) || (inTheirs && !change.waits && sameBytes(change.after, change.theirs));
+    async function* news() {
+      yield* mapBatches(trial.outcome.documentsOf(collection), (each) => (each.after && !isKnown(each) ? each : []));
+      if (!inOurs) yield* onlyOurs(trial, collection, before);
+    }
+    yield* judge.unindexable(subject, indexes, news());
+  }
+}
+
+async function* violationsIn(trial: Trial, judge: Judge, collection: number): AsyncGenerator<Violation[]> {
+  const { slots, outcome, head, base } = trial;
   const { before, after } = trial.collections[collection] ?? {};
   // What is taken whole held together where it came from.
   if (!before || !after || slots[collection]?.mode !== 'merge') return;
@@ -80,9 +87,11 @@ async function* violationsIn(
     yield* judge.invalid(after, news, !isTheirs);
     if (isTheirs) yield* judge.invalid(after, onlyOurs(trial, collection, before), false);
   }
-  if (canClash(after)) {
-    yield* judge.clashing({ upstream: tilde.upstream, database: await trial.database() }, head, before, after, changes);
-  }
+  const earlier: Subject['earlier'] = (index) =>
+    counterpart(slots[collection]?.theirs, index) && ((keys) => base.images(baseCollection(trial, collection), keys));
+  const subject = { head, database: () => trial.database(), before, after, changes, earlier };
+  yield* unindexable(trial, judge, collection, subject);
+  yield* judge.clashing(subject);
 }
 
 export async function findViolations(tilde: Tilde, trial: Trial): Promise<Found[]> {
@@ -90,14 +99,14 @@ export async function findViolations(tilde: Tilde, trial: Trial): Promise<Found[
   const found = new Map<string, Found>();
   let bytes = 0;
   for (const [collection, change] of trial.collections.entries()) {
-    for await (const batch of violationsIn(tilde, trial, judge, collection)) {
+    for await (const batch of violationsIn(trial, judge, collection)) {
       for (const { document, ...rest } of batch) {
         found.set(keyIn(collection, document), { ...rest, collection, document: Buffer.from(document) });
         bytes += document.length;
       }
       if (found.size <= MAX_VIOLATIONS && bytes <= MAX_VIOLATION_BYTES) continue;
       const name = shownName(eitherSide(change).name);
-      const message = `${found.size} or more documents of ${name} would break a unique index or a validator. ${batch[0]?.message}`;
+      const message = `${found.size} or more documents of ${name} would break an index or a validator. ${batch[0]?.message}`;
       throw new TildeError('LIMIT_EXCEEDED', message, 'Correct them on either branch, and preview again.');
     }
   }
@@ -110,9 +119,10 @@ export async function addViolations({ history }: Tilde, trial: Trial, found: Fou
   const { plan, slots, outcome, base } = trial;
   const waiting = new Map(found.map((each) => [keyIn(each.collection, each.document), each]));
   const wrapped = (document: Buffer | undefined) => wrap(document && documentValue(document));
-  const record = ({ kind, collection, document, message }: Found, sides: Triple<Buffer>, ordinal?: number) =>
+  const record = ({ kind, collection, document, message, blocks }: Found, sides: Triple<Buffer>, ordinal?: number) =>
     encodeRecord({
-      ...{ kind, collection, message, id: idDocument(document), path: '[]', ordinal },
+      ...{ kind, collection, id: idDocument(document), path: '[]', ordinal },
+      message: blocks ? `${message}. If ours is kept as it is, index ${blocks} is left out.` : message,
       ...{ base: wrapped(sides.base), ours: wrapped(sides.ours), theirs: wrapped(sides.theirs) },
       name: shownName(slots[collection]?.ours?.name ?? ''),
     });

@@ -1,16 +1,21 @@
-// An undo cannot bring back a unique value that another document has taken since, so it skips what would clash.
+// What an undo brings back may not go with what came since, as when a unique value has been taken. It skips that.
 import { type Batches, mapBatches } from '../../base/async/batches.ts';
-import { canClash, uniqueIndexes } from '../../base/catalog/alteration.ts';
-import { indexName, shownName } from '../../base/catalog/collection.ts';
+import type { Key } from '../../base/bson/key.ts';
+import { byIdentity, indexName, isView, shownName } from '../../base/catalog/collection.ts';
+import { canRefuse, counterpart, isUnique, withoutBringing } from '../../base/catalog/indexes.ts';
 import { TildeError } from '../../base/errors.ts';
 import {
+  type ChangeSet,
   type DocumentChange,
   eitherSide,
   type Owner,
   type StoredChangeSet,
   storeChangeSet,
 } from '../../changes/change-set.ts';
-import { Judge } from '../merge/constraints.ts';
+import { difference } from '../../history/difference.ts';
+import { lookUp } from '../../history/lookup.ts';
+import { refusedDefinitions } from '../merge/combinations.ts';
+import { Judge, leftAlone, type Subject } from '../merge/constraints.ts';
 import { keyIn } from '../merge/outcome.ts';
 import type { Tilde } from '../tilde.ts';
 import { type Skipped, skippedDocument, type Undo } from './compensate.ts';
@@ -20,7 +25,7 @@ const ROUNDS = 20;
 /** They are held in memory. */
 const MAX_CLASHES = 100_000;
 
-type Clash = { collection: number; skipped: Skipped };
+type Clash = { collection: number; skipped: Skipped; blocks: string | undefined };
 
 /** A collection's changes lie together. This gives each collection a reader for its own. */
 async function readersOf(set: StoredChangeSet): Promise<(collection: number) => Batches<DocumentChange>> {
@@ -38,59 +43,107 @@ async function readersOf(set: StoredChangeSet): Promise<(collection: number) => 
   };
 }
 
+/** An index has taken the documents of each state in which it stood, so only the others are tried. */
+async function* violationsIn(judge: Judge, undo: Undo, sides: Pick<Subject, 'before' | 'after' | 'changes'>) {
+  const { head, before: start } = undo;
+  const now = head.catalog.get(sides.before.name);
+  const then = now && byIdentity(start.catalog).get(now.id);
+  const earlier = () => then && ((keys: Key[]) => lookUp(start, then, keys));
+  const subject: Subject = { ...sides, head, database: () => undo.database(), earlier };
+  const results = () => mapBatches(sides.changes(), (change) => (change.after ? change : []));
+  const demanding = sides.after.indexes.filter(canRefuse);
+  const younger = demanding.filter((index) => counterpart(sides.before, index) && !counterpart(then, index));
+  if (younger.length > 0) yield* judge.unindexable(subject, younger, results());
+  for (const index of demanding.filter((each) => !counterpart(sides.before, each))) {
+    const known = { state: start, collection: counterpart(then, index) && then };
+    async function* news() {
+      yield* results();
+      yield* leftAlone(head.history, difference(known, { state: head, collection: now }), sides.changes());
+    }
+    yield* judge.unindexable(subject, [index], news());
+  }
+  yield* judge.clashing(subject);
+}
+
 async function findClashes(tilde: Tilde, undo: Undo, { project }: Owner, set: StoredChangeSet) {
   const clashes = new Map<string, Clash>();
   using judge = new Judge(tilde, project, undo.task);
-  let changesOf: Awaited<ReturnType<typeof readersOf>> | undefined;
+  let readers: ReturnType<typeof readersOf> | undefined;
   for (const [collection, { before, after }] of set.collections.entries()) {
-    if (!before || !after || !canClash(after)) continue;
-    changesOf ??= await readersOf(set);
-    const read = changesOf;
-    const live = { upstream: tilde.upstream, database: await undo.database() };
-    for await (const batch of judge.clashing(live, undo.head, before, after, () => read(collection))) {
-      for (const { document, message } of batch) {
-        clashes.set(keyIn(collection, document), {
-          collection,
-          skipped: skippedDocument(after.name, document, message),
-        });
+    if (!before || !after) continue;
+    async function* changes() {
+      readers ??= readersOf(set);
+      yield* (await readers)(collection);
+    }
+    for await (const batch of violationsIn(judge, undo, { before, after, changes })) {
+      for (const { document, message, blocks } of batch) {
+        const skipped = skippedDocument(after.name, document, message);
+        clashes.set(keyIn(collection, document), { collection, skipped, blocks });
       }
       if (clashes.size <= MAX_CLASHES) continue;
-      const message = `Over ${MAX_CLASHES} documents of ${shownName(after.name)} would break a unique index.`;
+      const message = `Over ${MAX_CLASHES} documents of ${shownName(after.name)} would break an index.`;
       throw new TildeError('LIMIT_EXCEEDED', message, 'Undo the later writes too, or drop the index first.');
     }
   }
   return clashes;
 }
 
-/** Where documents that the undo leaves alone clash with each other, the unique indexes that it brings back must go. */
+/** An index that the undo brings back must go if it refuses documents that the undo leaves alone. */
 async function withoutFailingIndexes(undo: Undo, set: StoredChangeSet, clashes: Map<string, Clash>) {
-  const untouched = new Map(clashes);
-  for await (const batch of set.documents()) {
-    for (const change of batch) untouched.delete(keyIn(change.collection, eitherSide(change)));
-  }
-  const failing = new Set(untouched.values().map(({ collection }) => collection));
+  const failing = Map.groupBy(clashes.values(), ({ collection }) => collection);
   const notes: Skipped[] = [];
   const collections = set.collections.map(({ before, after }, collection) => {
-    if (!before || !after || !failing.has(collection)) return { before, after };
-    const unbuilt = uniqueIndexes(after).filter((index) => !before.indexes.some((old) => old.equals(index)));
-    const names = unbuilt.map(indexName);
-    for (const name of names) {
-      notes.push({ collection: shownName(after.name), reason: `Its documents now break the unique index ${name}.` });
+    const names = new Set(failing.get(collection)?.flatMap(({ blocks }) => blocks ?? []));
+    if (!before || !after || names.size === 0) return { before, after };
+    for (const index of after.indexes.filter((each) => names.has(indexName(each)))) {
+      const reason = `Its documents now break the ${isUnique(index) ? 'unique ' : ''}index ${indexName(index)}.`;
+      notes.push({ collection: shownName(after.name), reason });
     }
-    const indexes = after.indexes.flatMap((index) =>
-      unbuilt.includes(index) ? before.indexes.filter((old) => indexName(old) === indexName(index)) : index,
-    );
-    return { before, after: { ...after, indexes } };
+    return { before, after: withoutBringing(before, after, names) };
   });
   await undo.skip(notes);
   return notes.length > 0 ? collections : undefined;
 }
 
-/** Stores the set again without what a unique index would refuse. */
+/** The set without the definitions that no longer go with those made since, if there are any. */
+async function withoutRefused(
+  tilde: Tilde,
+  undo: Undo,
+  { project }: Owner,
+  set: ChangeSet,
+): Promise<ChangeSet | undefined> {
+  const refusals = await refusedDefinitions(tilde, project, undo.head.catalog, set.collections);
+  if (refusals.size === 0) return undefined;
+  const notes: Skipped[] = [];
+  const places = new Map<number, number>();
+  const collections = set.collections.flatMap(({ before, after }, at) => {
+    const why = refusals.get(at);
+    if (why && after)
+      notes.push({ collection: shownName(after.name), reason: `MongoDB now refuses its old definition: ${why}` });
+    if (why && !before) return [];
+    places.set(at, places.size);
+    if (!why || !before || !after) return { before, after };
+    return { before, after: isView(after) ? before : { ...after, indexes: before.indexes } };
+  });
+  await undo.skip(notes);
+  const documents = () =>
+    mapBatches(set.documents(), (change) => {
+      const collection = places.get(change.collection);
+      return collection === undefined ? [] : { ...change, collection };
+    });
+  return { collections, documents };
+}
+
+/** Stores the set again without what MongoDB would refuse. */
 export async function withoutClashes(tilde: Tilde, undo: Undo, owner: Owner, stored: StoredChangeSet) {
   let set = stored;
   for (let round = 0; round < ROUNDS; round++) {
     const current = set;
+    const valid = await withoutRefused(tilde, undo, owner, current);
+    if (valid) {
+      set = await storeChangeSet(tilde.history, owner, valid, undo.task);
+      continue;
+    }
     const clashes = await findClashes(tilde, undo, owner, current);
     if (clashes.size === 0) break;
     const collections = await withoutFailingIndexes(undo, current, clashes);
