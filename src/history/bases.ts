@@ -2,8 +2,9 @@
 
 import { possibleBases, runAt, type View } from './ancestry.ts';
 import type { Branch } from './branches.ts';
+import { emptiedForks } from './empty-start.ts';
 import type { Journal } from './journal/journal.ts';
-import type { Position } from './lineage.ts';
+import { holderOf, type Position } from './lineage.ts';
 
 export const OPEN_PLANS = `SELECT * FROM plans WHERE state = 'open'
   AND EXISTS (SELECT 1 FROM outputs WHERE operation = plans.id AND agedOut = 0)`;
@@ -18,7 +19,7 @@ const BEFORE_PINNED_MERGES = `SELECT b.id AS branch, step.value ->> 'startLsn' A
  * The merge bases of the heads, and of whatever a fork, a reset, an undo or an open plan can make of them. So what is
  * done above the floors during the search needs no base that it misses. The caller holds the project's GC lock.
  */
-export function basesToKeep(journal: Journal, project: number, rising = new Map<number, { lsn: number }>()) {
+export async function basesToKeep(journal: Journal, project: number, rising = new Map<number, { lsn: number }>()) {
   const own = 'b.project = ? AND b.deleted = 0';
   const branches = journal.all<Pick<Branch, 'id' | 'head' | 'base' | 'floor'>>(
     `SELECT id, head, base, floor FROM branches b WHERE ${own}`,
@@ -49,9 +50,11 @@ export function basesToKeep(journal: Journal, project: number, rising = new Map<
       : [],
   );
   const plans = `SELECT source AS branch, sourceLsn AS lsn, 'plan ' || id AS taker FROM (${OPEN_PLANS}) WHERE project = ?`;
-  return possibleBases(journal, [
+  const bases = await possibleBases(journal, [
     ...standpoints.map(({ branch, lsn }) => ({ branch, lsn, taker: `branch ${branch}` })),
     ...merged,
     ...journal.all<View>(plans, project),
   ]);
+  // A base that began empty is read together with its fork point, even once its branch has been deleted.
+  return bases.flatMap((base) => [base, ...emptiedForks(journal, base).map(({ from }) => holderOf(journal, from))]);
 }

@@ -1,3 +1,4 @@
+import type { Collection } from '../base/catalog/collection.ts';
 import type { Expiry } from '../base/catalog/expiry.ts';
 import { TildeError } from '../base/errors.ts';
 import { didYouMean } from '../base/suggest.ts';
@@ -29,6 +30,8 @@ export interface Branch {
   protected: 0 | 1;
   /** JSON: the inherited TTLs that its working copy does not enforce. */
   heldExpiries: string;
+  /** JSON: the collections that it made anew because it began empty, as identities by name. */
+  emptied: string | null;
   expiresAt: number | null;
   createdAt: number;
 }
@@ -105,6 +108,11 @@ export function insertBranch(journal: Journal, branch: NewBranch): Branch {
     },
   );
   return branchById(journal, id);
+}
+
+export function markEmptied(journal: Journal, branch: number, made: Collection[]): void {
+  const identities = Object.fromEntries(made.map(({ name, id }) => [name, id]));
+  journal.run('UPDATE branches SET emptied = ? WHERE id = ?', JSON.stringify(identities), branch);
 }
 
 const NAMES_SHOWN = 10;

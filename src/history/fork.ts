@@ -1,6 +1,14 @@
 import { isView } from '../base/catalog/collection.ts';
 import { allExpiries } from '../base/catalog/expiry.ts';
-import { type Branch, branchById, heldExpiriesOf, insertBranch, type NewBranch, reload } from './branches.ts';
+import {
+  type Branch,
+  branchById,
+  heldExpiriesOf,
+  insertBranch,
+  markEmptied,
+  type NewBranch,
+  reload,
+} from './branches.ts';
 import type { History } from './history.ts';
 import { State } from './state.ts';
 import { appendTo } from './writer.ts';
@@ -29,7 +37,8 @@ export function forkBranch(history: History, { parent, lsn, frozen, empty, ...fi
       // A new collection under each name leaves the old one's documents behind, however many there are.
       appendTo(history, id, (writer) => {
         writer.atomically();
-        for (const collection of state.catalog.values()) if (!isView(collection)) writer.create(collection);
+        const made = [...state.catalog.values()].flatMap((each) => (isView(each) ? [] : writer.create(each)));
+        markEmptied(history.journal, id, made);
       });
     }
     return branchById(history.journal, id);

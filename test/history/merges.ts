@@ -8,6 +8,7 @@ import { outcomeOf } from '../../src/features/merge/outcome.ts';
 import { reverseMerges } from '../../src/features/merge/reverse.ts';
 import { compensate } from '../../src/features/undo/compensate.ts';
 import { rangeOf } from '../../src/features/undo/range.ts';
+import { emptiedForks, emptyStartOf } from '../../src/history/empty-start.ts';
 import { State } from '../../src/history/state.ts';
 import { appendTo } from '../../src/history/writer.ts';
 import { deleteBranch, fork, NAMES, penFor, write } from './edits.ts';
@@ -120,7 +121,7 @@ async function merge(game, dice) {
   using ours = new State(history, headOf(target));
   using theirs = new State(history, headOf(source));
   const plan = { id: 1, project: rig.project };
-  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, task);
+  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, async () => new Map(), task);
   // Theirs cannot settle a clash of names.
   const strategy = slots.some(({ clash }) => clash) ? 'ours' : dice.pick(['ours', 'theirs']);
   const outcome = await outcomeOf(history, plan, slots, () => ({ choice: strategy, value: null }));
@@ -128,7 +129,9 @@ async function merge(game, dice) {
   const marks = bases.includes(source.head) ? [] : recordOf(source.head);
   log(game, target, source.name, outcome.collections, await all(outcome.documents()), marks);
   journal.run('DELETE FROM outputs');
-  if (bases.length > 0) checkMerged(target.head.state, bases, ourHead, source.head, strategy);
+  if (emptyStartOf(ours) || emptyStartOf(theirs)) seen.add('a merge with an empty start');
+  else if (bases.length > 0 && !positions.some((each) => emptiedForks(journal, each).some(() => true)))
+    checkMerged(target.head.state, bases, ourHead, source.head, strategy);
   if (conflicts > 0) seen.add('a conflict');
   if (bases.length > 1) seen.add('a virtual base');
 }

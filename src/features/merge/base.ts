@@ -6,17 +6,21 @@ import { type Catalog, type Collection, sameBytes } from '../../base/catalog/col
 import { fieldsOf } from '../../base/catalog/fields.ts';
 import { ancestryOf, mergeBases, union } from '../../history/ancestry.ts';
 import { type Delta, deltaBytes, difference, estimateDifference, type Side } from '../../history/difference.ts';
+import { emptyStartOf } from '../../history/empty-start.ts';
 import type { History } from '../../history/history.ts';
 import type { Position } from '../../history/lineage.ts';
 import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
 import { isReadable, State } from '../../history/state.ts';
 import { mergeDefinitions, type PartConflict, type Triple, tripleUp } from './definitions.ts';
+import { overForkPoint, withEmptySides } from './empty-start.ts';
 import { ambiguousDocument, virtualBase } from './fields.ts';
 
 type Images = (Buffer | undefined)[];
 
 export interface Base extends Disposable {
   catalog: Catalog;
+  /** The catalog by which a side's collections are matched with these. */
+  catalogOf: (side: State) => Catalog;
   /** The documents in which a side differs from one of its collections, in key order. */
   deltas(collection: Collection | undefined, side: Side, after?: Key): Batches<Delta>;
   images(collection: Collection | undefined, keys: Key[]): Promise<Images>;
@@ -29,6 +33,7 @@ export interface Base extends Disposable {
 export function stateBase(state: State): Base {
   return {
     catalog: state.catalog,
+    catalogOf: (side) => side.catalog,
     deltas: (collection, side, after) => difference({ state, collection }, side, after),
     images: async (collection, keys) => (collection ? await lookUp(state, collection, keys) : []),
     estimate: (collection, side) =>
@@ -86,6 +91,7 @@ function virtual(a: Base, b: Base, under: Base | undefined): Base {
   }
   return {
     catalog,
+    catalogOf: a.catalogOf,
     images,
     deltas: (collection, side, after) =>
       collection || side.collection ? deltas(collection, side, after) : batchesOf(),
@@ -106,17 +112,24 @@ export function openBase(history: History, positions: Position[], fallback: numb
   const { journal } = history;
   const last = positions.at(-1) ?? { branch: fallback, lsn: 0 };
   const earlier = positions.slice(0, -1);
+  const ancestryOfAll = (some: Position[]) => union(some.map((each) => ancestryOf(journal, each)));
+  const agreedWith = (other: Position) =>
+    openBase(history, mergeBases(journal, ancestryOfAll(positions), ancestryOf(journal, other)), fallback);
   using stack = new DisposableStack();
-  let base = stack.use(stateBase(new State(history, last)));
-  if (earlier.length > 0) {
-    const others = stack.use(openBase(history, earlier, fallback, depth));
-    const inOthers = union(earlier.map((each) => ancestryOf(journal, each)));
-    const below = mergeBases(journal, inOthers, ancestryOf(journal, last));
-    const known = depth < MAX_DEPTH && below.every((each) => isReadable(journal, each));
-    base = virtual(others, base, known ? openBase(history, below, fallback, depth + 1) : undefined);
+  if (earlier.length === 0) {
+    const state = stack.use(new State(history, last));
+    const start = emptyStartOf(state);
+    const base = start ? overForkPoint(state, openBase(history, [start.from], fallback)) : stateBase(state);
+    stack.move();
+    return withEmptySides(base, start, agreedWith);
   }
+  const newest = stack.use(openBase(history, [last], fallback));
+  const others = stack.use(openBase(history, earlier, fallback, depth));
+  const below = mergeBases(journal, ancestryOfAll(earlier), ancestryOf(journal, last));
+  const known = depth < MAX_DEPTH && below.every((each) => isReadable(journal, each));
+  const base = virtual(others, newest, known ? openBase(history, below, fallback, depth + 1) : undefined);
   stack.move();
-  return base;
+  return withEmptySides(base, undefined, agreedWith);
 }
 
 export const basesOf = ({ journal }: History, a: Position, b: Position): Position[] =>

@@ -7,7 +7,8 @@ import { idDocument } from '../../base/bson/raw.ts';
 import { decodeRecord, encodeRecord } from '../../base/bson/record.ts';
 import { type Collection, isCapped, isTimeSeries, sameBytes } from '../../base/catalog/collection.ts';
 import { TildeError } from '../../base/errors.ts';
-import { deltaBytes } from '../../history/difference.ts';
+import { type Delta, deltaBytes } from '../../history/difference.ts';
+import { emptyStartOf } from '../../history/empty-start.ts';
 import type { History } from '../../history/history.ts';
 import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
 import { documents, placeKey } from '../../history/materialize.ts';
@@ -18,6 +19,7 @@ import type { State } from '../../history/state.ts';
 import { stateBase } from './base.ts';
 import type { Triple } from './definitions.ts';
 import { deltasInOrder } from './diff.ts';
+import { isBlindTo } from './empty-start.ts';
 import { mergeDocument } from './fields.ts';
 import { outputOf, type PlannedDocument, type PlanRef, wrap, writeSlots } from './plan.ts';
 import { type DefinitionJudge, type NewConflict, nameOf, type OpenSlot, planSlots, type Sides } from './slots.ts';
@@ -33,6 +35,24 @@ const LOOKUP_COST = 20;
 
 type ThreeImages = Triple<Buffer>;
 
+/** Ours has its own side of the base here, which lacks the documents that ours never saw. */
+async function* intoEmptyStart(
+  state: State,
+  ours: Collection | undefined,
+  brought: Batches<Delta>,
+  own: Batches<Delta>,
+) {
+  const joined = joinByKey(brought, own, (_key, their, our) => their && { their, our });
+  for await (const batch of rebatch(joined, LOOKUP_BATCH, ({ their }) => deltaBytes(their))) {
+    const keys = batch.map(({ their }) => their.key);
+    const found = ours ? await lookUp(state, ours, keys) : [];
+    yield batch.flatMap(({ their: { key, before, after }, our }, at) => {
+      const base = our ? our.before && before : found[at];
+      return found[at] || after ? { key, base, ours: found[at], theirs: after } : [];
+    });
+  }
+}
+
 /** The three images of each document that theirs has changed, in key order. */
 async function* threeWays(
   sides: Sides,
@@ -41,8 +61,11 @@ async function* threeWays(
   const ourSide = { state: sides.ours, collection: ours };
   const theirSide = { state: sides.theirs, collection: theirs };
   const brought = sides.base.deltas(base, theirSide);
+  if (emptyStartOf(sides.ours))
+    return yield* intoEmptyStart(sides.ours, ours, brought, sides.base.deltas(base, ourSide));
   const [ourCount, theirCount] = [sides.base.estimate(base, ourSide), sides.base.estimate(base, theirSide)];
-  if (ourCount !== undefined && ourCount <= (theirCount ?? 0) * LOOKUP_COST) {
+  // For a fork that began empty, the base's image is not what ours holds where ours has no change.
+  if (ourCount !== undefined && ourCount <= (theirCount ?? 0) * LOOKUP_COST && !isBlindTo(sides.theirs, sides.ours)) {
     yield* joinByKey(
       brought,
       sides.base.deltas(base, ourSide),
@@ -74,8 +97,10 @@ function inTheirOrder(
 }
 
 function imagesOf(sides: Sides, slot: OpenSlot): Batches<ThreeImages> {
-  const { mode, ours, theirs } = slot;
-  if (mode !== 'merge') {
+  const { mode, base, ours, theirs } = slot;
+  // A collection that is new to ours also brings the documents that an empty start of theirs left behind.
+  const isInherited = !base && !ours && isBlindTo(sides.theirs, sides.ours);
+  if (mode !== 'merge' && !isInherited) {
     const deltas = deltasInOrder(stateBase(sides.ours), ours, { state: sides.theirs, collection: theirs });
     return mapBatches(deltas, ({ before, after }) => ({ base: before, ours: before, theirs: after }));
   }

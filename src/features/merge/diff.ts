@@ -7,10 +7,13 @@ import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import type { ChangeSet, DocumentChange } from '../../changes/change-set.ts';
 import { type Delta, deltaBytes, type Side } from '../../history/difference.ts';
+import type { Position } from '../../history/lineage.ts';
 import { documentsInOrder } from '../../history/materialize.ts';
-import type { State } from '../../history/state.ts';
-import type { Base } from './base.ts';
+import { State } from '../../history/state.ts';
+import type { Tilde } from '../tilde.ts';
+import { type Base, openBase, stateBase } from './base.ts';
 import { canBecome, type Pair, pairUp } from './definitions.ts';
+import { readable } from './empty-start.ts';
 
 export type DocumentDifference = DocumentChange & { key: Key };
 
@@ -18,6 +21,16 @@ export type DocumentDifference = DocumentChange & { key: Key };
 export interface Bookmark {
   collection: number;
   key: Key;
+}
+
+/** Two positions are compared as they are. A branch alone is compared as a merge would see it. */
+export function openDiffBase(
+  { history }: Pick<Tilde, 'history'>,
+  bases: Position[],
+  end: Position,
+  merging: boolean,
+): Base {
+  return merging ? openBase(history, bases, end.branch) : stateBase(new State(history, bases[0] ?? end));
 }
 
 /** A collection of another kind is another collection, whatever its name. */
@@ -30,7 +43,8 @@ export function pairsBetween(base: Base, to: State, only?: string): Pair[] {
       [undefined, after],
     ];
   };
-  const pairs = pairUp(base.catalog.values(), to.catalog.values())
+  const pairs = pairUp(base.catalog.values(), base.catalogOf(to).values())
+    .map(([before, after]): Pair => [before, readable(to, after)])
     .flatMap(split)
     .filter((pair) => only === undefined || pair.some((side) => side && shownName(side.name) === only))
     .sort((a, b) => (nameOf(a) < nameOf(b) ? -1 : nameOf(a) > nameOf(b) ? 1 : 0));

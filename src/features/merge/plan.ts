@@ -40,6 +40,8 @@ export type PlanRef = Pick<Plan, 'id' | 'project'>;
 export interface Slot extends Triple<Definition> {
   /** `merge` goes part by part and document by document. `take` makes ours like theirs. `choose` does that or nothing. */
   mode: 'merge' | 'take' | 'choose';
+  /** 1 if a side began empty, so that theirs' definition may never have met any of our documents. */
+  unseen?: 1 | undefined;
   /** The number of its first conflict. */
   conflict: number;
   /** The number of the conflict over the name that it would take, or 0. */

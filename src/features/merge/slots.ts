@@ -2,6 +2,7 @@
 import { firstItems } from '../../base/async/batches.ts';
 import { type Collection, type Definition, isUnaltered, shownName } from '../../base/catalog/collection.ts';
 import type { CollectionChange } from '../../changes/change-set.ts';
+import { documents } from '../../history/materialize.ts';
 import type { State } from '../../history/state.ts';
 import type { Base } from './base.ts';
 import type { Refusals } from './combinations.ts';
@@ -15,6 +16,7 @@ import {
   type Triple,
   tripleUp,
 } from './definitions.ts';
+import { isBlindTo, readable } from './empty-start.ts';
 import { definitionAfter } from './outcome.ts';
 import type { Conflict, Slot } from './plan.ts';
 
@@ -46,6 +48,9 @@ async function modeOf(sides: Sides, { base, ours, theirs }: Triple): Promise<Slo
   if (!hasEntries && !(await hasChanged(sides.base, base, sides.theirs, theirs))) return undefined;
   sides.ours.checkKnown(ours ?? null);
   if (merges) return 'merge';
+  // A fork that began empty has not chosen to give up documents that it never saw.
+  const isUnseen = ours && isBlindTo(sides.theirs, sides.ours);
+  if (isUnseen && (await firstItems(documents(sides.ours, ours), 0)).more) return 'choose';
   return (await hasChanged(sides.base, base, sides.ours, ours)) ? 'choose' : 'take';
 }
 
@@ -129,11 +134,14 @@ export async function planSlots(
 ): Promise<{ slots: OpenSlot[]; conflicts: NewConflict[] }> {
   const slots: OpenSlot[] = [];
   const conflicts: NewConflict[] = [];
-  for (const triple of tripleUp(sides.base.catalog, sides.ours.catalog, sides.theirs.catalog)) {
-    const { base, ours, theirs } = triple;
+  const { catalog, catalogOf } = sides.base;
+  const unseen = isBlindTo(sides.theirs, sides.ours) || isBlindTo(sides.ours, sides.theirs) ? 1 : undefined;
+  for (const { base, ...matched } of tripleUp(catalog, catalogOf(sides.ours), catalogOf(sides.theirs))) {
+    const [ours, theirs] = [readable(sides.ours, matched.ours), readable(sides.theirs, matched.theirs)];
+    const triple = { base, ours, theirs };
     const mode = await modeOf(sides, triple);
     if (!mode) continue;
-    const slot = { ...triple, mode, conflict: conflicts.length + 1, clash: 0, skip: 0, documents: 0 };
+    const slot: OpenSlot = { ...triple, mode, unseen, conflict: conflicts.length + 1, clash: 0, skip: 0, documents: 0 };
     const subject = { collection: slots.length, name: nameOf(slot) };
     if (mode === 'choose') conflicts.push({ ...subject, ...wholeConflict(triple) });
     if (!ours || !theirs) {

@@ -8,6 +8,7 @@ import { type Definition, sameBytes, shownName } from '../../base/catalog/collec
 import { canRefuse, counterpart } from '../../base/catalog/indexes.ts';
 import { TildeError } from '../../base/errors.ts';
 import { type CollectionChange, type DocumentChange, differs, eitherSide } from '../../changes/change-set.ts';
+import { difference } from '../../history/difference.ts';
 import { readOutput, writeOutput } from '../../history/outputs.ts';
 import type { State } from '../../history/state.ts';
 import type { Tilde } from '../tilde.ts';
@@ -40,12 +41,13 @@ export interface Found extends Violation {
 }
 
 const baseCollection = ({ base, slots }: Trial, collection: number) =>
-  base.catalog.get(slots[collection]?.base?.name ?? '');
+  slots[collection]?.unseen ? undefined : base.catalog.get(slots[collection]?.base?.name ?? '');
 
 /** The documents that only ours has changed since the base, which a validator or an index from theirs has never seen. */
 function onlyOurs(trial: Trial, collection: number, { name }: Definition): Batches<DocumentChange> {
   const { base, head, outcome } = trial;
-  const own = base.deltas(baseCollection(trial, collection), { state: head, collection: head.catalog.get(name) });
+  const [old, side] = [baseCollection(trial, collection), { state: head, collection: head.catalog.get(name) }];
+  const own = old ? base.deltas(old, side) : difference({ state: head, collection: undefined }, side);
   return leftAlone(head.history, own, outcome.documentsOf(collection));
 }
 

@@ -274,4 +274,21 @@ export const migrations = [
     detail TEXT NOT NULL
   ) STRICT;
   `,
+  `
+  -- JSON: the collections that a fork made anew because it began empty, as identities by name.
+  ALTER TABLE branches ADD COLUMN emptied TEXT;
+  -- Format 1 shows such a fork by a first transaction that creates collections.
+  UPDATE branches AS b SET emptied = (
+    SELECT nullif(json_group_object(name, collection), '{}') FROM marks WHERE branch = b.id AND op = 'create' AND txn = (
+      SELECT min(lsn) FROM marks WHERE branch = b.id
+    ) AND NOT EXISTS (SELECT 1 FROM blocks WHERE branch = b.id AND firstLsn < marks.lsn)
+  ) WHERE parent IS NOT NULL AND floor <= base;
+  -- Where GC has taken that, it shows by having inherited nothing but views.
+  UPDATE branches AS b SET emptied = (
+    SELECT nullif(json_group_object(name, collection), '{}') FROM snapshot_collections
+    WHERE snapshot = (SELECT id FROM snapshots WHERE branch = b.id AND lsn > b.base ORDER BY lsn LIMIT 1)
+      AND instr(spec, CAST('viewOn' AS BLOB)) = 0
+    HAVING min(collection) > b.base
+  ) WHERE parent IS NOT NULL AND floor > base;
+  `,
 ];

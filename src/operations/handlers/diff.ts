@@ -3,12 +3,13 @@ import { mapBatches, PAGE_BYTES } from '../../base/async/batches.ts';
 import { changeBytes } from '../../changes/change-set.ts';
 import { checkSameProject, locate, parentOf } from '../../features/branches/locate.ts';
 import { besideBranch } from '../../features/branches/short-references.ts';
-import { basesOf, openBase } from '../../features/merge/base.ts';
+import { basesOf } from '../../features/merge/base.ts';
 import {
   type Bookmark,
   DiffPages,
   type DocumentDifference,
   differences,
+  openDiffBase,
   pairsBetween,
 } from '../../features/merge/diff.ts';
 import { type Overview, overviewOf, showChange } from '../../features/merge/overview.ts';
@@ -26,6 +27,7 @@ const position = z.object({ branch: z.int(), lsn: z.int() });
 const diffCursor = z.object({
   bases: z.array(position),
   end: position,
+  merging: z.boolean(),
   summary,
   only: z.string().optional(),
   after: z.object({ collection: z.int(), key: z.string() }).optional(),
@@ -35,12 +37,12 @@ async function sidesOf(
   tilde: Tilde,
   ref: string,
   to: string | undefined,
-): Promise<{ bases: Position[]; end: Position }> {
+): Promise<{ bases: Position[]; end: Position; merging: boolean }> {
   const first = await locate(tilde, ref);
   if (to !== undefined) {
     const second = await locate(tilde, besideBranch(tilde, first.branch, to));
     checkSameProject(first.branch, second.branch);
-    return { bases: [first.position], end: second.position };
+    return { bases: [first.position], end: second.position, merging: false };
   }
   // What the parent has merged is in the journal already, so its head needs no barrier.
   const parent = parentOf(
@@ -49,7 +51,7 @@ async function sidesOf(
     `Give two positions, as in: tilde diff "${first.branch.alias}:1h ago" ${first.branch.alias}`,
   );
   const bases = basesOf(tilde.history, { branch: parent.id, lsn: parent.head }, first.position);
-  return { bases: bases.length > 0 ? bases : [{ branch: parent.id, lsn: 0 }], end: first.position };
+  return { bases: bases.length > 0 ? bases : [{ branch: parent.id, lsn: 0 }], end: first.position, merging: true };
 }
 
 export const diffHandlers: Handlers<'diff'> = {
@@ -57,10 +59,11 @@ export const diffHandlers: Handlers<'diff'> = {
     const { history } = tilde;
     const resume = decodeCursor(cursor, diffCursor);
     const only = resume ? resume.only : collection;
-    const { bases, end } = resume ?? (await sidesOf(tilde, ref, to));
+    const { bases, end, merging } = resume ?? (await sidesOf(tilde, ref, to));
     if (resume)
       for (const side of [...bases, end]) history.roots.admit(branchById(history.journal, side.branch).project, side);
-    using base = openBase(history, bases, end.branch);
+    const openStart = () => openDiffBase(tilde, bases, end, merging);
+    using base = openStart();
     using state = new State(history, end);
     const pairs = pairsBetween(base, state, only);
     const collections = pairs.map(([before, after]) => ({ before, after }));
@@ -69,7 +72,7 @@ export const diffHandlers: Handlers<'diff'> = {
     const cursorAt =
       (overview: Overview['summary']) =>
       ({ collection, key }: Bookmark) =>
-        encodeCursor({ bases, end, summary: overview, only, after: { collection, key } });
+        encodeCursor({ bases, end, merging, summary: overview, only, after: { collection, key } });
 
     if (!resume) {
       // The summary needs a whole pass, and the first page falls out of it.
@@ -92,7 +95,7 @@ export const diffHandlers: Handlers<'diff'> = {
       };
     }
     async function* rest() {
-      using ownBase = openBase(history, bases, end.branch);
+      using ownBase = openStart();
       using ownState = new State(history, end);
       yield* differences(ownBase, ownState, pairsBetween(ownBase, ownState, only), resume?.after);
     }
