@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import { BSON, MongoClient } from 'mongodb';
@@ -12,32 +11,8 @@ import { sharedMongod, startMongod } from '../support/mongod.ts';
 import { SOON, startSecured } from '../support/secured.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
+import { backUp, c, chunkFiles, noisy, restored, snapshotted, watch } from './backups.ts';
 import { startLoad } from './load.ts';
-
-const watch = { signal: new AbortController().signal, progress() {} };
-const noisy = (count) => numbered(count, () => ({ noise: randomBytes(500) }));
-const c = (tilde, alias) => tilde.db(alias).collection('c');
-
-async function backUp(tilde) {
-  const destination = temporaryDirectory();
-  await tilde.run('backup', { destination });
-  return destination;
-}
-
-async function restored(source, more = {}) {
-  const stateDir = temporaryDirectory();
-  await restoreBackup({ source, stateDir, ...more }, watch);
-  return stateDir;
-}
-
-const chunkFiles = (directory) => fs.globSync('**/*.zst', { cwd: directory }).map((name) => path.join(directory, name));
-
-async function snapshotted(tilde, count = 2000) {
-  const main = await tilde.project();
-  await c(tilde, main).insertMany(noisy(count));
-  await tilde.run('snapshot.create', { ref: main });
-  return main;
-}
 
 test('a backup that is cancelled stops copying the journal, and leaves nothing in spill', async () => {
   await using tilde = await startTilde();

@@ -12,9 +12,9 @@ import { chunkName } from '../../src/history/store/chunk-store.ts';
 import { chunkStoreContract, key, opened } from '../store/contract.ts';
 import { failureOf, networkContract } from '../store/faults.ts';
 import { ACCESS_TOKEN, startGcsServer } from '../store/gcs-server.ts';
+import { ACCESS_KEY, isolateSdks, SECRET_KEY } from '../store/sdks.ts';
 
 const BUCKET = 'chunks';
-const [ACCESS_KEY, SECRET_KEY] = ['dummy-access-key', 'dummy-secret-key'];
 const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'tilde-stores-'));
 const endpointAt = (port) => `http://127.0.0.1:${port}`;
 
@@ -30,15 +30,7 @@ function setForTest(name, value) {
 }
 
 beforeAll(() => {
-  for (const name of Object.keys(process.env)) {
-    if (/^(AWS_|GOOGLE_|GCLOUD_|STORAGE_EMULATOR_|(HTTPS?|ALL)_PROXY$)/i.test(name)) vi.stubEnv(name, undefined);
-  }
-  vi.stubEnv('AWS_CONFIG_FILE', writeFile('aws-config', ''));
-  vi.stubEnv('AWS_SHARED_CREDENTIALS_FILE', writeFile('aws-credentials', ''));
-  vi.stubEnv('AWS_EC2_METADATA_DISABLED', 'true');
-  vi.stubEnv('AWS_ACCESS_KEY_ID', ACCESS_KEY);
-  vi.stubEnv('AWS_SECRET_ACCESS_KEY', SECRET_KEY);
-  vi.stubEnv('METADATA_SERVER_DETECTION', 'none');
+  isolateSdks(directory);
 });
 
 afterAll(() => fs.rmSync(directory, { recursive: true }));

@@ -62,7 +62,7 @@ export function networkContract(serverPort, emptyUrl) {
     expect(await spoiled(() => Array.fromAsync(store.list()))).toEqual([key(1)]);
   });
 
-  test('a chunk is not written while a deletion that got no answer could still take it', async () => {
+  test('a chunk whose deletion got no answer is written again under another name', async () => {
     const relay = await faultyRelay(serverPort());
     const url = await emptyUrl(relay.port);
     const store = await opened({ url, timeoutMs: 1000 });
@@ -70,12 +70,13 @@ export function networkContract(serverPort, emptyUrl) {
     const faults = ['stall'];
     relay.fault = (bytes) => (isHeartbeat(bytes) ? undefined : faults.pop());
     await store.delete(key(0));
-    for (const each of [store, await opened({ url })]) {
-      const { code, message } = await failureOf(each.put(key(0), Buffer.of(0)));
-      expect([code, message]).toEqual(['STORE_UNAVAILABLE', expect.stringContaining('may still carry it out')]);
-    }
-    await store.put(key(1), Buffer.of(1));
-    expect(await Array.fromAsync(store.list())).toEqual([key(1)]);
+    await store.put(key(0), Buffer.of(1));
+    // What the first try would do if it arrived now.
+    await (await opened({ url })).delete(key(0));
+    expect(await store.get(key(0))).toEqual(Buffer.of(1));
+    expect(await Array.fromAsync(store.list())).toEqual([key(0)]);
+    await store.delete(key(0));
+    expect(await Array.fromAsync(store.list())).toEqual([]);
   });
 
   test.each(['cut', 'stall'])(

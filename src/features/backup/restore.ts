@@ -8,9 +8,8 @@ import { redact, TildeError } from '../../base/errors.ts';
 import { openStateDir } from '../../base/state/directory.ts';
 import { Journal } from '../../history/journal/journal.ts';
 import { getChunk, putChunk } from '../../history/store/cas.ts';
-import type { ChunkStore } from '../../history/store/chunk-store.ts';
-import { LOCAL_STORE, openInstalledStore, STORE_PREFIX } from '../../history/store/installed.ts';
-import { openBackup, PARALLEL_CHUNKS, readRoot } from './format.ts';
+import { LOCAL_STORE, openInstalledStore, RETIRED_NAMES, STORE_PREFIX } from '../../history/store/installed.ts';
+import { BACKED_UP, type Backup, openBackup, PARALLEL_CHUNKS, RESTORED_FROM } from './format.ts';
 import { RESTORED } from './rejoin.ts';
 
 export interface Restore {
@@ -20,8 +19,12 @@ export interface Restore {
   store?: string | undefined;
 }
 
-async function journalFromBackup(from: ChunkStore, source: string, path: string, { progress }: Task): Promise<string> {
-  const root = await readRoot(from);
+async function journalFromBackup(
+  { store: from, root }: Backup,
+  source: string,
+  path: string,
+  { progress }: Task,
+): Promise<string> {
   if (!root)
     throw new TildeError(
       'NOT_FOUND',
@@ -58,7 +61,7 @@ export async function restoreBackup({ source, stateDir, store }: Restore, task: 
   await using stack = new AsyncDisposableStack();
   const closing = <Part extends { close(): void | Promise<void> }>(part: Part) => stack.adopt(part, () => part.close());
   closing(openStateDir(stateDir));
-  const backup = existsSync(join(source, 'journal.db')) ? undefined : closing(await openBackup(source));
+  const backup = existsSync(join(source, 'journal.db')) ? undefined : stack.use(await openBackup(source));
   if (!backup) closing(openStateDir(source));
   const path = join(stateDir, 'spill', 'restored.db');
   await Promise.all(['', '-wal', '-shm'].map((suffix) => rm(path + suffix, { force: true })));
@@ -66,9 +69,15 @@ export async function restoreBackup({ source, stateDir, store }: Restore, task: 
 
   const journal = closing(new Journal(path));
   const isLocal = journal.meta('store') === LOCAL_STORE;
-  const from = backup ?? closing(await openInstalledStore(journal, source, isLocal ? undefined : store));
+  const from = backup?.store ?? closing(await openInstalledStore(journal, source, isLocal ? undefined : store));
   // Under a prefix of its own, its GC and the original's cannot touch each other's chunks.
-  journal.run("DELETE FROM meta WHERE key IN (?, 'store')", STORE_PREFIX);
+  journal.run("DELETE FROM meta WHERE key IN (?, ?, 'store')", STORE_PREFIX, RETIRED_NAMES);
+  journal.setMeta(
+    RESTORED_FROM,
+    backup
+      ? Date.parse(createdAt)
+      : Math.max(journal.meta<number>(BACKED_UP) ?? 0, journal.meta<number>(RESTORED_FROM) ?? 0),
+  );
   journal.setMeta(RESTORED, true);
   const to = closing(await openInstalledStore(journal, stateDir, store));
   const hashes = journal.column<string>('SELECT hash FROM chunks');

@@ -10,6 +10,8 @@ export interface ChunkStore {
   get(hash: string, options?: { fresh?: boolean }): Promise<Buffer | undefined>;
   /** Succeeds if there is no such chunk. */
   delete(hash: string): Promise<void>;
+  /** Lets a store that must record each deletion first do so for many at once. Dispose of it once they are over. */
+  announceDeletions?(hashes: readonly string[]): Promise<AsyncDisposable>;
   /** Every hash, in no particular order. Chunks may be deleted meanwhile. */
   list(): AsyncIterable<string>;
   /** Atomically replaces the one named object, such as a backup's index. It is not a chunk, so `list` leaves it out. */
@@ -19,6 +21,7 @@ export interface ChunkStore {
 }
 
 const PARALLEL_DELETES = 8;
+const DELETES_PER_ANNOUNCEMENT = 256;
 
 /** After a failure it starts no more, but waits for those under way: a late one could take a chunk that was put anew. */
 export async function deleteChunks(store: ChunkStore, hashes: Iterable<string>): Promise<void> {
@@ -26,7 +29,12 @@ export async function deleteChunks(store: ChunkStore, hashes: Iterable<string>):
   const remove = async (hash: string) => {
     if (failures.length === 0) await store.delete(hash).catch((error: unknown) => failures.push(error));
   };
-  await pMap(hashes, remove, { concurrency: PARALLEL_DELETES });
+  const all = [...hashes];
+  for (let start = 0; start < all.length && failures.length === 0; start += DELETES_PER_ANNOUNCEMENT) {
+    const some = all.slice(start, start + DELETES_PER_ANNOUNCEMENT);
+    await using _announced = await store.announceDeletions?.(some);
+    await pMap(some, remove, { concurrency: PARALLEL_DELETES });
+  }
   if (failures.length > 0) throw failures[0];
 }
 

@@ -4,9 +4,11 @@ import { join } from 'node:path';
 import { redact, TildeError } from '../../base/errors.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { ChunkStore } from './chunk-store.ts';
+import type { NameRecord, RetiredNames } from './late-deletions.ts';
 import { openStore } from './open.ts';
 
 export const STORE_PREFIX = 'storePrefix';
+export const RETIRED_NAMES = 'retiredNames';
 export const LOCAL_STORE = 'the state directory';
 
 /** It refuses a store other than the last one, unless the chunks have been moved there. */
@@ -17,8 +19,12 @@ export async function openInstalledStore(
 ): Promise<ChunkStore> {
   const prefix = journal.meta<string>(STORE_PREFIX) ?? randomBytes(8).toString('hex');
   journal.setMeta(STORE_PREFIX, prefix);
+  const names: NameRecord = {
+    retired: journal.meta<RetiredNames>(RETIRED_NAMES) ?? {},
+    save: (retired) => journal.setMeta(RETIRED_NAMES, retired),
+  };
   const store = await openStore(
-    url === undefined ? { url: join(stateDir, 'cas') } : { url, prefix, cacheDir: join(stateDir, 'cache') },
+    url === undefined ? { url: join(stateDir, 'cas') } : { url, prefix, names, cacheDir: join(stateDir, 'cache') },
   );
   const [label, last] = [url === undefined ? LOCAL_STORE : redact(url), journal.meta<string>('store')];
   const [sample] = journal.column<string>('SELECT hash FROM chunks LIMIT 1');

@@ -30,6 +30,8 @@ const PARAMETERS = { s3: ['endpoint', 'region', 'pathStyle'], gs: ['endpoint'] }
 const invalid = (problem: string, hint = FORMS) =>
   new TildeError('INVALID_ARGUMENT', `The store's URL ${problem}.`, hint);
 
+export const isRegion = (text: string): boolean => /^[a-z0-9-]+$/i.test(text);
+
 function mongoLocation(scheme: string, rest: string): MongoLocation {
   const [, hosts, database] = /^(?:[^/]*@)?([^/?@]+)\/([^?]*?)\/?(?:\?|$)/.exec(rest) ?? [];
   if (!database) throw invalid('names no database', 'Add one, as in mongodb://host/tilde_store.');
@@ -59,8 +61,7 @@ function bucketLocation(kind: 's3' | 'gs', rest: string): BucketLocation {
   if (endpoint !== undefined && !(/^https?:\/\//.test(endpoint) && URL.canParse(endpoint))) {
     throw invalid('has an endpoint that is not an HTTP URL', 'Write it as in endpoint=https://host:9000.');
   }
-  if (region !== undefined && !/^[a-z0-9-]+$/i.test(region))
-    throw invalid('has an unfit region', 'Use one like eu-west-1.');
+  if (region !== undefined && !isRegion(region)) throw invalid('has an unfit region', 'Use one like eu-west-1.');
   if (pathStyle !== undefined && pathStyle !== 'true' && pathStyle !== 'false') {
     throw invalid('has a pathStyle that is not a boolean', 'Use true or false.');
   }

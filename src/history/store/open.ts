@@ -4,6 +4,7 @@ import { quote } from '../../base/quote.ts';
 import { cachedStore } from './cached-store.ts';
 import type { ChunkStore } from './chunk-store.ts';
 import { fileStore } from './file-store.ts';
+import { guardDeletions, type NameRecord } from './late-deletions.ts';
 import { type BucketLocation, type MongoLocation, parseLocation } from './location.ts';
 import { type Objects, remoteStore } from './remote-store.ts';
 
@@ -13,6 +14,8 @@ export interface StoreOptions {
   prefix?: string | undefined;
   /** Where a remote store keeps its local cache. Give each store a directory of its own. */
   cacheDir?: string | undefined;
+  /** Where a remote store records the names that it has retired. Without it they last as long as the store is open. */
+  names?: NameRecord | undefined;
   /** The time limit of a request's first try. */
   timeoutMs?: number | undefined;
 }
@@ -26,7 +29,7 @@ async function objectsAt(location: MongoLocation | BucketLocation, prefix: strin
 }
 
 /** Sends the store no request, so it also opens while the store is down. */
-export async function openStore({ url, prefix, cacheDir, timeoutMs }: StoreOptions): Promise<ChunkStore> {
+export async function openStore({ url, prefix, cacheDir, names, timeoutMs }: StoreOptions): Promise<ChunkStore> {
   if (prefix !== undefined && !/^[a-z0-9-]{1,64}$/.test(prefix)) {
     throw new TildeError(
       'INVALID_ARGUMENT',
@@ -36,6 +39,7 @@ export async function openStore({ url, prefix, cacheDir, timeoutMs }: StoreOptio
   }
   const location = parseLocation(url);
   if (location.kind === 'file') return fileStore(join(location.directory, prefix ?? ''));
-  const store = remoteStore(await objectsAt(location, prefix), location.label, timeoutMs);
+  const remote = remoteStore(await objectsAt(location, prefix), location.label, timeoutMs);
+  const store = guardDeletions(remote, names ?? { retired: {}, save() {} });
   return cacheDir === undefined ? store : cachedStore(store, cacheDir);
 }

@@ -1,6 +1,5 @@
 // What the stores across a network share: names, time limits, retries and errors.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { LRUCache } from 'lru-cache';
 import { TildeError } from '../../base/errors.ts';
 import { printable } from '../../base/quote.ts';
 import { type ChunkStore, chunkName, hashNamed, ROOT_NAME } from './chunk-store.ts';
@@ -38,10 +37,10 @@ const TRIES = 4;
 const FIRST_PAUSE_MS = 200;
 const MAX_REASON_CHARS = 300;
 
-/** S3 accepts a request for this long after it was signed. */
-const DOUBT_MINUTES = 15;
-/** Deletions that got no answer, and so may yet take a chunk that is written anew. Each backup opens its store again. */
-const unanswered = new LRUCache<string, true>({ ttl: DOUBT_MINUTES * 60_000, ttlAutopurge: true });
+export interface RemoteStore extends Omit<ChunkStore, 'delete'> {
+  /** `repeated` means that an earlier try may still be carried out. So may one that ends in an error. */
+  delete(hash: string): Promise<'answered' | 'repeated'>;
+}
 
 export const isRefusalStatus = (status: unknown): boolean =>
   typeof status === 'number' && status >= 300 && status < 500 && status !== 408 && status !== 429;
@@ -65,7 +64,7 @@ function reasonOf(error: unknown): string {
 }
 
 /** `label` names the store in errors, and holds no credentials. */
-export function remoteStore(objects: Objects, label: string, firstTimeoutMs = FIRST_TIMEOUT_MS): ChunkStore {
+export function remoteStore(objects: Objects, label: string, firstTimeoutMs = FIRST_TIMEOUT_MS): RemoteStore {
   let closed = false;
 
   async function request<Result>(action: string, work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
@@ -88,28 +87,19 @@ export function remoteStore(objects: Objects, label: string, firstTimeoutMs = FI
   const get = (name: string) => request('read from', (deadline) => objects.get(name, deadline));
 
   return {
-    async put(hash, stored) {
-      const name = chunkName(hash);
-      if (unanswered.has(`${label} ${name}`)) {
-        throw new TildeError(
-          'STORE_UNAVAILABLE',
-          `The store ${label} did not answer a request to delete chunk ${hash}, and may still carry it out.`,
-          `Run the operation again in ${DOUBT_MINUTES} minutes, when that chunk is safe to write.`,
-        );
-      }
-      await put(name, stored);
-    },
-
+    put: async (hash, stored) => put(chunkName(hash), stored),
     get: async (hash) => get(chunkName(hash)),
     putRoot: (bytes) => put(ROOT_NAME, bytes),
     getRoot: () => get(ROOT_NAME),
 
     async delete(hash) {
       const name = chunkName(hash);
+      let tries = 0;
       await request('delete from', (deadline) => {
-        deadline.signal.addEventListener('abort', () => unanswered.set(`${label} ${name}`, true));
+        tries++;
         return objects.delete(name, deadline);
       });
+      return tries === 1 ? 'answered' : 'repeated';
     },
 
     async *list() {
