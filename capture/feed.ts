@@ -1,15 +1,9 @@
 import { idDocument } from '../src/base/bson/raw.ts';
 import { type Catalog, isCapped, isVersioned } from '../src/base/catalog/collection.ts';
-import {
-  type ChangeRecord,
-  changeOn,
-  completeChange,
-  GATED,
-  noteBypass,
-  takesTransactions,
-} from '../src/changes/record.ts';
-import type { LiveCopy } from '../src/copies/copy.ts';
+import { completeChange, GATED, takesTransactions } from '../src/changes/record.ts';
+import { isAdopted, type LiveCopy } from '../src/copies/copy.ts';
 import { branchById } from '../src/history/branches.ts';
+import { type ChangeRecord, changeOn, noteBypass, noteMixed } from '../src/history/changes.ts';
 import { openGap } from '../src/history/gaps.ts';
 import type { History } from '../src/history/history.ts';
 import { State } from '../src/history/state.ts';
@@ -92,7 +86,7 @@ export class Feed {
     this.openAt = clusterTime;
   }
 
-  /** A write past the proxy joins a gated change's transaction, but keeps its own actor. */
+  /** A write past the proxy joins a gated change's transaction, but keeps its own actor. Each keeps its own time. */
   #stampGated(writer: BranchWriter, event: ChangeEvent): void {
     const { journal } = this.#history;
     if (this.#gated?.writer !== writer) this.#gated = { writer, change: changeOn(journal, this.copy.branch) };
@@ -101,8 +95,11 @@ export class Feed {
     // Only a write in a transaction tells its session.
     const collection = event.session !== change.session && isDocumentEvent(event) && this.#catalog.get(event.name);
     const bypasses = collection && takesTransactions(collection);
-    if (bypasses) noteBypass(journal, writer);
-    writer.stamp = { ...writer.stamp, actor: bypasses ? writer.branch.actor : change.actor };
+    if (bypasses) noteBypass(journal, change.branch, writer.nextLsn);
+    // DDL past the proxy is only to be expected in a user's own database.
+    if (event.session !== change.session && (isDocumentEvent(event) || isAdopted(this.copy)))
+      noteMixed(journal, change.branch, writer.stamp.txn, writer.nextLsn);
+    writer.stamp = { ...writer.stamp, time: event.wallTimeMs, actor: bypasses ? writer.branch.actor : change.actor };
   }
 
   /** Publishes the open transaction. The caller knows that all its events are in. */

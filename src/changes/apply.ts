@@ -12,6 +12,7 @@ import { shutGate } from '../copies/gate.ts';
 import type { Parts } from '../copies/parts.ts';
 import { weigh } from '../history/blocks.ts';
 import { type Branch, branchById } from '../history/branches.ts';
+import { addChange, type ChangeRecord, changeOn, updateChange, withheldOn } from '../history/changes.ts';
 import { headOf } from '../history/positions.ts';
 import { State } from '../history/state.ts';
 import { appendTo } from '../history/writer.ts';
@@ -19,18 +20,11 @@ import { Code, isCode, isTransient } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
 import { altersCatalog, type ChangeSet, changeBytes, differs, type StoredChangeSet } from './change-set.ts';
 import { compare, compareAndWrite, needsFreshStart, type Target, TRANSACTION } from './compare-and-write.ts';
-import { concludeChange, finishGated, settleTransaction } from './conclude.ts';
+import { concludeChange, settleTransaction } from './conclude.ts';
 import { perform, STEP } from './perform.ts';
-import {
-  type ChangeRecord,
-  type ClosingEntry,
-  changeOn,
-  completeChange,
-  GATED,
-  sessionId,
-  takesTransactions,
-} from './record.ts';
+import { type ClosingEntry, completeChange, GATED, sessionId, takesTransactions } from './record.ts';
 import { checkDocuments, checkKnown, staleCollection, startingFrom } from './stale.ts';
+import { endGated } from './withheld.ts';
 
 export interface Application {
   operation: number;
@@ -55,12 +49,19 @@ function recordChange(
   stage: ChangeRecord['stage'],
   session?: ClientSession,
 ) {
-  return journal.one<ChangeRecord>(
-    `INSERT INTO changes (branch, operation, session, actor, marks, plan, undoes, stage, startLsn)
-     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *`,
-    ...[branch, how.operation, sessionId(session), how.actor, JSON.stringify(how.closing ?? [])],
-    ...[how.plan ?? null, how.undoes ?? null, stage, branchById(journal, branch).head],
-  );
+  const { operation, actor, closing = [], plan = null, undoes = null } = how;
+  const [marks, startLsn] = [JSON.stringify(closing), branchById(journal, branch).head];
+  return addChange(journal, {
+    branch,
+    operation,
+    session: sessionId(session),
+    actor,
+    marks,
+    plan,
+    undoes,
+    stage,
+    startLsn,
+  });
 }
 
 function explainRefusal(error: unknown, branch: Branch, copy: LiveCopy): unknown {
@@ -74,7 +75,14 @@ async function inOneTransaction(parts: Parts, copy: LiveCopy, set: ChangeSet, ho
   const changes = (await Array.fromAsync(set.documents())).flat();
   await using session = upstream.client.startSession();
   const collections = set.collections.map(({ after }) => after);
-  const target = { upstream, database: copy.database, collections, session, validate: how.validate ?? false };
+  const target = {
+    upstream,
+    database: copy.database,
+    collections,
+    session,
+    validate: how.validate ?? false,
+    gateOpen: !how.gateShut,
+  };
   const change = recordChange(parts, copy.branch, how, 'transaction', session);
   let failure: { error: unknown } | undefined;
   try {
@@ -114,7 +122,8 @@ async function behindGate(
   task: Task,
 ): Promise<void> {
   const { journal, history, upstream, capture } = parts;
-  using _gate = how.gateShut ? undefined : await shutGate(parts, copy);
+  const names = stored.collections.flatMap(({ before }) => before?.name ?? []);
+  using _gate = how.gateShut ? undefined : await shutGate(parts, copy, names);
   await capture.barrier([copy.branch]);
   using head = new State(history, headOf(branchById(journal, copy.branch)));
   checkKnown(head, stored.collections);
@@ -137,11 +146,11 @@ async function behindGate(
         const dropped = before && !after && head.catalog.get(before.name);
         if (dropped && weigh(journal, since, dropped.id).entries > 0) throw staleCollection(dropped.name);
       }
-      journal.run("UPDATE changes SET stage = 'committing' WHERE branch = ?", copy.branch);
+      updateChange(journal, copy.branch, { stage: 'committing' });
     });
     await parts.hook?.('change committed');
   } finally {
-    await finishGated(parts, copy, set);
+    await endGated(parts, copy, set);
   }
 }
 
@@ -156,10 +165,13 @@ export async function applyChange(
 ) {
   const { journal, history } = parts;
   if (changeOn(journal, branch.id)) {
-    throw new TildeError(
-      'CONFLICT',
-      `An earlier change to ${branch.alias} is still being finished.`,
-      'See `tilde op list`.',
+    throw (
+      withheldOn(journal, branch.id) ??
+      new TildeError(
+        'CONFLICT',
+        `An earlier change to ${branch.alias} is still being finished.`,
+        'See `tilde op list`.',
+      )
     );
   }
   using state = stateAtTip(history, branch.id);

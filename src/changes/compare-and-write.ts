@@ -6,6 +6,7 @@ import { type Definition, sameBytes } from '../base/catalog/collection.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { findByIds, insert, MAJORITY, type Place, remove, replace } from '../upstream/documents.ts';
 import { Code, DOLLAR_FIELD_CODES, isCode } from '../upstream/errors.ts';
+import { lockedError } from '../upstream/locks.ts';
 import { changeBytes, type DocumentChange, differs, eitherSide } from './change-set.ts';
 import { takesTransactions } from './record.ts';
 import { staleDocument } from './stale.ts';
@@ -14,6 +15,9 @@ import { staleDocument } from './stale.ts';
 export const TRANSACTION = { items: 20_000, bytes: 32 * 2 ** 20 };
 const COMMAND = { items: 20_000, bytes: 8 * 2 ** 20 };
 
+/** How long a transaction is repeated while another holds its documents. */
+const CONFLICT_MS = { gateOpen: 20_000, gateShut: 2000 };
+
 export interface Target {
   upstream: Upstream;
   database: string;
@@ -21,6 +25,8 @@ export interface Target {
   collections: (Definition | undefined)[];
   session: ClientSession;
   validate: boolean;
+  /** No client is held meanwhile. */
+  gateOpen?: boolean;
 }
 
 /** `in place` replaces documents. `afresh` deletes all that change before it inserts any, so that swapped values pass. */
@@ -62,14 +68,24 @@ async function write(target: Target, changes: DocumentChange[], manner: Manner, 
   }
 }
 
+async function writeInTransaction(target: Target, changes: DocumentChange[], manner: Manner): Promise<void> {
+  let deadline: number | undefined;
+  const attempt = (session: ClientSession) =>
+    write(target, changes, manner, session).catch((error: unknown) => {
+      if (!isCode(error, Code.writeConflict, Code.lockTimeout)) throw error;
+      deadline ??= performance.now() + CONFLICT_MS[target.gateOpen ? 'gateOpen' : 'gateShut'];
+      // The driver repeats the transaction on MongoDB's error, and not on this one.
+      throw performance.now() < deadline ? error : lockedError('documents that have to change', error);
+    });
+  await target.session.withTransaction(attempt, { readConcern: { level: 'snapshot' }, writeConcern: MAJORITY });
+}
+
 /** In one transaction, apart from the collections that take none. Only the gate protects those. */
 export async function compareAndWrite(target: Target, changes: DocumentChange[], manner: Manner): Promise<void> {
   const transactional = target.collections.map((definition) => definition && takesTransactions(definition));
   const { inside = [], outside = [] } = Object.groupBy(changes, ({ collection }) =>
     transactional[collection] ? 'inside' : 'outside',
   );
-  const options = { readConcern: { level: 'snapshot' }, writeConcern: MAJORITY } as const;
-  if (inside.length > 0)
-    await target.session.withTransaction((session) => write(target, inside, manner, session), options);
+  if (inside.length > 0) await writeInTransaction(target, inside, manner);
   await write(target, outside, manner);
 }

@@ -1,26 +1,28 @@
-// How a change ends: in the course of things, after a failure, or at the start after a crash.
+// How a change ends: it is finished, or rolled back.
+import assert from 'node:assert';
 import { Binary } from 'mongodb';
 import { hasCode, TildeError } from '../base/errors.ts';
-import { type LiveCopy, liveCopy } from '../copies/copy.ts';
+import { type LiveCopy } from '../copies/copy.ts';
 import type { Parts } from '../copies/parts.ts';
 import { branchById } from '../history/branches.ts';
+import { type ChangeRecord, changeOn, removeChange, updateChange } from '../history/changes.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import { addInverse, markUndone } from '../history/operations.ts';
 import { endLease } from '../history/outputs.ts';
 import { appendTo } from '../history/writer.ts';
 import { dropCollection } from '../upstream/ddl.ts';
+import { isTransient } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
-import { type ChangeSet, loadChangeSet } from './change-set.ts';
+import { type ChangeSet } from './change-set.ts';
 import { canBeRenamed, droppedName } from './perform.ts';
-import { type ChangeRecord, changeOn, completeChange, sessionId } from './record.ts';
+import { completeChange, sessionId } from './record.ts';
 import { rollBack } from './roll-back.ts';
 
 /** Removes a branch's record of a change, and notes what that did if it was done. Returns whether it was. */
 export function concludeChange(journal: Journal, branch: number): boolean {
   return journal.transaction(() => {
     const change = changeOn(journal, branch);
-    journal.run('DELETE FROM changes WHERE branch = ?', branch);
-    journal.run('DELETE FROM bypasses WHERE branch = ?', branch);
+    removeChange(journal, branch);
     if (!change || change.endLsn === null) return false;
     const { operation, startLsn, endLsn, plan, undoes } = change;
     journal.run('INSERT OR IGNORE INTO actors SELECT project, ? FROM branches WHERE id = ?', change.actor, branch);
@@ -35,27 +37,31 @@ export function concludeChange(journal: Journal, branch: number): boolean {
 }
 
 /** Aborts what the change's session may still have open, so that nothing of it can commit later. */
-async function endSession({ upstream, jobs }: Parts, { session }: ChangeRecord): Promise<void> {
+async function endSession({ upstream }: Parts, { session }: ChangeRecord): Promise<void> {
   const id = new Binary(Buffer.from(session, 'hex'), Binary.SUBTYPE_UUID);
-  await retrying(jobs.signal, () => upstream.run('admin', { killSessions: [{ id }] }));
+  await upstream.run('admin', { killSessions: [{ id }] });
 }
 
 /** Returns whether a change that was one transaction has been applied. */
 export async function settleTransaction(parts: Parts, change: ChangeRecord, inDoubt: boolean): Promise<boolean> {
-  if (inDoubt) await endSession(parts, change);
+  // Only MongoDB can tell the outcome, so this waits out an outage. It holds up no client.
+  if (inDoubt) await retrying(parts.jobs.signal, () => endSession(parts, change));
   return await parts.capture.at(() => concludeChange(parts.journal, change.branch));
 }
 
-/** A writer past the proxy can overtake a rollback, which then looks again. */
-const ROLLBACK_TRIES = 50;
+/** A writer past the proxy can overtake a rollback, which then looks again. Past either limit, the change is withheld. */
+const ROLLBACK_TRIES = 10;
+/** For lack of a primary. Each try waits for longer than an election takes. */
+const OUTAGE_TRIES = 8;
 
 async function takeBack(parts: Parts, { branch, database }: LiveCopy, set: ChangeSet): Promise<void> {
   const { journal, upstream, capture } = parts;
   for (let tries = 1; ; tries++) {
-    const change = journal.one<ChangeRecord>('SELECT * FROM changes WHERE branch = ?', branch);
+    const change = changeOn(journal, branch);
+    assert(change, 'Only a change that is on record is rolled back.');
     await endSession(parts, change);
     await using session = upstream.client.startSession();
-    await capture.at(() => journal.run('UPDATE changes SET session = ? WHERE branch = ?', sessionId(session), branch));
+    await capture.at(() => updateChange(journal, branch, { session: sessionId(session) }));
     try {
       return await rollBack(parts, change, { upstream, database, session, validate: false }, set);
     } catch (error) {
@@ -71,41 +77,40 @@ async function dropSetAside({ upstream }: Parts, { database }: LiveCopy, operati
   }
 }
 
-/** Finishes a gated change that got as far as committing, and rolls back any other. The gate is still shut. */
-export async function finishGated(parts: Parts, copy: LiveCopy, set: ChangeSet): Promise<void> {
-  const { journal, history, capture, jobs } = parts;
-  const { branch } = copy;
-  const change = changeOn(journal, branch);
-  if (!change) return;
-  const forward = change.stage === 'committing';
-  let failure: TildeError | undefined;
-  try {
-    await retrying(jobs.signal, () =>
-      forward ? dropSetAside(parts, copy, change.operation, set) : takeBack(parts, copy, set),
-    );
-  } catch (cause) {
-    // The next start goes on from here.
-    if (jobs.signal.aborted) throw cause;
-    const { alias } = branchById(journal, branch);
-    const why = (cause as Error).message.replaceAll(copy.database, alias);
-    const message = `Operation ${change.operation} could not be ${forward ? 'tidied up' : 'rolled back whole'}: ${why}`;
-    const hint = `See what is left with: tilde diff ${alias}:${change.startLsn} ${alias}`;
-    failure = new TildeError('CONFLICT', message, hint, { cause });
-  }
-  await capture.barrier([branch]).catch(() => {});
+/** Ends a gated change's transaction with whatever it holds. Only one that got as far as committing counts as applied. */
+export async function publishGated({ journal, history, capture }: Parts, change: ChangeRecord): Promise<void> {
+  await capture.barrier([change.branch]).catch(() => {});
   await capture.at(() => {
-    appendTo(history, branch, (writer) => (forward ? completeChange(journal, writer, change) : writer.publish()));
-    concludeChange(journal, branch);
+    appendTo(history, change.branch, (writer) => {
+      writer.stamp = { ...writer.stamp, time: history.now() };
+      if (change.stage === 'committing') completeChange(journal, writer, change);
+      else writer.publish();
+    });
+    concludeChange(journal, change.branch);
   });
-  if (failure) throw failure;
 }
 
-/** At start. The caller has shut the gates of the branches concerned, before any client could come. */
-export async function recoverChange(parts: Parts, change: ChangeRecord): Promise<void> {
-  const copy = liveCopy(parts.journal, change.branch);
-  if (copy && (change.stage === 'gated' || change.stage === 'committing')) {
-    await finishGated(parts, copy, await loadChangeSet(parts.history, change.operation));
+/** Finishes a gated change that got as far as committing, and rolls back any other. A failed rollback publishes nothing. */
+export async function finishGated(parts: Parts, copy: LiveCopy, set: ChangeSet): Promise<void> {
+  const { journal, jobs } = parts;
+  const change = changeOn(journal, copy.branch);
+  if (!change) return;
+  if (change.stage === 'committing') {
+    await retrying(jobs.signal, () => dropSetAside(parts, copy, change.operation, set), OUTAGE_TRIES).catch(
+      async (cause: unknown) => {
+        if (jobs.signal.aborted || isTransient(cause)) throw cause;
+        // The change is whole all the same.
+        await publishGated(parts, change);
+        const { alias } = branchById(journal, copy.branch);
+        const why = (cause as Error).message.replaceAll(copy.database, alias);
+        const hint = `See what is left with: tilde diff ${alias}:${change.startLsn} ${alias}`;
+        throw new TildeError('CONFLICT', `Operation ${change.operation} could not be tidied up: ${why}`, hint, {
+          cause,
+        });
+      },
+    );
   } else {
-    await settleTransaction(parts, change, true);
+    await retrying(jobs.signal, () => takeBack(parts, copy, set), OUTAGE_TRIES);
   }
+  await publishGated(parts, change);
 }

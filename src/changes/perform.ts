@@ -19,6 +19,7 @@ import {
   startAlteration,
 } from '../upstream/ddl.ts';
 import { Code, isCode } from '../upstream/errors.ts';
+import { isLocked, lockedError } from '../upstream/locks.ts';
 import { altersCatalog, type ChangeSet, changeBytes, type DocumentChange, differs, eitherSide } from './change-set.ts';
 import { compareAndWrite, needsFreshStart, type Target } from './compare-and-write.ts';
 
@@ -36,6 +37,14 @@ export interface Steps extends ChangeSet {
   count?: number;
   /** If it is set, a document that a unique index refuses is left as it was and told of, and the others go on. */
   refused?: (change: DocumentChange) => void;
+}
+
+/** How long DDL behind the gate waits for a transaction that bypasses the proxy. */
+export const DDL_LOCK_MS = 2000;
+
+/** DDL would wait for such a transaction without a limit, and the branch's clients with it. */
+async function checkUnlocked({ upstream, database }: Pick<Target, 'upstream' | 'database'>, { name }: Definition) {
+  if (await isLocked(upstream, database, [name], DDL_LOCK_MS)) throw lockedError(`collection ${shownName(name)}`);
 }
 
 /** Inserts documents that were taken out. */
@@ -91,6 +100,7 @@ export async function perform(
 ) {
   const { upstream, database } = target;
   const place = ({ name }: Definition) => ({ upstream, database, name });
+  for (const { before } of set.collections.filter(altersCatalog)) if (before) await checkUnlocked(target, before);
   const altered = set.collections.filter(altersCatalog);
   checkNamesFit(
     database,
@@ -121,6 +131,7 @@ export async function perform(
   await writeDocuments(parts, { ...target, collections: set.collections.map(({ after }) => after) }, set, task);
   for (const [after, alteration] of alterations) {
     if (alteration.createIndexes.length > 0) task.progress({ step: `Indexing ${shownName(after.name)}`, done: 0 });
+    await checkUnlocked(target, after);
     await finishAlteration(place(after), after, alteration, task);
   }
   await parts.hook?.('change indexed');

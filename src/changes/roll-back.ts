@@ -3,11 +3,21 @@ import { type Batches, mapBatches, rebatch } from '../base/async/batches.ts';
 import { describeId } from '../base/bson/display.ts';
 import { documentKey } from '../base/bson/key.ts';
 import { planAlteration } from '../base/catalog/alteration.ts';
-import { byIdentity, type Collection, indexName, isCapped, isView, sameBytes } from '../base/catalog/collection.ts';
+import {
+  byIdentity,
+  type Collection,
+  indexName,
+  isCapped,
+  isView,
+  sameBytes,
+  shownName,
+} from '../base/catalog/collection.ts';
+import { TildeError } from '../base/errors.ts';
 import { entriesSince, stateAtTip } from '../copies/compare.ts';
 import { backgroundTask, type Parts } from '../copies/parts.ts';
 import { weigh } from '../history/blocks.ts';
 import { branchById } from '../history/branches.ts';
+import { type ChangeRecord, hasBypasses, isBypass } from '../history/changes.ts';
 import { lookUp } from '../history/lookup.ts';
 import { documents, documentsInOrder } from '../history/materialize.ts';
 import type { Revision } from '../history/sorter.ts';
@@ -15,10 +25,10 @@ import { State } from '../history/state.ts';
 import { dropCollection, dropIndexes } from '../upstream/ddl.ts';
 import { countExactly, insert, type Place, remove } from '../upstream/documents.ts';
 import { Code, ignoring } from '../upstream/errors.ts';
+import { isLocked } from '../upstream/locks.ts';
 import { type ChangeSet, type CollectionChange, type DocumentChange, eitherSide } from './change-set.ts';
 import type { Target } from './compare-and-write.ts';
-import { perform, STEP } from './perform.ts';
-import type { ChangeRecord } from './record.ts';
+import { DDL_LOCK_MS, perform, STEP } from './perform.ts';
 
 /** Where a collection is now, and what it must become. */
 interface Way extends CollectionChange {
@@ -31,10 +41,10 @@ const NOTHING: Way = { before: undefined, after: undefined };
 async function* compensations(now: State, change: ChangeRecord, set: ChangeSet, ways: Way[]) {
   const { history } = now;
   const branch = branchById(history.journal, change.branch);
-  const anyBypass = history.journal.get('SELECT 1 FROM bypasses WHERE branch = ?', branch.id);
+  const anyBypass = hasBypasses(history.journal, branch.id);
   const isBypassed = (collection: Collection, key: string) => {
     const [last] = entriesSince(history, branch, change.startLsn, collection, key);
-    return last && history.journal.get('SELECT 1 FROM bypasses WHERE branch = ? AND lsn = ?', branch.id, last.lsn);
+    return last && isBypass(history.journal, branch.id, last.lsn);
   };
   for await (const batch of set.documents()) {
     for (const [collection, changes] of Map.groupBy(batch, (each) => each.collection)) {
@@ -85,6 +95,16 @@ async function refill(place: Place, start: State, now: State, collection: Collec
   }
 }
 
+async function stopBuilding(place: Place, indexes: string[]): Promise<void> {
+  const { upstream, database, name } = place;
+  // Behind a transaction, even dropping an index that is not there would wait.
+  if (await isLocked(upstream, database, [name], DDL_LOCK_MS)) {
+    const listed = await upstream.client.db(database).collection(shownName(name)).indexes();
+    if (!listed.some((index) => indexes.includes(index.name ?? ''))) return;
+  }
+  await dropIndexes(place, indexes).catch(ignoring(Code.indexNotFound));
+}
+
 /** It can be repeated, from any point at which it or the change stopped. */
 export async function rollBack(
   parts: Parts,
@@ -125,7 +145,7 @@ export async function rollBack(
       if (!current || !wanted) continue;
       const unbuilt = planAlteration(current, wanted).createIndexes.map(indexName);
       const building = unbuilt.filter((name) => !current.indexes.some((built) => indexName(built) === name));
-      await dropIndexes(placeOf(current), building).catch(ignoring(Code.indexNotFound));
+      if (building.length > 0) await stopBuilding(placeOf(current), building);
     }
     // The collections that it created go first, since others may need their names back.
     const created = set.collections.map(({ before, after }) =>
@@ -156,8 +176,7 @@ export async function rollBack(
     if (weigh(journal, [since], original.id).entries > 0) await refill(placeOf(original), start, now, original);
   }
   if (refusals.count > 0) {
-    throw new Error(
-      `other writers have taken the unique values of ${refusals.count} documents, such as ${refusals.example}`,
-    );
+    const message = `Other writers have taken the unique values of ${refusals.count} documents, such as ${refusals.example}.`;
+    throw new TildeError('CONFLICT', message, 'Change or remove the documents that have those values now.');
   }
 }

@@ -1,3 +1,4 @@
+import { withheldOn } from '../history/changes.ts';
 import { openGaps } from '../history/gaps.ts';
 import type { Journal } from '../history/journal/journal.ts';
 
@@ -27,4 +28,4 @@ export interface Capture {
 
 /** Whether a live branch's history may lack some of what its copy holds. */
 export const isDegraded = ({ journal, capture }: { journal: Journal; capture: Capture }, branch: number): boolean =>
-  capture.problem(branch) !== null || openGaps(journal, branch).length > 0;
+  capture.problem(branch) !== null || openGaps(journal, branch).length > 0 || withheldOn(journal, branch) !== undefined;

@@ -1,9 +1,21 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Quietness } from '../../proxy/contract.ts';
+import { findBranchById } from '../history/branches.ts';
+import { withheldOn } from '../history/changes.ts';
+import { isLocked, type LockScope, lockedError } from '../upstream/locks.ts';
 import type { Copy } from './copy.ts';
 import type { Parts } from './parts.ts';
 
-/** Holds clients' commands for a copy until it is disposed. It resolves when none is in flight. */
-export async function shutGate({ proxy, metrics }: Parts, { database }: Copy): Promise<Disposable & Quietness> {
+/** How long the locks are tried for. Each try waits a step longer than the last, up to the most. */
+const LOCKS_MS = 20_000;
+const LOCK_WAIT_MS = { step: 100, most: 500 };
+/** The gate is open for this many times as long as a try waited. */
+const PAUSE_FACTOR = 3;
+
+async function shutOnce(
+  { proxy, metrics }: Pick<Parts, 'proxy' | 'metrics'>,
+  database: string,
+): Promise<Disposable & Quietness> {
   const stopTimer = metrics.gateShut.startTimer();
   const { quiet } = await proxy.shut(database);
   return {
@@ -13,6 +25,30 @@ export async function shutGate({ proxy, metrics }: Parts, { database }: Copy): P
       stopTimer();
     },
   };
+}
+
+/**
+ * Holds clients' commands for a copy until it is disposed. It resolves when none is in flight, and no transaction that
+ * the proxy cannot see has locks on what the caller will change. One that changes nothing in the copy passes `[]`.
+ */
+export async function shutGate(parts: Parts, copy: Copy, changing?: LockScope): Promise<Disposable & Quietness> {
+  const { journal, upstream, jobs } = parts;
+  const withheld = !changing && copy.role !== 'past' && withheldOn(journal, copy.branch ?? 0);
+  if (withheld) throw withheld;
+  const deadline = performance.now() + LOCKS_MS;
+  for (let tries = 1; ; tries++) {
+    const waitMs = Math.min(tries * LOCK_WAIT_MS.step, LOCK_WAIT_MS.most);
+    {
+      using stack = new DisposableStack();
+      const { quiet } = stack.use(await shutOnce(parts, copy.database));
+      if (!(await isLocked(upstream, copy.database, changing ?? 'database', waitMs)))
+        return Object.assign(stack.move(), { quiet });
+    }
+    await parts.hook?.('gate reopened');
+    if (performance.now() > deadline)
+      throw lockedError(findBranchById(journal, copy.branch ?? 0)?.alias ?? 'the branch');
+    await sleep(PAUSE_FACTOR * waitMs, undefined, { signal: jobs.signal });
+  }
 }
 
 /** Behind a shut gate: leaves clients no name, cursor or transaction by which to reach a copy. */

@@ -7,7 +7,7 @@ import { type Branch, branchById, findBranchById, SELECT_BRANCHES } from './bran
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
 import { holderOf, lineage, type Position } from './lineage.ts';
-import { lastEntryAt, reclaimed } from './positions.ts';
+import { lastWholeEntryAt, reclaimed } from './positions.ts';
 import { isReadable } from './recipe.ts';
 import { reclaim } from './reclaim.ts';
 import { positionKey } from './roots.ts';
@@ -24,9 +24,7 @@ function floorsAt(history: History, project: number, boundaryMs: number): Floors
     EXISTS (SELECT 1 FROM blocks INDEXED BY blocks_time WHERE branch = b.id AND firstTime <= @boundaryMs)
     OR EXISTS (SELECT 1 FROM marks INDEXED BY marks_time WHERE branch = b.id AND time <= @boundaryMs AND lsn > floor))`;
   for (const branch of history.journal.all<Branch>(`${withOldEntries} ORDER BY b.id`, { project, boundaryMs })) {
-    // Entries of a transaction share one time, so no floor falls inside one, unless it is not yet whole.
-    const timeMs = branch.tip > branch.head ? Math.min(boundaryMs, branch.tipTime - 1) : boundaryMs;
-    const entry = lastEntryAt(history, branch, timeMs);
+    const entry = lastWholeEntryAt(history, branch, boundaryMs);
     if (entry) floors.set(branch.id, entry);
   }
   return floors;

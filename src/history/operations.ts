@@ -1,5 +1,6 @@
 // The operation journal: each operation that changes something is written down before it runs, and finished after.
 import { redact, TildeError } from '../base/errors.ts';
+import { changeOf } from './changes.ts';
 import { emit } from './journal/events.ts';
 import type { Journal } from './journal/journal.ts';
 import { endLease } from './outputs.ts';
@@ -115,8 +116,7 @@ export function finishInterrupted(journal: Journal, id: number): void {
 }
 
 /** Such an operation stays running until a start has rolled that change forward or back. */
-export const hasOpenChange = (journal: Journal, id: number): boolean =>
-  journal.get('SELECT 1 FROM changes WHERE operation = ?', id) !== undefined;
+export const hasOpenChange = (journal: Journal, id: number): boolean => changeOf(journal, id) !== undefined;
 
 /** At start, before any operation runs. */
 export function closeInterrupted(journal: Journal): void {

@@ -6,6 +6,7 @@ import { valueText } from '../base/bson/escapes.ts';
 import { elements, nameOf, Type } from '../base/bson/raw.ts';
 import { TildeError } from '../base/errors.ts';
 import { printable } from '../base/quote.ts';
+import { CHANGING_OPERATIONS } from './changes.ts';
 import { chunksAfter, readChunk } from './chunks.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
@@ -202,7 +203,7 @@ export function ageOutputs(
   const candidates = journal.all<{ operation: number; stored: number; usedAt: number }>(
     `SELECT t.operation, total(t.stored) AS stored, max(t.usedAt) AS usedAt FROM outputs t JOIN operations o ON o.id = t.operation
      WHERE t.project = ? AND t.agedOut = 0 AND o.pinned = 0 AND o.outcome <> 'running'
-       AND NOT EXISTS (SELECT 1 FROM changes WHERE operation = o.id)
+       AND o.id NOT IN (${CHANGING_OPERATIONS})
      GROUP BY t.operation HAVING max(t.leaseUntil) <= ? ORDER BY o.inverse <> '[]' AND o.undoneBy IS NULL, usedAt`,
     ...[project, now()],
   );

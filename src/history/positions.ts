@@ -4,6 +4,7 @@ import type { At } from '../base/refs/reference.ts';
 import { EPOCH_LSNS, epochEnd, type Stamp } from './block.ts';
 import { readBlock } from './blocks.ts';
 import { type Branch, branchById } from './branches.ts';
+import { isMixedAt } from './changes.ts';
 import type { History } from './history.ts';
 import { holderOf, type Position } from './lineage.ts';
 import { pinNamed } from './pins.ts';
@@ -55,6 +56,22 @@ export function lastEntryAt(history: History, branch: Branch, timeMs: number): P
   return newest(entries.filter(({ time, lsn }) => time <= timeMs && lsn > branch.floor));
 }
 
+/** Whether an entry's transaction goes on after it, or is not yet whole. */
+function isInsideTransaction(history: History, branch: Branch, { lsn, txn }: Point): boolean {
+  if (!txn || lsn === branch.head) return false;
+  return lsn > branch.head || entriesAround(history, branch.id, lsn).some((next) => next.lsn > lsn && next.txn === txn);
+}
+
+function entryBefore(history: History, branch: Branch, { txn }: Point): Point | undefined {
+  return newest(entriesAround(history, branch.id, txn - 1).filter(({ lsn }) => lsn < txn && lsn > branch.floor));
+}
+
+/** As `lastEntryAt`, but never inside a transaction. The entries of a gated change have the times of their writes. */
+export function lastWholeEntryAt(history: History, branch: Branch, timeMs: number): Point | undefined {
+  const entry = lastEntryAt(history, branch, timeMs);
+  return entry && isInsideTransaction(history, branch, entry) ? entryBefore(history, branch, entry) : entry;
+}
+
 export function reclaimed(branch: Branch, what: string): TildeError {
   return new TildeError(
     'HISTORY_RECLAIMED',
@@ -66,10 +83,19 @@ export function reclaimed(branch: Branch, what: string): TildeError {
 const invalid = (message: string, hint: string) => new TildeError('POSITION_INVALID', message, hint);
 
 function lsnAtTime(history: History, branch: Branch, timeMs: number): number {
-  const entry = lastEntryAt(history, branch, timeMs);
-  // The start of a transaction that is not yet whole may be stored above the head.
-  if (entry) return Math.min(entry.lsn, branch.head);
   const when = new Date(timeMs).toISOString();
+  let entry = lastEntryAt(history, branch, timeMs);
+  if (entry && isInsideTransaction(history, branch, entry)) {
+    // The state before it lacks what others had written by then, and the state after it is too new.
+    if (isMixedAt(history.journal, branch.id, entry)) {
+      throw invalid(
+        `At ${when}, Tilde was halfway through a change to ${branch.alias}, and others may have written past the proxy.`,
+        `Use ${branch.alias}:${entry.txn - 1} for the state before that change, or a time after its end.`,
+      );
+    }
+    entry = entryBefore(history, branch, entry);
+  }
+  if (entry) return Math.min(entry.lsn, branch.head);
   if (timeMs < branch.createdAt) {
     if (branch.parent === null) {
       const since = new Date(branch.createdAt).toISOString();
@@ -90,10 +116,8 @@ function lsnAtLsn(history: History, branch: Branch, lsn: number): number {
       : lsnAtLsn(history, branchById(history.journal, branch.parent), lsn);
   }
   if (lsn <= branch.floor || lsn === branch.head) return lsn;
-  const around = entriesAround(history, branch.id, lsn);
-  const before = newest(around.filter((entry) => entry.lsn <= lsn));
-  const unfinished = before && before.lsn > branch.head;
-  if (before?.txn && (unfinished || around.some((entry) => entry.lsn > lsn && entry.txn === before.txn))) {
+  const before = newest(entriesAround(history, branch.id, lsn).filter((entry) => entry.lsn <= lsn));
+  if (before && isInsideTransaction(history, branch, before)) {
     throw invalid(
       `${branch.alias}:${lsn} lies inside a transaction, so the branch never stood there.`,
       `Use ${branch.alias}:${before.txn - 1} for the state before it, or its last LSN for the state after.`,

@@ -3,6 +3,7 @@ import { breathe } from '../base/async/breathe.ts';
 import { leadsNowhere } from './ancestry.ts';
 import { basesToKeep, OPEN_PLANS } from './bases.ts';
 import { epochOf } from './block.ts';
+import { forgetMixed } from './changes.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
 import { isReadable } from './recipe.ts';
@@ -47,6 +48,7 @@ async function deleteEntries(journal: Journal, branch: number, upTo: number): Pr
        SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND ${DISPOSABLE_ENTRY} LIMIT 4096)`,
     ...[branch, upTo],
   );
+  forgetMixed(journal, branch, upTo);
 }
 
 function deleteSnapshot(journal: Journal, id: number): void {

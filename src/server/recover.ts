@@ -1,7 +1,6 @@
 // Puts right what a crash may have left, before any client is served.
 
-import { recoverChange } from '../changes/conclude.ts';
-import type { ChangeRecord } from '../changes/record.ts';
+import { recoverChange } from '../changes/withheld.ts';
 import { settle } from '../copies/attach.ts';
 import { type Copy, capturedCopies } from '../copies/copy.ts';
 import { shutGate } from '../copies/gate.ts';
@@ -10,6 +9,7 @@ import { abandon } from '../copies/release.ts';
 import { reclaimSoon } from '../features/branches/remove.ts';
 import type { Tilde } from '../features/tilde.ts';
 import { branchById } from '../history/branches.ts';
+import { type ChangeRecord, openChanges } from '../history/changes.ts';
 import { closeInterrupted, finishInterrupted, finishOperation, hasOpenChange } from '../history/operations.ts';
 import { projectById, readyProjects } from '../history/projects.ts';
 import { explain } from '../upstream/errors.ts';
@@ -19,7 +19,7 @@ async function resumeChange(tilde: Tilde, change: ChangeRecord, copy: Copy | und
   const { journal, jobs, log } = tilde;
   const stack = new DisposableStack();
   stack.use(await tilde.locks.branch.acquire(change.branch));
-  if (copy) stack.use(await shutGate(tilde, copy));
+  if (copy) stack.use(await shutGate(tilde, copy, []));
   const { operation } = change;
   jobs.start(`Recovering operation ${operation}`, async () => {
     using _held = stack;
@@ -42,7 +42,7 @@ export async function recover(tilde: Tilde): Promise<void> {
     discard(tilde, copy);
   closeInterrupted(journal);
   const copies = capturedCopies(journal);
-  for (const change of journal.all<ChangeRecord>('SELECT * FROM changes')) {
+  for (const change of openChanges(journal)) {
     await resumeChange(
       tilde,
       change,

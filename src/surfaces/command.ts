@@ -45,6 +45,7 @@ const needsToken: { [Name in OperationName]?: (input: InputOf<Name>, tilde: Tild
   doctor: () => true,
   'branch.unprotect': () => true,
   'op.unpin': () => true,
+  'op.abandon': () => true,
   'project.delete': () => true,
   'project.create': (input) => input.import !== undefined,
   'project.set': ({ retention, maxBytes }) => retention !== undefined || maxBytes !== undefined,

@@ -13,6 +13,7 @@ export const Code = {
   maxTimeExpired: 50,
   dollarPrefixedField: 52,
   invalidDbRef: 55,
+  writeConflict: 112,
   commandNotSupported: 115,
   validationFailed: 121,
   cappedPositionLost: 136,

@@ -66,16 +66,3 @@ test('so is one that is a single transaction', async () => {
   await t.run('op.undo', { id: (await lastApply()).id });
   expect(await t.read(main)).toEqual([{ _id: 1 }]);
 });
-
-test('a rollback that fails after a crash is not reported as done', async () => {
-  const [main, fix] = await t.forked(seedLarge);
-  await changeAll(t.docs(fix));
-  const { plan } = await t.preview(fix);
-  t.on('rolling back', () => Promise.reject(new Error('No way back')));
-  await crash(t, 'change batch', ['merge.apply', { plan }], { nth: 2, preload });
-  await t.contents(main);
-  expect(await t.run('op.show', { id: (await lastApply()).id })).toMatchObject({
-    outcome: 'failed',
-    result: { code: 'CONFLICT', message: expect.stringContaining('could not be rolled back whole') },
-  });
-});

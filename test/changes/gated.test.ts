@@ -55,7 +55,7 @@ test('an adopted database needs --writers-stopped, and a rollback spares those w
   await t.converges(main);
 });
 
-test('a rollback that cannot give a unique value back says so, and loses no document', async () => {
+test('a rollback that cannot give a unique value back says so, loses no document, and ends once it can', async () => {
   const [main, fix] = await t.forked(async (db) => {
     await db.collection('docs').createIndex({ n: 1 }, { unique: true });
     await db.collection('docs').insertMany(numbered(4));
@@ -67,8 +67,11 @@ test('a rollback that cannot give a unique value back says so, and loses no docu
     await docs.insertOne({ _id: 'late', n: 2 });
     throw new Error('It failed here.');
   });
-  await refusal(t.apply(await t.preview(fix)), 'CONFLICT', /rolled back whole.*1 documents, such as 2/);
-  expect((await t.read(main)).map(({ n }) => n)).toEqual([0, 1, 12, 3, 2]);
+  await refusal(t.apply(await t.preview(fix)), 'CONFLICT', /rolled back yet.*1 documents, such as 2/);
+  await expect(t.read(main)).rejects.toMatchObject({ code: 96 });
+  await set(docs, 'late', { n: 20 });
+  const values = async () => (await t.read(main)).map(({ n }) => n);
+  await expect.poll(values, { timeout: 30_000 }).toEqual([0, 1, 2, 3, 20]);
   expect(await docs.indexExists('other_1')).toBe(false);
 });
 

@@ -4,6 +4,7 @@ import { copyNumber } from '../../base/database-names.ts';
 import { GATED } from '../../changes/record.ts';
 import { type Copy, capturedCopies } from '../../copies/copy.ts';
 import { findBranchById } from '../../history/branches.ts';
+import { openChanges, removeChange } from '../../history/changes.ts';
 import { closeGap, findOpenGap, openGap } from '../../history/gaps.ts';
 import type { History } from '../../history/history.ts';
 import { readyProjects } from '../../history/projects.ts';
@@ -29,7 +30,7 @@ function closeOpenTransactions(history: History, follows: (branch: number) => bo
       writer.publish();
     });
   }
-  journal.run("DELETE FROM changes WHERE stage <> 'done'");
+  for (const { branch, stage } of openChanges(journal)) if (stage !== 'done') removeChange(journal, branch);
 }
 
 function leaveOldDeployment(history: History): void {

@@ -290,5 +290,15 @@ export const migrations = [
       AND instr(spec, CAST('viewOn' AS BLOB)) = 0
     HAVING min(collection) > b.base
   ) WHERE parent IS NOT NULL AND floor > base;
+
+  -- Why a change is withheld.
+  ALTER TABLE changes ADD COLUMN problem TEXT;
+  -- The first entry of a gated change's transaction that may be another writer's.
+  CREATE TABLE mixed_changes (
+    branch INTEGER NOT NULL,
+    txn INTEGER NOT NULL,
+    lsn INTEGER NOT NULL,
+    PRIMARY KEY (branch, txn)
+  ) STRICT, WITHOUT ROWID;
   `,
 ];

@@ -23,6 +23,7 @@ import {
   reload,
   SELECT_BRANCHES,
 } from '../../history/branches.ts';
+import { withheldOn } from '../../history/changes.ts';
 import { type Fork, forkBranch } from '../../history/fork.ts';
 import { gapsOf, openGaps } from '../../history/gaps.ts';
 import { discardedRanges } from '../../history/lineage.ts';
@@ -57,7 +58,11 @@ function healthOf({ journal, capture, upstream }: Tilde, branch: number) {
   const failing = capturedCopy(journal, branch)
     ? (capture.problem(branch) ?? (upstream.isReachable ? null : UNREACHABLE))
     : null;
-  const problem = failing ?? (gap ? `A rescan is under way, since ${gap.reason}.` : null);
+  const withheld = withheldOn(journal, branch);
+  const problem =
+    failing ??
+    (withheld && `${withheld.message} ${withheld.hint}`) ??
+    (gap ? `A rescan is under way, since ${gap.reason}.` : null);
   return { capture: problem === null ? ('ok' as const) : ('degraded' as const), problem };
 }
 

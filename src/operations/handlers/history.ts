@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { hasCode, TildeError } from '../../base/errors.ts';
 import { checkAliasLength, checkName, parseReference } from '../../base/refs/reference.ts';
+import { makeWayForReset } from '../../changes/withheld.ts';
 import { isAdopted, liveCopy } from '../../copies/copy.ts';
 import { forgetPastNames } from '../../copies/past.ts';
 import { branchOf, checkSameProject, checkUnprotected, locate } from '../../features/branches/locate.ts';
@@ -93,12 +94,13 @@ export const historyHandlers: Handlers<
     };
     // A backup that outlived a refusal would make the same command fail the next time.
     const dropBackup = async (error: unknown) => {
-      if (result.backup && hasCode(error, 'CONFIRMATION_REQUIRED', 'STALE', 'WRITE_REJECTED'))
+      if (result.backup && hasCode(error, 'CONFIRMATION_REQUIRED', 'STALE', 'WRITE_REJECTED', 'TIMEOUT'))
         await deleteBranch(tilde, branchOf(tilde, result.backup));
       throw error;
     };
     const copy = liveCopy(journal, branch.id);
     if (dryRun) return { ...result, head: branch.head };
+    await makeWayForReset(tilde, branch.id);
     if (head.position.lsn === wanted.position.lsn) journal.transaction(() => before(branch));
     else if (copy && isAdopted(copy))
       await resetAdopted(tilde, branch, copy, { operation, target, before, writersStopped }, run).catch(dropBackup);

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { firstItems } from '../../base/async/batches.ts';
 import { TildeError } from '../../base/errors.ts';
+import { abandonChange } from '../../changes/withheld.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { undoOperation } from '../../features/undo/inverse.ts';
 import { eventsAfter, latestSeq } from '../../history/journal/events.ts';
@@ -82,6 +83,8 @@ export const journalHandlers: Handlers<keyof typeof journalOperations> = {
     const steps = await undoOperation(tilde, operationById(tilde.journal, id), run, writersStopped);
     return { undone: id, steps, operation: run.operation };
   },
+
+  'op.abandon': async (tilde, { id }, { operation }) => ({ ...(await abandonChange(tilde, id)), operation }),
 
   async events({ journal, jobs }, { after: given, wait, limit, cursor }, { signal }) {
     const after = decodeCursor(cursor, z.int()) ?? given;

@@ -94,6 +94,15 @@ export const journalOperations = {
     output: z.object({ undone: f.id, steps: z.array(z.string()), operation: f.id }),
     examples: ['12'],
   }),
+  'op.abandon': define({
+    summary: 'Give up on a rollback that keeps failing: rebuild its branch, or keep an adopted database as it is',
+    effect: 'change',
+    input: z.strictObject({ id }),
+    positional: ['id'],
+    http: ['POST', '/operations/:id/abandon'],
+    output: z.object({ alias: z.string(), rebuilt: z.boolean(), operation: f.id }),
+    examples: ['12'],
+  }),
   events: define({
     summary: 'List what has happened, oldest first',
     effect: 'read',

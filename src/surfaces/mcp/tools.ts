@@ -65,7 +65,13 @@ const offers: Partial<Record<OperationName, Offer>> = {
 export const withheld: Record<string, OperationName[]> = {
   'They change or remove a whole project': ['project.create', 'project.set', 'project.delete', 'gc', 'sandbox.sweep'],
   'They make something that never expires': ['branch.create', 'sandbox.keep', 'snapshot.create', 'op.pin'],
-  'They act on what a person set up or did': ['branch.protect', 'branch.unprotect', 'op.unpin', 'op.undo'],
+  'They act on what a person set up or did': [
+    'branch.protect',
+    'branch.unprotect',
+    'op.unpin',
+    'op.undo',
+    'op.abandon',
+  ],
   'They are for operators': [
     'checkout',
     'release',

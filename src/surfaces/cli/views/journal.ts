@@ -74,5 +74,10 @@ export const journalViews: Views = {
     `Undid operation ${undone}, as operation ${operation}.`,
     ...indent(steps.map(textOf)),
   ],
+  'op.abandon': ({ alias, rebuilt }) => [
+    rebuilt
+      ? `${alias} is open again, as it was before the change.`
+      : `${alias} is open again, with the part of the change that was left.`,
+  ],
   events: ({ events }) => events.map(eventLine),
 };
