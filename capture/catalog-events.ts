@@ -25,6 +25,9 @@ import type { Journal } from '../src/history/journal/journal.ts';
 import type { BranchWriter } from '../src/history/writer.ts';
 import { hasImages, isImplicitIndex } from '../src/upstream/catalog.ts';
 import type { ChangeEvent } from '../src/upstream/change-stream.ts';
+import type { Upstream } from '../src/upstream/connection.ts';
+import { seemsUnknown } from '../src/upstream/understood.ts';
+import { isUntested } from '../src/upstream/versions.ts';
 
 /** What is left to do for a branch, off the capture loop. */
 export interface Needs {
@@ -82,7 +85,15 @@ export function logDrop(scope: CatalogScope, collection: Collection): void {
   endItsGap(scope, collection);
 }
 
-function created(scope: CatalogScope, name: string, description: Buffer): void {
+/** Whether MongoDB may be copying documents into a new collection without showing them. */
+function mayFillUnseen(upstream: Upstream, collection: Collection): boolean {
+  if (!isCapped(collection)) return false;
+  // A router has no `cloneCollectionAsCapped`, and `convertToCapped` fills a temporary collection.
+  if (upstream.kind === 'sharded') return isTemporary(collection);
+  return !upstream.showsCopiedDocuments || isUntested(upstream);
+}
+
+function created(scope: CatalogScope, name: string, description: Buffer, upstream: Upstream): void {
   const fields = fieldsOf(description);
   // The view over a time series' buckets comes and goes with them.
   if (plainField(fields, 'viewOn') === BUCKETS + name) return;
@@ -102,8 +113,11 @@ function created(scope: CatalogScope, name: string, description: Buffer): void {
   const collection = logCreate(scope, definition);
   if (takesImages(collection) && !isTemporary(collection) && !hasImages(description)) scope.needs.images.add(name);
   if (isView(collection)) scope.needs.catalog = true;
-  if (isCapped(collection)) {
-    suspectGap(scope.journal, scope.writer, collection, 'MongoDB filled the capped collection without events');
+  if (seemsUnknown(name, fields)) {
+    suspectGap(scope.journal, scope.writer, collection, 'the collection is of a kind that Tilde does not know');
+    scope.needs.catalog = true;
+  } else if (mayFillUnseen(upstream, collection)) {
+    suspectGap(scope.journal, scope.writer, collection, 'MongoDB may have filled the capped collection without events');
   }
 }
 
@@ -133,11 +147,11 @@ function renamed(scope: CatalogScope, collection: Collection, name: string): voi
 /** The events that change a collection, short of creating or dropping it. */
 const ALTERING = new Set(['createIndexes', 'dropIndexes', 'modify', 'rename', 'shardCollection', 'reshardCollection']);
 
-export function applyCatalogEvent(scope: CatalogScope, event: ChangeEvent): void {
+export function applyCatalogEvent(scope: CatalogScope, event: ChangeEvent, upstream: Upstream): void {
   const { journal, writer, catalog } = scope;
   const { type, name, description = documentOf([]) } = event;
   const collection = catalog.get(name);
-  if (type === 'create') return created(scope, name, description);
+  if (type === 'create') return created(scope, name, description, upstream);
   if (type === 'drop' && collection) return logDrop(scope, collection);
   if (type === 'dropDatabase') {
     for (const each of [...catalog.values()]) logDrop(scope, each);

@@ -9,6 +9,7 @@ import type { History } from '../src/history/history.ts';
 import { State } from '../src/history/state.ts';
 import type { BranchWriter } from '../src/history/writer.ts';
 import { type ChangeEvent, isDocumentEvent } from '../src/upstream/change-stream.ts';
+import type { Upstream } from '../src/upstream/connection.ts';
 import { applyCatalogEvent, type Needs } from './catalog-events.ts';
 
 /** Turns one working copy's events into its branch's entries. What it remembers can be read again from the journal. */
@@ -17,6 +18,7 @@ export class Feed {
   /** The cluster time of a transaction that may have more events to come. */
   openAt: bigint | undefined;
   readonly #history: History;
+  readonly #upstream: Upstream;
   #catalog: Catalog = new Map();
   /** The tip at which the catalog is known. Others append to the branch too. */
   #tip = -1;
@@ -25,8 +27,9 @@ export class Feed {
   /** A gated change, as it is during one commit. */
   #gated: { writer: BranchWriter; change: ChangeRecord | undefined } | undefined;
 
-  constructor(history: History, copy: LiveCopy) {
+  constructor(history: History, upstream: Upstream, copy: LiveCopy) {
     this.#history = history;
+    this.#upstream = upstream;
     this.copy = copy;
     const { open } = branchById(history.journal, copy.branch);
     const origin = open && (JSON.parse(open) as { origin: string }).origin;
@@ -46,7 +49,7 @@ export class Feed {
     this.#stamp(writer, event);
     if (!isDocumentEvent(event)) {
       const scope = { journal, writer, catalog: this.#catalog };
-      if (this.copy.role === 'live') applyCatalogEvent({ ...scope, needs: needs() }, event);
+      if (this.copy.role === 'live') applyCatalogEvent({ ...scope, needs: needs() }, event, this.#upstream);
     } else if (!this.#applyDocument(writer, event)) {
       needs().images.add(event.name);
     }

@@ -6,11 +6,21 @@ import { isVersioned } from '../src/base/catalog/collection.ts';
 import type { ChangeEvent } from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { findByIds } from '../src/upstream/documents.ts';
-import { isTransient } from '../src/upstream/errors.ts';
+import { Code, CUT_SCAN_CODES, isCode, isTransient } from '../src/upstream/errors.ts';
 
 const PARALLEL_READS = 8;
 /** Recovered images that are held before they are stored. */
 const HELD_BYTES = 32 * 2 ** 20;
+
+/** The past is too old, or the collection is of a kind that cannot be read in the past. */
+const PAST_GONE_CODES = [Code.snapshotTooOld, Code.snapshotUnavailable, Code.invalidOptions, ...CUT_SCAN_CODES];
+/** How far back MongoDB reads by default. */
+const PAST_WINDOW_MS = 300_000;
+
+/** Any other failure stops capture, to be tried again while the image is still there to be had. */
+const isLost = (error: unknown, { wallTimeMs }: ChangeEvent): boolean =>
+  isCode(error, ...PAST_GONE_CODES) ||
+  (isCode(error) && !isTransient(error) && Date.now() - wallTimeMs > PAST_WINDOW_MS);
 
 /** After a pipeline update that moves a field, MongoDB leaves the old field in the image too. */
 function isDoubtful({ type, image, name }: ChangeEvent): boolean {
@@ -31,8 +41,8 @@ async function recover(
   try {
     if (!hopeless.has(namespace)) [stored] = (await findByIds({ upstream, database, name }, [id], { at })).values();
   } catch (error) {
-    if (isTransient(error)) throw error;
-    // Too old, or of a kind that cannot be read in the past. One failure tells that for the rest.
+    if (!isLost(error, event)) throw error;
+    // One failure tells that for the rest.
     hopeless.add(namespace);
   }
   event.image = stored ?? (event.image && keepLastOccurrences(event.image));

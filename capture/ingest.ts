@@ -1,6 +1,7 @@
 // Stores batches of events. Entries, heads and the place in the stream commit together.
 import { find } from '../src/base/bson/raw.ts';
 import { META_DATABASE } from '../src/base/database-names.ts';
+import { TildeError } from '../src/base/errors.ts';
 import { capturedCopies } from '../src/copies/copy.ts';
 import { branchById } from '../src/history/branches.ts';
 import { openGap } from '../src/history/gaps.ts';
@@ -8,6 +9,7 @@ import type { History } from '../src/history/history.ts';
 import { append } from '../src/history/writer.ts';
 import { type ChangeEvent, type StreamStart, secondsOf, timeOfToken } from '../src/upstream/change-stream.ts';
 import { type Checkpoint, readCheckpoint, saveCheckpoint } from '../src/upstream/checkpoint.ts';
+import type { Upstream } from '../src/upstream/connection.ts';
 import type { Needs } from './catalog-events.ts';
 import { Feed } from './feed.ts';
 import type { Markers, Waiter } from './markers.ts';
@@ -27,13 +29,15 @@ export class Ingest {
   /** It may be ahead of the saved one, where nothing lay between them. */
   checkpoint: Checkpoint;
   readonly #history: History;
+  readonly #upstream: Upstream;
   readonly #markers: Markers;
   readonly #report: (branch: number, needs: Needs) => void;
   #feeds = new Map<string, Feed>();
   #savedMs = 0;
 
-  constructor(history: History, markers: Markers, report: (branch: number, needs: Needs) => void) {
+  constructor(history: History, upstream: Upstream, markers: Markers, report: (branch: number, needs: Needs) => void) {
     this.#history = history;
+    this.#upstream = upstream;
     this.#markers = markers;
     this.#report = report;
     this.checkpoint = readCheckpoint(history.journal);
@@ -62,7 +66,7 @@ export class Ingest {
     this.#feeds = new Map();
     for (const copy of capturedCopies(this.#history.journal)) {
       const known = before.get(copy.database);
-      const feed = known?.copy.branch === copy.branch ? known : new Feed(this.#history, copy);
+      const feed = known?.copy.branch === copy.branch ? known : new Feed(this.#history, this.#upstream, copy);
       feed.copy = copy;
       this.#feeds.set(copy.database, feed);
     }
@@ -136,9 +140,10 @@ export class Ingest {
           this.entries++;
         } catch (error) {
           if (isJournalFailure(error)) throw error;
-          // An event that cannot be understood must not stop the other branches.
-          openGap(this.#history.journal, writerFor(branch), null, `an event could not be read (${String(error)})`);
-          need().catalog = true;
+          // The oplog still has the event. Skipping it would turn a bug into lost history, so capture stops before it.
+          const what = `the ${event.type} event of ${event.name} in ${writerFor(branch).branch.alias}`;
+          const hint = "Report this with the server's log. Nothing is lost while the oplog holds that event.";
+          throw new TildeError('INTERNAL', `Capture failed on ${what}: ${String(error)}`, hint, { cause: error });
         }
       }
       // Only a later time proves that a transaction has no more events.

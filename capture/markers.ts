@@ -1,7 +1,8 @@
 // A marker is a majority write that the stream shows. Once its event is in, so is every write that came before it.
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
 import { hasCode, TildeError } from '../src/base/errors.ts';
-import { unavailable } from '../src/upstream/errors.ts';
+import { explain, isCode, isTransient, REFUSAL_CODES, unavailable } from '../src/upstream/errors.ts';
 
 /** A barrier gives up after this long without progress. It is well above what an election takes. */
 const STALL_LIMIT_MS = 30_000;
@@ -27,6 +28,7 @@ export class Markers {
   error: unknown;
   readonly #write: (seq: number) => Promise<void>;
   readonly #fatal: (error: Error) => void;
+  readonly #log: Logger;
   #waiters: Waiter[] = [];
   readonly #eventWaiters = new Set<{ clusterTime: bigint; resolve: () => void }>();
   #storedAt = 0n;
@@ -38,10 +40,11 @@ export class Markers {
   #progressMs = 0;
   #wake: (() => void) | undefined;
 
-  constructor(lastSeq: number, write: (seq: number) => Promise<void>, fatal: (error: Error) => void) {
+  constructor(lastSeq: number, write: (seq: number) => Promise<void>, fatal: (error: Error) => void, log: Logger) {
     this.#started = this.#written = lastSeq;
     this.#write = write;
     this.#fatal = fatal;
+    this.#log = log;
   }
 
   get isAwaited(): boolean {
@@ -111,8 +114,10 @@ export class Markers {
         this.#written = seq;
         this.error = undefined;
       } catch (error) {
-        this.error = error;
         if (hasCode(error, 'NOT_OWNER')) this.#fatal(error);
+        else if (!isTransient(error) && String(error) !== String(this.error))
+          this.#log.error({ err: explain(error) }, 'Capture cannot write its marker, and will keep trying');
+        this.error = error;
         await sleep(RETRY_MS);
       }
     }
@@ -134,9 +139,9 @@ export class Markers {
     if (!this.error) this.#progressMs = performance.now();
   }
 
-  /** Refuses the barriers that have waited too long. */
+  /** Refuses the barriers that have waited too long, or whose marker MongoDB refuses. */
   expire(cause: TildeError | undefined): void {
-    const oldest = performance.now() - STALL_LIMIT_MS;
+    const oldest = performance.now() - (isCode(this.error, ...REFUSAL_CODES) ? 0 : STALL_LIMIT_MS);
     const message = `Capture has made no progress for ${STALL_LIMIT_MS / 1000} seconds.`;
     this.#waiters = this.#waiters.filter((waiter) => {
       if (waiter.action || Math.max(waiter.sinceMs, this.#progressMs) > oldest) return true;

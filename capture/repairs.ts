@@ -6,11 +6,12 @@ import { isTemporary, takesImages } from '../src/base/catalog/collection.ts';
 import { catalogMovedSince, stateAtTip } from '../src/copies/compare.ts';
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
 import { branchById } from '../src/history/branches.ts';
-import { closeGap, findOpenGap, openGaps } from '../src/history/gaps.ts';
+import { closeGap, findOpenGap, openGap, openGaps } from '../src/history/gaps.ts';
 import { appendTo } from '../src/history/writer.ts';
 import { readCatalog } from '../src/upstream/catalog.ts';
 import { enableImages } from '../src/upstream/ddl.ts';
 import { Code, CUT_SCAN_CODES, explain, ignoring, isCode } from '../src/upstream/errors.ts';
+import { NotUnderstood } from '../src/upstream/understood.ts';
 import type { Needs } from './catalog-events.ts';
 import { isStill, isUnchanged, type RescanParts, rescanCatalog, rescanCollection } from './rescan.ts';
 
@@ -105,6 +106,9 @@ export class Repairs {
       } catch (cause) {
         // A copy that has been taken away meanwhile needs no repair, and its history may be gone.
         if (signal.aborted || !isStill(history, copy)) continue;
+        // Until that collection is gone, no position holds all that the branch does.
+        if (cause instanceof NotUnderstood)
+          appendTo(history, branch, (writer) => openGap(history.journal, writer, null, cause.reason));
         const error = explain(cause);
         if (error.message !== job.problem) this.#log.error({ err: error, branch }, 'A rescan failed');
         job.problem = error.message;

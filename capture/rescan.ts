@@ -123,7 +123,8 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
     return since.length === 0 && (change.deleted || !capped) && { ...change, order: 0 };
   });
   const suspicion = findOpenGap(journal, branch, id);
-  if (suspicion?.certain === 0 && isValid() && (await hadUnseenDocuments(history, branch, collection))) {
+  const sinceCreation = suspicion?.certain === 0 && suspicion.fromLsn === collection.id;
+  if (sinceCreation && isValid() && (await hadUnseenDocuments(history, branch, collection))) {
     confirmGap(journal, suspicion);
     differed = true;
   }

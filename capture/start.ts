@@ -7,16 +7,21 @@ import type { History } from '../src/history/history.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { explain } from '../src/upstream/errors.ts';
 import { HEARTBEAT_MS, type Installation } from '../src/upstream/installation.ts';
+import { isUntested } from '../src/upstream/versions.ts';
 import { Ingest } from './ingest.ts';
 import { Markers } from './markers.ts';
 import { Repairs } from './repairs.ts';
 import { Stream } from './stream.ts';
+
+const PATROL_MS = 10_000;
 
 export interface CaptureOptions {
   history: History;
   upstream: Upstream;
   installation: Installation;
   log: Logger;
+  /** Go on if the upstream is upgraded to an untested version. */
+  allowUntested: boolean;
   waits: Pick<Histogram, 'startTimer'>;
   /** A live branch's catalog may have changed. */
   catalogChanged: (branch: number) => void;
@@ -29,27 +34,33 @@ export interface RunningCapture extends Capture {
 }
 
 export function startCapture(options: CaptureOptions): RunningCapture {
-  const { history, upstream, installation, log, catalogChanged, failed } = options;
+  const { history, upstream, installation, log, catalogChanged, failed, allowUntested } = options;
   const stopping = new AbortController();
   const { signal } = stopping;
-  const markers = new Markers(installation.lastSeq, (seq) => installation.writeMarker(seq), failed);
+  const markers = new Markers(installation.lastSeq, (seq) => installation.writeMarker(seq), failed, log);
   const repairs = new Repairs({ history, upstream, markers, signal }, log, (branch) => {
     if (!signal.aborted) catalogChanged(branch);
   });
-  const ingest = new Ingest(history, markers, (branch, needs) => {
+  const ingest = new Ingest(history, upstream, markers, (branch, needs) => {
     // Before MongoDB 8.0, a database that moves to another shard shows only as drops on the old one.
     repairs.request(branch, { ...needs, catalog: needs.catalog || upstream.kind === 'sharded' });
     catalogChanged(branch);
   });
-  const stream = new Stream({ upstream, installation: installation.id, ingest, markers, log });
+  const stream = new Stream({ upstream, installation: installation.id, ingest, markers, log, allowUntested });
   const running = stream.run(signal).catch(failed);
   const stopReason = () => stream.error ?? (markers.error ? explain(markers.error) : undefined);
 
   // The heartbeat shows other servers that this one is alive, and keeps the place in the stream inside the oplog.
   const heartbeat = setInterval(() => void markers.wait().catch(() => {}), HEARTBEAT_MS);
-  const watchdog = setInterval(() => markers.expire(stopReason()), 1000);
+  const watchdog = setInterval(() => {
+    stream.tick();
+    markers.expire(stopReason());
+  }, 1000);
   const inspect = (branch: number) => repairs.request(branch, { catalog: true });
-  for (const { branch } of capturedCopies(history.journal)) inspect(branch);
+  const inspectAll = () => capturedCopies(history.journal).forEach(({ branch }) => inspect(branch));
+  inspectAll();
+  // An untested version may have collections for which it sends no event at all.
+  const patrol = setInterval(() => isUntested(upstream) && inspectAll(), PATROL_MS);
 
   return {
     async barrier(branches = [], writtenAt) {
@@ -58,6 +69,7 @@ export function startCapture(options: CaptureOptions): RunningCapture {
       const reached = await (writtenAt && upstream.kind !== 'sharded'
         ? markers.waitForEvent(writtenAt)
         : markers.wait<undefined>());
+      if (isUntested(upstream) && !writtenAt) branches.forEach(inspect);
       for (const branch of branches) await repairs.settled(branch);
       stopTimer();
       return reached;
@@ -74,8 +86,7 @@ export function startCapture(options: CaptureOptions): RunningCapture {
     lagSeconds: () => stream.lagSeconds,
     entries: () => ingest.entries,
     async close() {
-      clearInterval(heartbeat);
-      clearInterval(watchdog);
+      for (const timer of [heartbeat, watchdog, patrol]) clearInterval(timer);
       stopping.abort();
       markers.close();
       await Promise.all([running, repairs.stopped()]);

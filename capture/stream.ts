@@ -1,12 +1,14 @@
 // Drives the one change stream: opens it with the right filter, reads it in batches, and recovers from what stops it.
+import { addAbortListener } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { INSTALLATIONS, META_DATABASE } from '../src/base/database-names.ts';
 import type { TildeError } from '../src/base/errors.ts';
-import { clusterTimeNow, parseEvent, streamStage } from '../src/upstream/change-stream.ts';
+import { COPIED_DOCUMENTS, clusterTimeNow, parseEvent, streamStage } from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../src/upstream/cursor.ts';
-import { Code, explain, isCode } from '../src/upstream/errors.ts';
+import { Code, explain, ignoring, isCode, REFUSAL_CODES, unavailable } from '../src/upstream/errors.ts';
+import { checkTested } from '../src/upstream/versions.ts';
 import { recoverImages } from './images.ts';
 import type { Ingest } from './ingest.ts';
 import type { Markers } from './markers.ts';
@@ -20,6 +22,8 @@ const GATHER_MS = 50;
 const TRICKLE_EVENTS = 1000;
 const TRICKLE_BYTES = 2 ** 20;
 const RETRY_MS = { first: 20, most: 1000 };
+/** MongoDB answers every second even with no events. Without an answer the stream is unhealthy, and later replaced. */
+const OVERDUE_SECONDS = { unhealthy: 3, replaced: 10 };
 /** Errors that mean that a single event is too large to deliver. */
 const TOO_LARGE = [Code.documentTooLarge, 7_182_500];
 
@@ -29,12 +33,16 @@ export interface StreamParts {
   ingest: Ingest;
   markers: Markers;
   log: Logger;
+  allowUntested: boolean;
 }
 
 export class Stream {
-  /** Why it is not running. */
-  error: TildeError | undefined;
   readonly #parts: StreamParts;
+  #error: TildeError | undefined;
+  /** The batch that MongoDB owes. */
+  #awaited: { seconds: number; cancel: AbortController } | undefined;
+  /** It doubles with each replacement, since searching a long oplog for the next event does take long. */
+  #patienceSeconds = OVERDUE_SECONDS.replaced;
   #lagMs = 0;
   #batchAtMs = Date.now();
 
@@ -42,8 +50,30 @@ export class Stream {
     this.#parts = parts;
   }
 
+  /** Why it is not running. */
+  get error(): TildeError | undefined {
+    const overdue = (this.#awaited?.seconds ?? 0) > OVERDUE_SECONDS.unhealthy;
+    return this.#error ?? (overdue ? unavailable('its change stream does not answer') : undefined);
+  }
+
+  /** Call it every second. Counting calls leaves out the time for which this process itself stood still. */
+  tick(): void {
+    if (!this.#awaited || ++this.#awaited.seconds <= this.#patienceSeconds) return;
+    this.#awaited.cancel.abort(unavailable(`its change stream gave no answer for ${this.#patienceSeconds} seconds`));
+    this.#patienceSeconds *= 2;
+  }
+
+  async #await(batch: Promise<RawBatch>, cancel: AbortController): Promise<RawBatch> {
+    this.#awaited = { seconds: 0, cancel };
+    try {
+      return await batch;
+    } finally {
+      this.#awaited = undefined;
+    }
+  }
+
   get lagSeconds(): number {
-    const silentMs = Date.now() - this.#batchAtMs - (this.error ? 0 : 2 * AWAIT_MS);
+    const silentMs = Date.now() - this.#batchAtMs - (this.#error ? 0 : 2 * AWAIT_MS);
     return Math.max(this.#lagMs + Math.max(silentMs, 0), 0) / 1000;
   }
 
@@ -60,9 +90,9 @@ export class Stream {
       } catch (cause) {
         if (signal.aborted) return;
         const error = explain(cause);
-        retryMs = this.error ? Math.min(retryMs * 2, RETRY_MS.most) : RETRY_MS.first;
-        if (this.error?.code !== error.code) log.error({ err: error }, 'Capture has stopped, and will keep trying');
-        this.error = error;
+        retryMs = this.#error ? Math.min(retryMs * 2, RETRY_MS.most) : RETRY_MS.first;
+        if (this.#error?.code !== error.code) log.error({ err: error }, 'Capture has stopped, and will keep trying');
+        this.#error = error;
         await sleep(retryMs);
         if (!signal.aborted) ingest.reload();
       }
@@ -83,20 +113,43 @@ export class Stream {
     return false;
   }
 
-  /** Reads until the filter must change. A `thin` stream has no images, and reads only until it has made progress. */
-  async #follow(thin: boolean, signal: AbortSignal): Promise<void> {
-    const { upstream, installation, ingest, markers } = this.#parts;
+  async #open(cursor: RawCursor, thin: boolean): Promise<RawBatch> {
+    const { upstream, installation, ingest } = this.#parts;
     const marker = { 'ns.db': META_DATABASE, 'ns.coll': INSTALLATIONS, 'documentKey._id': installation };
     const images = { $cond: [{ $eq: ['$ns.db', META_DATABASE] }, '$fullDocument', '$$REMOVE'] };
-    const pipeline = [
-      streamStage(ingest.checkpoint.start, { allChangesForCluster: true, fullDocument: 'whenAvailable' }),
-      { $match: { $or: [{ 'ns.db': { $in: ingest.databases } }, marker] } },
+    const stages = [
+      // Atlas's shared clusters refuse `$in` here.
+      { $match: { $or: [...ingest.databases.map((database) => ({ 'ns.db': database })), marker] } },
       { $unset: 'updateDescription' },
       ...(thin ? [{ $set: { fullDocument: images } }] : []),
     ];
+    const open = (more = {}) => {
+      const first = streamStage(ingest.checkpoint.start, {
+        allChangesForCluster: true,
+        fullDocument: 'whenAvailable',
+        ...more,
+      });
+      return cursor.open({ aggregate: 1, pipeline: [first, ...stages], cursor: { batchSize: BATCH_EVENTS } });
+    };
+    const refused = ignoring(...REFUSAL_CODES, Code.unknownField, Code.invalidOptions);
+    const batch = upstream.kind === 'sharded' ? undefined : await open(COPIED_DOCUMENTS).catch(refused);
+    upstream.showsCopiedDocuments = batch !== undefined;
+    return batch ?? (await open());
+  }
+
+  /** Reads until the filter must change. A `thin` stream has no images, and reads only until it has made progress. */
+  async #follow(thin: boolean, signal: AbortSignal): Promise<void> {
+    const { upstream, markers, allowUntested } = this.#parts;
+    if (this.#error) {
+      // Whatever ended the last stream may have been an upgrade.
+      await upstream.describe(signal);
+      checkTested(upstream, allowUntested);
+    }
     const more = { batchSize: BATCH_EVENTS, maxTimeMS: upstream.kind === 'sharded' ? SHARDED_AWAIT_MS : AWAIT_MS };
-    await using cursor = new RawCursor(upstream, 'admin', { signal });
-    let batch = await cursor.open({ aggregate: 1, pipeline, cursor: { batchSize: BATCH_EVENTS } });
+    const cancel = new AbortController();
+    using _stop = addAbortListener(signal, () => cancel.abort(signal.reason));
+    await using cursor = new RawCursor(upstream, 'admin', { signal: cancel.signal });
+    let batch = await this.#await(this.#open(cursor, thin), cancel);
     while (cursor.isOpen) {
       const { documents } = batch;
       const bytes = documents.reduce((sum, { length }) => sum + length, 0);
@@ -107,7 +160,7 @@ export class Stream {
       if (ahead) await sleep(0);
       if (!(await this.#store(batch)) || (thin && documents.length > 0)) return;
       if (!ahead) await this.#gather(documents.length > 0);
-      batch = await (ahead ?? cursor.more(more));
+      batch = await this.#await(ahead ?? cursor.more(more), cancel);
     }
   }
 
@@ -130,8 +183,10 @@ export class Stream {
       if (end) open = ingest.store(ready, end);
       if (ready.length > 0) markers.progress();
     } while (open && events.length > 0);
-    if (this.error) log.info('Capture is running again');
-    this.error = undefined;
+    if (this.#error) log.info('Capture is running again');
+    this.#error = undefined;
+    // An empty batch shows that the stream has caught up.
+    if (documents.length === 0) this.#patienceSeconds = OVERDUE_SECONDS.replaced;
     this.#batchAtMs = Date.now();
     this.#lagMs = lastMs === undefined ? 0 : this.#batchAtMs - lastMs;
     return open;

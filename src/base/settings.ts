@@ -13,6 +13,8 @@ export interface Settings {
   maps: { database: string; alias: string }[];
   barrier: boolean;
   allowUnauthenticated: boolean;
+  /** For the upstream, and for the sources of imports. */
+  allowUntestedMongodb: boolean;
   /** `TILDE_TOKEN`, if it is set. */
   token: string | undefined;
   /** If set, `/metrics` needs it as a bearer token. */

@@ -11,9 +11,9 @@ import { capturedCopies } from '../copies/copy.ts';
 import { RESTORED, rejoin } from '../features/backup/rejoin.ts';
 import type { History } from '../history/history.ts';
 import { databaseNames } from '../upstream/catalog.ts';
-import { copyClaims } from '../upstream/claims.ts';
+import { copyClaims, indexClaims } from '../upstream/claims.ts';
 import type { Upstream } from '../upstream/connection.ts';
-import { Code, explain, isCode, isTransient } from '../upstream/errors.ts';
+import { Code, explain, isCode, isTransient, REFUSAL_CODES } from '../upstream/errors.ts';
 import {
   checkAlone,
   checkCurrent,
@@ -23,6 +23,7 @@ import {
   staleState,
 } from '../upstream/installation.ts';
 import { checkPrivileges, demandsLogin, noLogin } from '../upstream/privileges.ts';
+import { checkTested, versionOf } from '../upstream/versions.ts';
 
 const OLDEST_MAJOR = 6;
 const RETRY_MS = 500;
@@ -41,10 +42,12 @@ export function checkExposure({ listen: { host }, allowUnauthenticated }: Settin
   );
 }
 
-function checkDeployment({ kind, version, shown }: Upstream): void {
+function checkDeployment(upstream: Upstream, { allowUntestedMongodb }: Settings): void {
+  const { kind, version, shown } = upstream;
+  checkTested(upstream, allowUntestedMongodb);
   if ((version[0] ?? 0) < OLDEST_MAJOR) {
     throw refusal(
-      `${shown} runs MongoDB ${version.slice(0, 3).join('.')}, whose change streams have no images.`,
+      `${shown} runs MongoDB ${versionOf(upstream)}, whose change streams have no images.`,
       `Upgrade it to ${OLDEST_MAJOR}.0 or later.`,
     );
   }
@@ -78,9 +81,9 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   const { journal } = history;
   await upstream.describe().catch((error: unknown) => {
     // Newer servers do not tell a stranger their version.
-    throw isCode(error, Code.unauthorized) ? noLogin(upstream) : error;
+    throw isCode(error, ...REFUSAL_CODES) && !upstream.client.options.credentials ? noLogin(upstream) : error;
   });
-  checkDeployment(upstream);
+  checkDeployment(upstream, settings);
   const authenticated = await demandsLogin(upstream);
   if (authenticated) await checkPrivileges(upstream);
   else checkExposure(settings);
@@ -93,6 +96,7 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   const restored = journal.meta<boolean>(RESTORED);
   if (marker) await checkAlone(upstream, marker, home);
   if (!restored) checkCurrent(journal, upstream, marker);
+  await indexClaims(upstream);
   if (restored) {
     for (const { _id, alias } of await rejoin(history, upstream, id, marker, databases)) {
       log.warn(`${alias} is newer than the backup. Its data stays in the database ${_id}, which --import can copy.`);
@@ -108,13 +112,17 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   return { installation, authenticated };
 }
 
+const isLoginRefused = (error: unknown): boolean =>
+  isCode(error, Code.authenticationFailed) ||
+  (isCode(error, Code.notAllowedOnAtlas) && error.hasErrorLabel('HandshakeError'));
+
 /** It waits for as long as the upstream is down, as it may be for a sidecar that starts first. */
 export async function joinUpstream(settings: Settings, history: History, upstream: Upstream, log: Logger) {
   for (;;) {
     try {
       return await joinOnce(settings, history, upstream, log);
     } catch (error) {
-      if (isCode(error, Code.authenticationFailed)) {
+      if (isLoginRefused(error)) {
         throw refusal(
           `${upstream.shown} refused the login.`,
           'Check the user, the password and authSource in --upstream.',

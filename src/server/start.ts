@@ -14,6 +14,7 @@ import { ensureToken } from '../base/state/token.ts';
 import { createLocks } from '../copies/locks.ts';
 import { Roles } from '../copies/roles.ts';
 import { RouteTable } from '../copies/routes.ts';
+import { Owners } from '../features/monitoring/owners.ts';
 import type { Tilde } from '../features/tilde.ts';
 import { uriOf } from '../features/uri.ts';
 import { createHistory, type History } from '../history/history.ts';
@@ -146,11 +147,13 @@ export async function startWith(
     installation,
     log,
     catalogChanged,
+    allowUntested: settings.allowUntestedMongodb,
     failed: fail,
     waits: metrics.barrierWait,
   });
   const parts = { settings, log, journal, history, upstream, capture, proxy, routes, roles, jobs, metrics, hook };
-  const tilde: Tilde = { ...parts, installation: installation.id, locks: createLocks() };
+  const owners = new Owners(upstream, installation.id, log, jobs.signal);
+  const tilde: Tilde = { ...parts, owners, installation: installation.id, locks: createLocks() };
   const operations = createInvoke(tilde);
   stack.defer(async () => {
     stopping = true;

@@ -6,6 +6,7 @@ import { dropDiscarded } from '../copies/pool.ts';
 import { tendSpares } from '../copies/spares.ts';
 import { sweepExpired } from '../features/branches/remove.ts';
 import { addGauges, SAMPLE_MS, takeSample } from '../features/monitoring/monitor.ts';
+import { OWNERS_MS } from '../features/monitoring/owners.ts';
 import { collector, snapshotter } from '../features/projects/collect.ts';
 import { finishRemovals } from '../features/projects/lifecycle.ts';
 import type { Tilde } from '../features/tilde.ts';
@@ -31,6 +32,9 @@ export function startUpkeep(tilde: Tilde): void {
   );
   jobs.repeat('Snapshots', 5000, snapshotter(tilde));
   jobs.repeat('GC', 60_000, collector(tilde));
+  const findUnowned = () => tilde.owners.findUnowned('start');
+  jobs.start('The first look for unowned projects', findUnowned);
+  whenHealthy('Looking for unowned projects', OWNERS_MS, findUnowned);
   whenHealthy('Tidying', 10_000, tidy);
   whenHealthy('Sweeping expired branches', 2000, () => sweepExpired(tilde));
   whenHealthy('Releasing idle copies', Math.min(Math.max(settings.idleMs / 4, 100), 30_000), () => releaseIdle(tilde));

@@ -6,6 +6,7 @@ import { fieldsOf, nestedField, plainField } from '../base/catalog/fields.ts';
 import type { Upstream } from './connection.ts';
 import { readAll } from './cursor.ts';
 import { Code, ignoring } from './errors.ts';
+import { checkUnderstood } from './understood.ts';
 
 /** A collection as MongoDB lists it now. */
 export interface Physical extends Definition {
@@ -21,11 +22,12 @@ export function hasImages(options: Buffer): boolean {
 export const isImplicitIndex = (index: Buffer): boolean =>
   indexName(index) === '_id_' || plainField(fieldsOf(index), 'clustered') === true;
 
-async function list(upstream: Upstream, database: string, name?: string): Promise<{ name: string; options: Buffer }[]> {
+async function list(upstream: Upstream, database: string, name?: string) {
   const listed = await readAll(upstream, database, { listCollections: 1, ...(name && { filter: { name } }) });
-  return listed.map(fieldsOf).map((fields) => ({
-    name: String(plainField(fields, 'name')),
-    options: nestedField(fields, 'options') ?? documentOf([]),
+  return listed.map(fieldsOf).map((entry) => ({
+    name: String(plainField(entry, 'name')),
+    options: nestedField(entry, 'options') ?? documentOf([]),
+    entry,
   }));
 }
 
@@ -34,7 +36,12 @@ export const collectionNames = async (upstream: Upstream, database: string): Pro
 
 /** A database's collections and views, or just the one that is named. A time series appears as its buckets. */
 export async function readCatalog(upstream: Upstream, database: string, only?: string): Promise<Map<string, Physical>> {
-  const listed = (await list(upstream, database, only)).filter(
+  const all = await list(upstream, database, only);
+  checkUnderstood(
+    all.map(({ entry }) => entry),
+    only === undefined,
+  );
+  const listed = all.filter(
     ({ name, options }) => isVersioned(name) && (name.startsWith(BUCKETS) || !fieldsOf(options).has('timeseries')),
   );
   const describe = async ({ name, options }: (typeof listed)[number]): Promise<[string, Physical][]> => {

@@ -94,6 +94,12 @@ export function streamStage(start: StreamStart, options: Document = {}): Documen
   return { $changeStream: { showExpandedEvents: true, showSystemEvents: true, ...from, ...options } };
 }
 
+/**
+ * `convertToCapped` and `cloneCollectionAsCapped` log the documents that they copy as migrated, and a stream hides those
+ * unless it has this option. It is not in MongoDB's manual, and routers refuse it.
+ */
+export const COPIED_DOCUMENTS = { showMigrationEvents: true };
+
 export const isDocumentEvent = ({ type }: ChangeEvent): boolean =>
   type === 'insert' || type === 'update' || type === 'replace' || type === 'delete';
 

@@ -1,8 +1,9 @@
 // The deployment's record of which installation owns each project and each live copy.
 
-import { META_DATABASE } from '../base/database-names.ts';
+import { isReserved, META_DATABASE } from '../base/database-names.ts';
 import { TildeError } from '../base/errors.ts';
 import type { Upstream } from './connection.ts';
+import { MAJORITY } from './documents.ts';
 import { Code, isCode } from './errors.ts';
 import { metaCollection } from './installation.ts';
 
@@ -27,18 +28,44 @@ export interface CopyClaim {
 export const projectClaims = (upstream: Upstream) => metaCollection<ProjectClaim>(upstream, 'projects');
 export const copyClaims = (upstream: Upstream) => metaCollection<CopyClaim>(upstream, 'copies');
 
-/** Says where another installation's project keeps its data, and how to get it back. */
-export async function foreignProject(
-  upstream: Upstream,
-  { _id: name, installation }: ProjectClaim,
-): Promise<TildeError> {
-  const copies = await copyClaims(upstream).find({ installation }).toArray();
-  const main = copies.find(({ alias }) => alias.toLowerCase() === `${name}~main`);
-  const rescue = main ? ` Without one, its main is in the database ${main._id}, which --import can copy.` : '';
+/** Claims are looked up by their owner, which `notablescan` allows only by an index. */
+export async function indexClaims(upstream: Upstream): Promise<void> {
+  const indexes = [{ key: { installation: 1 }, name: 'installation' }];
+  // The default quorum waits for every voting member, and so for ever if one is down.
+  await upstream.run(META_DATABASE, {
+    createIndexes: 'copies',
+    indexes,
+    commitQuorum: 'majority',
+    writeConcern: MAJORITY,
+  });
+}
+
+export const copiesOfProject = ({ _id: name }: ProjectClaim, claims: CopyClaim[]): CopyClaim[] =>
+  claims.filter(({ alias }) => alias.toLowerCase().startsWith(`${name}~`));
+
+/** How to get a project back whose state directory is lost. */
+export function wayBack({ _id: name, installation }: ProjectClaim, copies: CopyClaim[]): string {
+  const main = copies.find(({ alias }) => alias.toLowerCase() === `${name}~main`)?._id;
+  const others = copies.filter(({ _id }) => _id !== main).map(({ _id, alias }) => `${_id} (${alias})`);
+  const free = `db.projects.deleteOne({_id: "${name}"}); db.copies.deleteMany({installation: "${installation}", alias: /^${name}~/i})`;
+  const create = main && (isReserved(main) ? `--import mongodb://HOST/${main}` : `--adopt ${main}`);
+  return [
+    'If its state directory is lost, `tilde restore` a backup.',
+    `Without one its history is gone. Free the name in MongoDB's database ${META_DATABASE} with \`${free}\`.`,
+    main && `Since its main is in the database ${main}, go on with \`tilde project create ${name} ${create}\`.`,
+    others.length > 0 && `--import can also copy ${others.join(', ')}.`,
+  ]
+    .filter(Boolean)
+    .join(' ');
+}
+
+export async function foreignProject(upstream: Upstream, claim: ProjectClaim): Promise<TildeError> {
+  const { _id: name, installation } = claim;
+  const copies = copiesOfProject(claim, await copyClaims(upstream).find({ installation }).toArray());
   return new TildeError(
     'NOT_OWNER',
     `Project ${name} on this deployment belongs to another state directory (installation ${installation}).`,
-    `Serve it from that directory, or \`tilde restore\` a backup of it.${rescue} To free the name, delete its document from ${META_DATABASE}.projects.`,
+    `Serve it from that directory. ${wayBack(claim, copies)}`,
   );
 }
 

@@ -11,6 +11,7 @@ import { ConnectionString } from 'mongodb-connection-string-url';
 import { redact, TildeError } from '../base/errors.ts';
 import './closed-sockets.ts';
 import { unavailable } from './errors.ts';
+import { WATCHED } from './watched-connection.ts';
 
 /** Longer than an election takes. */
 const SELECTION_TIMEOUT_MS = 20_000;
@@ -29,7 +30,7 @@ export interface RunOptions {
   partial?: boolean;
 }
 
-function createClient(uri: string, serverSelectionTimeoutMS = SELECTION_TIMEOUT_MS): MongoClient {
+export function createClient(uri: string, serverSelectionTimeoutMS = SELECTION_TIMEOUT_MS): MongoClient {
   try {
     return new MongoClient(uri, {
       appName: 'tilde',
@@ -38,6 +39,7 @@ function createClient(uri: string, serverSelectionTimeoutMS = SELECTION_TIMEOUT_
       enableUtf8Validation: false,
       serverSelectionTimeoutMS,
       ...MONITORING,
+      ...WATCHED,
     });
   } catch (cause) {
     const message = `${redact(uri)} is not a MongoDB URI that can be used: ${(cause as Error).message}.`;
@@ -57,6 +59,8 @@ export class Upstream implements AsyncDisposable {
   version: number[] = [];
   /** Whether an insert can be told to leave `Timestamp(0, 0)` alone. */
   keepsEmptyTimestamps = false;
+  /** Whether capture's stream shows the documents that MongoDB copies into a capped collection. */
+  showsCopiedDocuments = false;
   readonly #uri: string;
   readonly #routers = new Map<string, MongoClient>();
   #topology: TopologyDescription | undefined;
@@ -102,12 +106,12 @@ export class Upstream implements AsyncDisposable {
     return servers.length > 0 && servers.every(({ type }) => type === 'RSGhost');
   }
 
-  async describe(): Promise<void> {
+  async describe(signal?: AbortSignal): Promise<void> {
     await this.client.connect();
-    const hello = await this.run('admin', { hello: 1 });
+    const hello = await this.run('admin', { hello: 1 }, { signal });
     if (hello.msg === 'isdbgrid') this.kind = 'sharded';
     else this.kind = hello.setName ? 'replicaSet' : 'standalone';
-    this.version = (await this.run('admin', { buildInfo: 1 })).versionArray as number[];
+    this.version = (await this.run('admin', { buildInfo: 1 }, { signal })).versionArray as number[];
   }
 
   /** Making a `Db` copies every option of its client, and capture asks for the same one hundreds of times a second. */
@@ -127,7 +131,7 @@ export class Upstream implements AsyncDisposable {
     return joined;
   }
 
-  /** Runs a command once. A write that failed in part, or missed its write concern, is an error too. */
+  /** Runs a command at most once. A write that failed in part, or missed its write concern, is an error too. */
   async run(database: string, command: Document, options: RunOptions = {}): Promise<Document> {
     const { client = this.client, raw = false, session } = options;
     const signal = this.#orTermEnd(options.signal);

@@ -135,7 +135,9 @@ export async function remove(place: Place, documents: readonly Buffer[], options
 
 /** Waits for whoever holds a collection exclusively, which a read would not, and until a majority has all earlier writes. */
 export function writeNothing(place: Place): Promise<Document> {
-  return write(place, { delete: place.name, deletes: [{ q: { _id: { $in: [] } }, limit: 0 }] }, false, {});
+  // Nothing matches this, yet it is looked up by `_id`, as `notablescan` demands.
+  const q = { _id: { $eq: 0, $type: 'string' } };
+  return write(place, { delete: place.name, deletes: [{ q, limit: 0 }] }, false, {});
 }
 
 export async function countExactly({ upstream, database, name }: Place): Promise<number> {

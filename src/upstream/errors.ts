@@ -13,15 +13,19 @@ export const Code = {
   maxTimeExpired: 50,
   dollarPrefixedField: 52,
   invalidDbRef: 55,
+  invalidOptions: 72,
   writeConflict: 112,
   commandNotSupported: 115,
   validationFailed: 121,
+  majorityReadsNotReady: 134,
   cappedPositionLost: 136,
   queryPlanKilled: 175,
+  snapshotTooOld: 239,
   snapshotUnavailable: 246,
   streamFatal: 280,
   streamHistoryLost: 286,
   mixedSchema: 408,
+  rateLimited: 462,
   notAllowedOnAtlas: 8000,
   documentTooLarge: 10_334,
   duplicateKey: 11_000,
@@ -36,6 +40,12 @@ export const DOLLAR_FIELD_CODES = [Code.dollarPrefixedField, Code.invalidDbRef];
 /** A scan ends with these when its collection is dropped or renamed, or when a capped one overtakes it. */
 export const CUT_SCAN_CODES = [Code.queryPlanKilled, Code.cappedPositionLost];
 
+/** Atlas has one code for all that it refuses, where MongoDB itself would blame a privilege. */
+export const REFUSAL_CODES = [Code.unauthorized, Code.notAllowedOnAtlas];
+
+const ATLAS_HINT =
+  'Free and Flex clusters allow 100 databases, 500 collections and 95 bytes in a namespace, and each working copy counts. Release branches, lower --max-copies, shorten the name, or use a dedicated cluster.';
+
 /** The member is shutting down, is no longer primary, or cannot be reached. */
 const TRANSIENT_CODES = new Set([6, 7, 89, 91, 133, 189, 262, 9001, 10_107, 11_600, 11_602, 13_435, 13_436]);
 
@@ -43,7 +53,18 @@ const TRANSIENT_CODES = new Set([6, 7, 89, 91, 133, 189, 262, 9001, 10_107, 11_6
 export const isCode = (error: unknown, ...codes: number[]): error is MongoServerError =>
   error instanceof MongoServerError && (codes.length === 0 || codes.includes(Number(error.code)));
 
+/** MongoDB cannot take the command now, and asks for it again later. */
+export const isOverload = (error: unknown): error is MongoServerError =>
+  isCode(error, Code.rateLimited, Code.majorityReadsNotReady) ||
+  (isCode(error) && error.hasErrorLabel('SystemOverloadedError'));
+
+/** Whether it also did nothing of it, so that even a write can be sent again. */
+export const wasTurnedAway = (error: unknown): boolean =>
+  isCode(error, Code.rateLimited, Code.majorityReadsNotReady) ||
+  (isOverload(error) && error.hasErrorLabel('RetryableError'));
+
 export const isTransient = (error: unknown): boolean =>
+  isOverload(error) ||
   error instanceof MongoNetworkError ||
   error instanceof MongoServerSelectionError ||
   (error instanceof MongoServerError && TRANSIENT_CODES.has(Number(error.code))) ||
@@ -74,6 +95,8 @@ export function explain(error: unknown): TildeError {
     const hint = "`tilde doctor` lists the privileges that Tilde's user lacks.";
     return new TildeError('FORBIDDEN', `MongoDB refused Tilde's own user: ${error.message}`, hint, { cause: error });
   }
+  if (isCode(error, Code.notAllowedOnAtlas))
+    return new TildeError('UPSTREAM_ERROR', `Atlas refused: ${error.message}`, ATLAS_HINT, { cause: error });
   return new TildeError('UPSTREAM_ERROR', `MongoDB answered: ${error.message}`, 'Run `tilde doctor`.', {
     cause: error,
   });

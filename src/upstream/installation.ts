@@ -2,7 +2,7 @@
 // also what gives away a state directory that is stale, doubled, or pointed at the wrong deployment.
 import { randomBytes, randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Document, Double } from 'mongodb';
+import { type Document, Double, Timestamp } from 'mongodb';
 import { INSTALLATIONS, META_DATABASE } from '../base/database-names.ts';
 import { TildeError } from '../base/errors.ts';
 import type { Journal } from '../history/journal/journal.ts';
@@ -11,8 +11,11 @@ import { findCheckpoint, readCheckpoint, saveCheckpoint } from './checkpoint.ts'
 import type { Upstream } from './connection.ts';
 import { MAJORITY } from './documents.ts';
 import { Code, ignoring } from './errors.ts';
+import { Shards } from './shards.ts';
 
 export const HEARTBEAT_MS = 5000;
+/** MongoDB stores the present in its place. */
+const NOW = new Timestamp(0n);
 
 export interface Marker {
   _id: string;
@@ -24,6 +27,8 @@ export interface Marker {
   /** The last marker that the journal had saved, and its highest LSN. */
   journaled: number;
   lsn: number;
+  /** When it was written, by MongoDB's clock. The first release did not record it. */
+  at?: Timestamp;
 }
 
 /** The id that names this state directory's databases. */
@@ -38,6 +43,11 @@ export const metaCollection = <Shape extends Document>({ client }: Upstream, nam
 
 export const readMarker = (upstream: Upstream, id: string): Promise<Marker | null> =>
   metaCollection<Marker>(upstream, INSTALLATIONS).findOne({ _id: id });
+
+export const readMarkers = (upstream: Upstream, ids: string[]): Promise<Marker[]> =>
+  metaCollection<Marker>(upstream, INSTALLATIONS)
+    .find({ _id: { $in: ids } })
+    .toArray();
 
 /** Refuses while the server that last wrote the marker, from another place, still does. */
 export async function checkAlone(upstream: Upstream, marker: Marker, home: string): Promise<void> {
@@ -93,6 +103,7 @@ export class Installation {
   readonly #upstream: Upstream;
   readonly #journal: Journal;
   readonly #home: string;
+  readonly #shards: Shards | undefined;
   readonly #boot = randomUUID();
 
   constructor(upstream: Upstream, journal: Journal, home: string, previous: Marker | null) {
@@ -100,6 +111,7 @@ export class Installation {
     this.#journal = journal;
     this.#home = home;
     this.id = installationId(journal);
+    this.#shards = upstream.kind === 'sharded' ? new Shards(upstream, this.id) : undefined;
     this.lastSeq = Math.max(previous?.seq ?? 0, readCheckpoint(journal).seq);
   }
 
@@ -107,7 +119,7 @@ export class Installation {
     const [lsn] = this.#journal.column<number | null>('SELECT max(lastLsn) FROM projects');
     const journaled = readCheckpoint(this.#journal).seq;
     // A replacement, since only that has an image in a collection without them.
-    const u = { boot: this.#boot, home, seq: new Double(seq), journaled, lsn: lsn ?? 0 };
+    const u = { boot: this.#boot, home, seq: new Double(seq), journaled, lsn: lsn ?? 0, at: NOW };
     return { update: INSTALLATIONS, updates: [{ q: { _id: this.id, ...filter }, u, upsert }], writeConcern: MAJORITY };
   }
 
@@ -119,29 +131,27 @@ export class Installation {
       saveCheckpoint(this.#journal, { start: operationTime(reply), seq: this.lastSeq });
     // Releases differ in this within one major version, so ask.
     const probe = { update: INSTALLATIONS, updates: [{ q: { _id: '' }, u: {} }], bypassEmptyTsReplacement: true };
-    upstream.keepsEmptyTimestamps = !!(await upstream.run(META_DATABASE, probe).catch(ignoring(Code.unknownField)));
+    upstream.keepsEmptyTimestamps = !!(await upstream
+      .run(META_DATABASE, probe)
+      .catch(ignoring(Code.unknownField, Code.notAllowedOnAtlas)));
   }
 
   async writeMarker(seq: number, home: string | null = this.#home): Promise<void> {
-    const upstream = this.#upstream;
-    const sharded = upstream.kind === 'sharded';
-    const note = () => upstream.run('admin', { appendOplogNote: 1, data: { tilde: this.id }, writeConcern: MAJORITY });
-    // Shards have clocks of their own. This brings back the latest, so that the marker's time is above every write's.
-    if (sharded) await note();
+    await this.#shards?.gatherClocks();
     this.lastSeq = seq;
-    const { n } = await upstream.run(META_DATABASE, this.#update(seq, { boot: this.#boot }, home));
-    if (n === 0) {
+    // A marker that was given up may still arrive, and must not take the place of a later one.
+    const reply = await this.#upstream.run(
+      META_DATABASE,
+      this.#update(seq, { boot: this.#boot, seq: { $lte: seq } }, home),
+    );
+    if (reply.n === 0) {
       throw new TildeError(
         'NOT_OWNER',
         `Another server has taken over this installation, or ${META_DATABASE} has been dropped.`,
         'Run one server for each state directory and its copies.',
       );
     }
-    if (!sharded) return;
-    // A router delivers an event only when every shard, and then the config servers, have moved past it.
-    await note();
-    const wake = { q: { _id: this.id }, u: { $inc: { n: 1 } }, upsert: true };
-    await upstream.run('config', { update: 'tilde', updates: [wake], writeConcern: MAJORITY });
+    await this.#shards?.movePast(operationTime(reply));
   }
 
   /** Lets a server in another place start without waiting for a heartbeat. */

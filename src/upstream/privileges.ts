@@ -1,9 +1,8 @@
 // What Tilde's own user needs upstream.
-import { MongoClient } from 'mongodb';
 import roles from '../../deploy/roles.json' with { type: 'json' };
 import { TildeError } from '../base/errors.ts';
-import type { Upstream } from './connection.ts';
-import { Code, ignoring } from './errors.ts';
+import { createClient, type Upstream } from './connection.ts';
+import { ignoring, REFUSAL_CODES } from './errors.ts';
 
 interface Resource {
   db?: string;
@@ -24,7 +23,7 @@ interface AuthInfo {
 }
 
 export const PRIVILEGES_HINT =
-  "Give Tilde's user readWriteAnyDatabase and dbAdminAnyDatabase, and on a sharded cluster clusterManager. docs/security.md has narrower roles.";
+  "Give Tilde's user readWriteAnyDatabase and dbAdminAnyDatabase, and on a sharded cluster clusterManager, or on Atlas clusterMonitor. docs/security.md has narrower roles.";
 
 /** A grant on every database leaves out `config` and `local`, and one on every collection leaves out `system.*`. */
 function covers(held: Resource, wanted: Resource): boolean {
@@ -45,7 +44,9 @@ function nameOf({ cluster, system_buckets: buckets, db, collection }: Resource):
 async function missingPrivileges(upstream: Upstream): Promise<string[] | undefined> {
   const info = (await upstream.run('admin', { connectionStatus: 1, showPrivileges: true })).authInfo as AuthInfo;
   if (info.authenticatedUsers.length === 0) return undefined;
-  const needed: Privilege[] = [...roles.tildeServer, ...(upstream.kind === 'sharded' ? roles.tildeSharded : [])];
+  // The rest of that role only makes markers quicker.
+  const sharded = roles.tildeSharded.filter(({ actions }) => actions.includes('find'));
+  const needed: Privilege[] = [...roles.tildeServer, ...(upstream.kind === 'sharded' ? sharded : [])];
   return needed.flatMap(({ resource, actions }) => {
     const held = (info.authenticatedUserPrivileges ?? [])
       .filter((privilege) => covers(privilege.resource, resource))
@@ -72,6 +73,9 @@ export async function checkPrivileges(upstream: Upstream): Promise<void> {
 
 /** Credentials in the URI do not say that the deployment demands them, so ask it without. */
 export async function demandsLogin(upstream: Upstream): Promise<boolean> {
-  await using stranger = new MongoClient(upstream.anonymousUri());
-  return !(await stranger.db('admin').command({ listDatabases: 1, nameOnly: true }).catch(ignoring(Code.unauthorized)));
+  await using stranger = createClient(upstream.anonymousUri());
+  return !(await stranger
+    .db('admin')
+    .command({ listDatabases: 1, nameOnly: true })
+    .catch(ignoring(...REFUSAL_CODES)));
 }

@@ -1,5 +1,6 @@
 import { serialize } from 'bson';
 import pMap from 'p-map';
+import { pino } from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Markers } from '../../capture/markers.ts';
 import { documentKey } from '../../src/base/bson/key.ts';
@@ -70,7 +71,12 @@ test('kill -9 in the middle of a backlog loses and doubles nothing', async () =>
 
 test('those who come during a marker share the next, and never one that began before them', async () => {
   const writes = [];
-  const markers = new Markers(0, (seq) => (writes[seq] = Promise.withResolvers()).promise, expect.unreachable);
+  const markers = new Markers(
+    0,
+    (seq) => (writes[seq] = Promise.withResolvers()).promise,
+    expect.unreachable,
+    pino({ enabled: false }),
+  );
   for (let n = 0; n < 4; n++) void markers.wait();
   expect(markers.due(1)).toHaveLength(1);
   writes[1].resolve();
@@ -82,7 +88,7 @@ test("a single write's own event answers its barrier, and a marker does where no
   vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
   onTestFinished(() => vi.useRealTimers());
   const write = vi.fn(async () => {});
-  const markers = new Markers(0, write, expect.unreachable);
+  const markers = new Markers(0, write, expect.unreachable, pino({ enabled: false }));
   const answered = [];
   for (const time of [5n, 6n]) void markers.waitForEvent(time).then(() => answered.push(time));
   markers.stored(5n);
@@ -97,7 +103,7 @@ test("a single write's own event answers its barrier, and a marker does where no
 
 test('a barrier gives up when capture stalls, but not while it works through a backlog', async () => {
   using now = vi.spyOn(performance, 'now').mockReturnValue(0);
-  const markers = new Markers(0, async () => {}, expect.unreachable);
+  const markers = new Markers(0, async () => {}, expect.unreachable, pino({ enabled: false }));
   const barrier = markers.wait();
   void markers.wait(() => {});
   now.mockReturnValue(25_000);

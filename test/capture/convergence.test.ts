@@ -130,16 +130,27 @@ converges('a capped collection keeps its order through rollover and resizing', a
   await c.insertOne({ _id: 0 });
 });
 
-converges(
-  'convertToCapped and cloneCollectionAsCapped, which give no events',
-  async (db) => {
-    await db.collection('c').insertMany([5, 1, 4, 2].map((_id) => ({ _id })));
-    await db.command({ cloneCollectionAsCapped: 'c', toCollection: 'clone', size: 4096 });
-    await db.command({ convertToCapped: 'c', size: 4096 });
-    await db.collection('c').insertOne({ _id: 3 });
-  },
-  { gaps: true },
-);
+converges('convertToCapped and cloneCollectionAsCapped', async (db) => {
+  await db.collection('c').insertMany([5, 1, 4, 2].map((_id) => ({ _id })));
+  await db.command({ cloneCollectionAsCapped: 'c', toCollection: 'clone', size: 4096 });
+  await db.command({ convertToCapped: 'c', size: 4096 });
+  await db.collection('c').insertOne({ _id: 3 });
+});
+
+converges('capped collections that are gone before anyone can look at them', async (db) => {
+  await db.collection('c').insertOne({ _id: 1 });
+  for (let round = 0; round < 3; round++) {
+    await (await db.createCollection('ring', { capped: true, size: 4096 })).drop();
+    await db.command({ cloneCollectionAsCapped: 'c', toCollection: 'ring', size: 4096 });
+    await db.command({ convertToCapped: 'ring', size: 8192 });
+    await db
+      .collection('c')
+      .aggregate([{ $out: 'plain' }])
+      .toArray();
+    await db.renameCollection('plain', 'ring', { dropTarget: true });
+    await db.dropCollection('ring');
+  }
+});
 
 converges(
   'a capped collection that is still being filled when its creation is seen',
@@ -147,7 +158,7 @@ converges(
     await db.collection('c').insertMany(numbered(8000));
     await db.command({ convertToCapped: 'c', size: 2 ** 24 });
   },
-  { gaps: true, alike: false },
+  { alike: false },
 );
 
 converges('a clustered collection', async (db) => {

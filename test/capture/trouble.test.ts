@@ -1,6 +1,7 @@
 // What capture does when the stream cannot tell it everything.
 import { afterAll, expect, test, vi } from 'vitest';
 import { Journal } from '../../src/history/journal/journal.ts';
+import { BranchWriter } from '../../src/history/writer.ts';
 import { readCheckpoint, saveCheckpoint } from '../../src/upstream/checkpoint.ts';
 import { all, numbered } from '../support/contents.ts';
 import { startMongod } from '../support/mongod.ts';
@@ -18,6 +19,8 @@ const failCommand = (commands, data, mode = 'alwaysOn') =>
     data: { failCommands: commands, appName: 'tilde', ...data },
   });
 const stopFailing = () => admin.command({ configureFailPoint: 'failCommand', mode: 'off' });
+/** The next stream finds that the deployment refuses to show the documents that it copies into a capped collection. */
+const hideCopiedDocuments = () => failCommand(['aggregate'], { errorCode: 8000 }, { times: 1 });
 const entriesOf = async (ref, input = {}) => (await tilde.run('log', { ref, limit: 10_000, ...input })).entries;
 
 test('a transaction that spans batches is published whole, and no position inside it can be named', async () => {
@@ -193,6 +196,7 @@ test('turning images on does not hold up writers behind an open transaction', as
 test('a branch whose rescan fails is degraded, says why, and recovers; others go on', async () => {
   const [alias, other] = [await tilde.project(), await tilde.project()];
   const db = await tilde.physical(alias);
+  await tilde.restart(hideCopiedDocuments);
   await failCommand(['find'], { errorCode: 2, namespace: `${db.databaseName}.c` });
   await db.createCollection('c', { capped: true, size: 4096 });
   expect(await tilde.run('status', { alias })).toMatchObject({
@@ -240,6 +244,7 @@ test('documents that came without events leave a gap, though they were evicted b
     const plain = await db.createCollection('plain', { capped: true, size: 4096 });
     for (const collection of [db.collection('clone'), plain])
       for (const _id of ['a', 'b', 'c']) await collection.insertOne({ _id, pad: 'x'.repeat(3000) });
+    await hideCopiedDocuments();
   });
   const { lsn } = (await entriesOf(alias, { collection: 'clone' })).find(({ op }) => op === 'create');
   await expect(tilde.run('show', { ref: `${alias}:${lsn}`, collection: 'clone' })).rejects.toMatchObject({
@@ -247,6 +252,34 @@ test('documents that came without events leave a gap, though they were evicted b
   });
   expect((await tilde.run('status', { alias })).gaps).toMatchObject([{ collection: 'clone' }]);
   await tilde.converges(alias);
+});
+
+test('a clone that is dropped before capture has seen it has its documents in history', async () => {
+  const alias = await tilde.project();
+  const db = await tilde.physical(alias);
+  await db.collection('c').insertMany(numbered(3));
+  await tilde.restart(async () => {
+    await db.command({ cloneCollectionAsCapped: 'c', toCollection: 'clone', size: 4096 });
+    await db.dropCollection('clone');
+  });
+  const [{ lsn }] = await entriesOf(alias);
+  expect(await all(tilde.db(`${alias}:${lsn - 1}`).collection('clone'))).toEqual(numbered(3));
+});
+
+test('a bug stops capture loudly at its event, and loses no history', async () => {
+  const alias = await tilde.project();
+  const c = await tilde.db(alias).createCollection('c');
+  const head = await tilde.head(alias);
+  {
+    using _bug = vi.spyOn(BranchWriter.prototype, 'put').mockImplementation(() => {
+      throw new TypeError('a bug');
+    });
+    await c.insertOne({ _id: 1 });
+    await vi.waitFor(async () => expect((await fetch(`${tilde.adminUrl}/readyz`)).status).toBe(503), 10_000);
+    expect(tilde.logged.at(-1)).toMatch(new RegExp(`"level":50.*insert event of c in ${alias}: TypeError: a bug`));
+  }
+  await tilde.parts.capture.barrier();
+  expect(await tilde.run('status', { alias })).toMatchObject({ capture: 'ok', gaps: [], head: head + 1 });
 });
 
 test('views that go with system.views leave history too', async () => {

@@ -15,6 +15,7 @@ test('the defaults stay on loopback', () => {
     maps: [],
     barrier: false,
     allowUnauthenticated: false,
+    allowUntestedMongodb: false,
     maxCopies: 256,
     idleMs: 3_600_000,
   });
@@ -31,6 +32,7 @@ test('every setting has a variable, and a flag wins over it', () => {
     TILDE_MAP: 'shop=shop~main,crm=crm~fix',
     TILDE_BARRIER: 'True',
     TILDE_ALLOW_UNAUTHENTICATED: '1',
+    TILDE_ALLOW_UNTESTED_MONGODB: 'on',
     TILDE_TOKEN: 'admin\n',
     TILDE_METRICS_TOKEN: 'scrape',
     TILDE_TLS_CERT: '/tls/cert',
@@ -55,6 +57,7 @@ test('every setting has a variable, and a flag wins over it', () => {
       ],
       barrier: true,
       allowUnauthenticated: true,
+      allowUntestedMongodb: true,
       token: 'admin',
       metricsToken: 'scrape',
       tls: { certFile: '/tls/cert', keyFile: '/tls/key' },

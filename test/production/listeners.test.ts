@@ -35,7 +35,7 @@ test('both listeners take a renewed certificate, and keep the old one while the 
   fs.copyFileSync(renewed.keyFile, old.keyFile);
   await expect.poll(() => trusted(renewed), SOON).toEqual([true, true]);
   expect(await client.db().collection('c').findOne()).toEqual({ _id: 1 });
-  expect(tilde.logged).toHaveLength(1);
+  expect(tilde.logged.filter((line) => line.includes('certificate'))).toHaveLength(1);
 });
 
 test('an upstream whose certificate is not trusted is never served, and the log says why', async () => {

@@ -43,6 +43,7 @@ test('copies can move between shards, and a transaction over two shards is whole
   ]) {
     await admin({ movePrimary: (await tilde.run('checkout', { alias })).database, to });
     expect((await tilde.run('verify', { alias })).problems).toEqual([]);
+    if (tilde.parts.upstream.version[0] >= 8) expect((await tilde.run('status', { alias })).gaps).toEqual([]);
   }
   await using session = client.startSession();
   await session.withTransaction(async () => {
@@ -90,10 +91,35 @@ test('a sharded collection cannot be adopted, and is imported unless two shards 
 test('a user without the privileges that a cluster adds is refused', async () => {
   await cluster.addUser('plain', ['tildeServer']);
   const start = (user) => startTilde({ upstream: loginUri(cluster.anonymousUri, user) });
-  await expect(start('plain')).rejects.toThrow(/appendOplogNote on the cluster.*config\.tilde/);
+  await expect(start('plain')).rejects.toThrow('find on config.collections');
   await cluster.addUser('built-in', ['readWriteAnyDatabase', 'dbAdminAnyDatabase', 'clusterManager']);
   await using other = await start('built-in');
   expect(await other.run('status', { alias: await other.project() })).toMatchObject({ capture: 'ok' });
+});
+
+test("with only the roles that Atlas gives, a barrier still covers every shard's writes", async () => {
+  await cluster.addUser('atlas', ['readWriteAnyDatabase', 'dbAdminAnyDatabase', 'clusterMonitor']);
+  await using hosted = await startTilde({ upstream: loginUri(cluster.anonymousUri, 'atlas') });
+  for (const primaryShard of ['a', 'b']) {
+    const db = cluster.root.db(`on-${primaryShard}`);
+    await admin({ enableSharding: db.databaseName, primaryShard });
+    await db.createCollection('c');
+    const alias = await hosted.project({ adopt: db.databaseName });
+    const head = await hosted.head(alias);
+    await db.collection('c').insertMany(numbered(50));
+    expect(await hosted.head(alias)).toBe(head + 50);
+  }
+});
+
+test('a short-lived capped collection leaves no gap, and a conversion is rescanned', async () => {
+  const alias = await tilde.project();
+  const db = client.db(alias);
+  for (let round = 0; round < 3; round++)
+    await (await db.createCollection('ring', { capped: true, size: 4096 })).drop();
+  expect((await tilde.run('status', { alias })).gaps).toEqual([]);
+  await db.collection('c').insertMany(numbered(3));
+  await db.command({ convertToCapped: 'c', size: 4096 });
+  expect((await tilde.run('verify', { alias })).problems).toEqual([]);
 });
 
 test('through two routers, an application outlives the one in use', async () => {

@@ -2,8 +2,10 @@
 
 import { randomBytes } from 'node:crypto';
 import fs from 'node:fs';
+import vm from 'node:vm';
 import { expect, test } from 'vitest';
 import { all, numbered } from '../support/contents.ts';
+import { dieAt } from '../support/crashing.ts';
 import { startMongod } from '../support/mongod.ts';
 import { SOON } from '../support/secured.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
@@ -68,6 +70,43 @@ test('after a state directory is lost, no empty main takes its place, and the hi
   const [, database] = /its main is in the database (\w+)/.exec(error.hint);
   const rescued = await tilde.project({ import: tilde.parts.settings.upstream.replace('/?', `/${database}?`) });
   expect(await all(tilde.db(rescued).collection('c'))).toEqual([{ _id: 1 }]);
+});
+
+test('a server names the projects that no running server owns, and its advice brings one back', async () => {
+  await using mongod = await startMongod();
+  const upstream = mongod.uri;
+  await mongod.client.db('shop').collection('c').insertOne({ _id: 1 });
+  await using living = await startTilde({ upstream, projects: ['living'] });
+  await (await startTilde({ upstream, projects: ['stopped'] })).stop();
+  const stateDir = temporaryDirectory();
+  const lost = await startTilde({ upstream, stateDir });
+  await lost.project({ name: 'crashed', adopt: 'shop' });
+  await lost.run('checkout', { alias: await lost.fork('crashed~main', 'fix') });
+  await lost.stop();
+  const write = ['write', { alias: 'crashed~fix', collection: 'c', put: [{ _id: 2 }] }];
+  await dieAt(stateDir, 'change recorded', write, { upstream });
+
+  await using tilde = await startTilde({ upstream });
+  expect((await fetch(`${tilde.adminUrl}/readyz`)).status).toBe(200);
+  const [{ unowned }, { checks }] = await Promise.all([tilde.run('status'), tilde.run('doctor')]);
+  expect(unowned.map(({ name }) => name).sort()).toEqual(['crashed', 'stopped']);
+  expect(checks.find(({ name }) => name === 'projects')).toMatchObject({
+    outcome: 'warning',
+    detail: 'No running server owns stopped, crashed.',
+  });
+  expect(tilde.logged.map((line) => /owns project (\w+)/.exec(line)[1])).toEqual(['stopped', 'crashed']);
+
+  const { fix, copies } = unowned.find(({ name }) => name === 'crashed');
+  expect(fix).toContain(`${copies.find(({ alias }) => alias === 'crashed~fix').database} (crashed~fix)`);
+  expect(fix).toContain('tilde project create crashed --adopt shop');
+  const meta = mongod.client.db('tilde_meta');
+  const db = { projects: meta.collection('projects'), copies: meta.collection('copies') };
+  for (const statement of /`(db\.projects.*?)`/.exec(fix)[1].split(';'))
+    await vm.compileFunction(`return ${statement}`, ['db'])(db);
+  const main = await tilde.project({ name: 'crashed', adopt: 'shop' });
+  expect(await all(tilde.db(main).collection('c'))).toEqual([{ _id: 1 }]);
+  expect((await tilde.run('status')).unowned).toMatchObject([{ name: 'stopped' }]);
+  expect(await living.run('status', { alias: 'living~main' })).toMatchObject({ capture: 'ok' });
 });
 
 test("another deployment's state directory is refused, and nothing is written there", async () => {

@@ -1,4 +1,5 @@
 // Finds the documents that could share a unique key with some others. It may find too many: MongoDB judges afterwards.
+import { MinKey } from 'mongodb';
 import { bytesOf, elements, nameOf, Type, valueOf } from '../../base/bson/raw.ts';
 import { indexName } from '../../base/catalog/collection.ts';
 import { fieldsOf, listField, nestedField, plainField } from '../../base/catalog/fields.ts';
@@ -9,6 +10,7 @@ import type { Place } from '../../upstream/documents.ts';
 import { exactDocument, exactValue } from '../../upstream/raw-values.ts';
 import { documentValue, type Value } from './values.ts';
 
+const EVERY_ID = { _id: { $gte: new MinKey() } };
 const NULL: Value = { type: Type.null, value: Buffer.alloc(0) };
 
 const itemsOf = ({ value }: Value): [string, Value][] =>
@@ -80,11 +82,13 @@ export async function rivalsOf(
     const valuesOf = (at: number) => keys.flatMap((each) => each[at] ?? []);
     const tests = paths.map((path, at) => anyOf(path, valuesOf(at)));
     const collation = collationOf(index);
+    // A hidden index cannot be used, and `notablescan` lets a collection be searched only along `_id`.
+    const hidden = plainField(fields, 'hidden');
     const command = {
       find: name,
-      filter: { $and: partial ? [...tests, exactDocument(partial)] : tests },
+      filter: { $and: partial ? [...tests, exactDocument(partial)] : tests, ...(hidden ? EVERY_ID : {}) },
       collation: collation ? exactDocument(collation) : { locale: 'simple' },
-      ...(!plainField(fields, 'hidden') && { hint: indexName(index) }),
+      ...(!hidden && { hint: indexName(index) }),
     };
     found.push(await readAll(upstream, database, command));
   }

@@ -11,9 +11,11 @@ import { getChunk, hashOf, putChunk } from '../../history/store/cas.ts';
 import { clusterTimeNow } from '../../upstream/change-stream.ts';
 import { copyClaims, ORPHANED } from '../../upstream/claims.ts';
 import { enableImages } from '../../upstream/ddl.ts';
-import { Code, explain, ignoring } from '../../upstream/errors.ts';
+import { Code, explain, ignoring, isCode, REFUSAL_CODES } from '../../upstream/errors.ts';
 import { checkPrivileges, PRIVILEGES_HINT } from '../../upstream/privileges.ts';
+import { checkTested, isUntested, versionOf } from '../../upstream/versions.ts';
 import type { Tilde } from '../tilde.ts';
+import { adviceFor } from './advice.ts';
 import { freeBytes, oplogHeadroomSeconds, oplogStart } from './resources.ts';
 
 interface Check {
@@ -63,29 +65,37 @@ async function images(tilde: Tilde, database: string): Promise<Finding> {
   await stream.next();
   const reply = await upstream
     .run('admin', { getClusterParameter: 'changeStreamOptions' })
-    .catch(ignoring(Code.unauthorized, Code.notAllowedOnAtlas));
+    .catch(ignoring(...REFUSAL_CODES));
   const seconds = Number(
     (reply?.clusterParameters as Document[] | undefined)?.[0]?.preAndPostImages?.expireAfterSeconds,
   );
   if (!(seconds < SHORT_IMAGE_SECONDS)) return 'An update came with its image.';
   return [
     `Images expire after ${seconds} seconds, so a longer stop leaves a gap.`,
-    'Set the cluster parameter changeStreamOptions to {preAndPostImages: {expireAfterSeconds: "off"}}.',
+    (await adviceFor(upstream)).keepImages,
   ];
 }
 
 async function oplog(tilde: Tilde): Promise<Finding> {
-  const oldest = await oplogStart(tilde).catch(ignoring(Code.unauthorized));
+  const oldest = await oplogStart(tilde).catch(ignoring(...REFUSAL_CODES));
   if (!oldest) {
     const why = tilde.upstream.kind === 'sharded' ? 'A router does not show it.' : "Tilde's user may not read it.";
-    return [why, "Check each replica set's window with rs.printReplicationInfo()."];
+    return [why, (await adviceFor(tilde.upstream)).seeOplog];
   }
   const seconds = await oplogHeadroomSeconds(tilde);
   if (seconds === undefined) return 'It has dropped nothing yet.';
   const detail = `It reaches ${hours(seconds)} behind capture. Tilde can be stopped for about that long without a gap.`;
-  return seconds < SHORT_OPLOG_SECONDS
-    ? [detail, 'Enlarge it with replSetResizeOplog, or set minRetentionHours.']
-    : detail;
+  return seconds < SHORT_OPLOG_SECONDS ? [detail, (await adviceFor(tilde.upstream)).enlargeOplog] : detail;
+}
+
+async function projects({ owners }: Tilde): Promise<Finding> {
+  const unowned = await owners.findUnowned('now');
+  const [first, ...more] = unowned;
+  if (!first) return 'Each on this deployment has a running server.';
+  return [
+    `No running server owns ${unowned.map(({ name }) => name).join(', ')}.`,
+    more.length > 0 ? `For ${first.name}: ${first.fix} \`tilde status\` has the steps for the others.` : first.fix,
+  ];
 }
 
 function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding | Promise<Finding>][] {
@@ -100,7 +110,17 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
         return `${upstream.shown} is a ${upstream.kind === 'sharded' ? 'sharded cluster' : 'replica set'}, at ${upstream.hosts.join(', ')}.`;
       },
     ],
-    ['version', 'Check --upstream.', () => `MongoDB ${upstream.version.slice(0, 3).join('.')}.`],
+    [
+      'version',
+      'Upgrade Tilde, or accept the risk with --allow-untested-mongodb.',
+      () => {
+        checkTested(upstream, settings.allowUntestedMongodb);
+        const detail = `MongoDB ${versionOf(upstream)}`;
+        return isUntested(upstream)
+          ? [`${detail}, which is untested.`, 'Upgrade Tilde. Until then, run `tilde verify` often.']
+          : `${detail}.`;
+      },
+    ],
     [
       'privileges',
       PRIVILEGES_HINT,
@@ -108,10 +128,7 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
         if (!roles.needed) return 'The upstream demands no login.';
         await checkPrivileges(upstream);
         return roles.refusal
-          ? [
-              `${roles.refusal}, so sandboxes get no users.`,
-              'Grant userAdminAnyDatabase where the deployment allows it.',
-            ]
+          ? [`${roles.refusal}, so sandboxes get no users.`, (await adviceFor(upstream)).allowUsers]
           : "Tilde's user has all that it needs.";
       },
     ],
@@ -168,6 +185,7 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
         return 'A chunk was written, read and deleted.';
       },
     ],
+    ['projects', 'Check --upstream.', () => projects(tilde)],
     [
       'state directory',
       'Stop the server, and check what has happened to that directory.',
@@ -203,7 +221,12 @@ export async function diagnose(tilde: Tilde): Promise<{ ok: boolean; checks: Che
       );
     } catch (error) {
       const { code, message, hint } = explain(error);
-      checks.push({ name, outcome: 'failed', detail: message, fix: code === 'DISK_FULL' ? hint : fix });
+      checks.push({
+        name,
+        outcome: 'failed',
+        detail: message,
+        fix: code === 'DISK_FULL' || isCode(error, Code.notAllowedOnAtlas) ? hint : fix,
+      });
     }
   }
   return { ok: checks.every(({ outcome }) => outcome !== 'failed'), checks };

@@ -27,6 +27,7 @@ import { Upstream } from '../../upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../../upstream/cursor.ts';
 import { findByIds } from '../../upstream/documents.ts';
 import { Code, CUT_SCAN_CODES, ignoring, isCode, isTransient } from '../../upstream/errors.ts';
+import { checkTested } from '../../upstream/versions.ts';
 import type { Tilde } from '../tilde.ts';
 import { logOrigin } from './lifecycle.ts';
 
@@ -223,6 +224,7 @@ export async function importDatabase(
   const warnings = new Set<string>();
   try {
     await upstream.describe();
+    checkTested(upstream, tilde.settings.allowUntestedMongodb);
     const why = await whyNoStream(upstream, database);
     if (why)
       warnings.add(

@@ -78,9 +78,10 @@ async function waitUnless(wait: Promise<unknown>, giveUp: () => boolean): Promis
   }
 }
 
+const isStopped = ({ capture, upstream }: Tilde): boolean => capture.problem() !== null || !upstream.isReachable;
+
 /** The barrier, for what must also answer while capture has stopped. */
-const barrierIfRunning = ({ capture, upstream }: Tilde): Promise<void> =>
-  waitUnless(capture.barrier(), () => capture.problem() !== null || !upstream.isReachable);
+const barrierIfRunning = (tilde: Tilde): Promise<void> => waitUnless(tilde.capture.barrier(), () => isStopped(tilde));
 
 async function branchStatus(tilde: Tilde, alias: string) {
   const { journal } = tilde;
@@ -104,8 +105,9 @@ async function branchStatus(tilde: Tilde, alias: string) {
 }
 
 async function serverStatus(tilde: Tilde) {
-  const { journal, capture, upstream, settings } = tilde;
+  const { journal, capture, upstream, settings, owners } = tilde;
   await barrierIfRunning(tilde);
+  if (!isStopped(tilde)) await waitUnless(owners.findUnowned('start'), () => isStopped(tilde));
   const live = capturedCopies(journal).map(({ branch, database }) => {
     const { alias, head } = branchById(journal, branch);
     return { alias, head, database, capture: healthOf(tilde, branch).capture };
@@ -123,6 +125,7 @@ async function serverStatus(tilde: Tilde) {
     projects: readyProjects(journal).length,
     branches: journal.column<number>('SELECT count(*) FROM branches WHERE deleted = 0')[0] ?? 0,
     live,
+    unowned: owners.unowned,
   };
 }
 

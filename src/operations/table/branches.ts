@@ -48,6 +48,15 @@ const serverStatus = z.object({
   projects: z.number(),
   branches: z.number(),
   live: z.array(z.object({ alias: z.string(), head: f.lsn, database: z.string(), capture })),
+  /** The deployment's projects that no running server owns, as after the loss of a state directory. */
+  unowned: z.array(
+    z.object({
+      name: z.string(),
+      installation: z.string(),
+      copies: z.array(z.object({ alias: z.string(), database: z.string() })),
+      fix: z.string(),
+    }),
+  ),
 });
 
 const onBranch = (summary: string, method: 'PUT' | 'DELETE', path: string) =>

@@ -32,6 +32,7 @@ export const serveFlags = {
   map: { value: 'db=alias', help: 'Serve a branch under a plain database name', list: true },
   barrier: { help: 'Acknowledge a write only once it is in the journal' },
   allowUnauthenticated: { help: 'Listen beyond loopback although the upstream asks for no login' },
+  allowUntestedMongodb: { help: 'Serve, or import from, a major version of MongoDB that is newer than those tested' },
   tokenFile: { value: 'file', help: 'Read the admin token from this file, in place of TILDE_TOKEN' },
   metricsTokenFile: {
     value: 'file',
@@ -95,6 +96,7 @@ export function readSettings(options: ServeOptions, env = process.env): { settin
     maps: checkDistinct(read('map', parseMap)),
     barrier: optional('barrier', parseSwitch) ?? false,
     allowUnauthenticated: optional('allowUnauthenticated', parseSwitch) ?? false,
+    allowUntestedMongodb: optional('allowUntestedMongodb', parseSwitch) ?? false,
     token,
     metricsToken,
     tls: certFile && keyFile ? { certFile, keyFile } : undefined,

@@ -40,9 +40,10 @@ const branchStatus = (branch: Extract<Status, Branch>) => [
   ...section('Discarded by resets', table(branch.discarded)),
 ];
 
-const serverStatus = ({ live, lagSeconds, capture, problem, ...server }: Exclude<Status, Branch>) => [
+const serverStatus = ({ live, unowned, lagSeconds, capture, problem, ...server }: Exclude<Status, Branch>) => [
   ...fields({ ...server, capture: verdict(capture), problem, lag: `${lagSeconds.toFixed(1)} s` }),
   ...section('Live branches', table(live.map((branch) => ({ ...branch, capture: verdict(branch.capture) })))),
+  ...unowned.map(({ name, fix }) => warning(`No running server owns project ${name}. ${fix}`)),
 ];
 
 export const branchViews: Views = {
