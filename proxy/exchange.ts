@@ -75,7 +75,7 @@ export class Exchange implements ReplyReader {
 
   /** This is how a driver watches the server. */
   get monitoring(): boolean {
-    return this.awaiting && this.#request?.command.kind === 'hello';
+    return this.awaiting && this.#request?.command.kind === 'hello' && !this.#greeting;
   }
 
   get irreplaceable(): boolean {

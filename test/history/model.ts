@@ -171,8 +171,10 @@ export function entryAtTime(branch, timeMs) {
 
 /** The floor that a window starting at a time allows. It stays below a transaction that is not yet whole. */
 export function floorAt(branch, boundaryMs) {
-  const limitMs = isMidTransaction(branch) ? Math.min(boundaryMs, tipOf(branch).time - 1) : boundaryMs;
-  return Math.max(branch.floor, branch.entries.findLast(({ time }) => time <= limitMs)?.lsn ?? 0);
+  return Math.max(
+    branch.floor,
+    branch.entries.findLast(({ time, lsn }) => time <= boundaryMs && lsn <= branch.head.lsn)?.lsn ?? 0,
+  );
 }
 
 const byteOrder = (a, b) => Buffer.compare(Buffer.from(a, 'latin1'), Buffer.from(b, 'latin1'));

@@ -8,7 +8,7 @@ const t = useTilde();
 
 test('writes that no driver retries neither fail nor run twice', async () => {
   const main = await t.seeded(numbered(2));
-  const docs = (await connect(t.uri, { minPoolSize: 4 })).db(main).collection('docs');
+  const docs = (await connect(t.uri)).db(main).collection('docs');
   let [made, running] = [0, true];
   const writers = [1, 2, 3].map(async () => {
     for (; running; made++) await docs.updateMany({}, { $inc: { count: 1 } });

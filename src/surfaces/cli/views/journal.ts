@@ -76,8 +76,8 @@ export const journalViews: Views = {
   ],
   'op.abandon': ({ alias, rebuilt }) => [
     rebuilt
-      ? `${alias} is open again, as it was before the change.`
-      : `${alias} is open again, with the part of the change that was left.`,
+      ? say`${alias} is open again, as it was before the change.`
+      : say`${alias} is open again, with the part of the change that was left.`,
   ],
   events: ({ events }) => events.map(eventLine),
 };
