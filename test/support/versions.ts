@@ -25,10 +25,14 @@ const failed = VERSIONS.filter((version) => {
   ];
   if (!fs.existsSync(TILDE_MONGOD) && !succeeds('micromamba', install))
     throw new Error('This needs micromamba on PATH.');
-  return !succeeds('vitest', ['run', 'test/capture/convergence', 'test/catalog'], {
-    TILDE_MONGOD,
-    TILDE_TEST_SEEDS: process.env.TILDE_TEST_SEEDS ?? '1-10',
-  });
+  return !succeeds(
+    'vitest',
+    ['run', 'test/capture/convergence', 'test/merge/series', 'test/merge/expiries', 'test/catalog'],
+    {
+      TILDE_MONGOD,
+      TILDE_TEST_SEEDS: process.env.TILDE_TEST_SEEDS ?? '1-10',
+    },
+  );
 });
 console.log(failed.length > 0 ? `Failed on ${failed.join(', ')}` : `Passed on ${VERSIONS.join(', ')}`);
 process.exitCode = failed.length > 0 ? 1 : 0;

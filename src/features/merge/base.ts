@@ -27,6 +27,8 @@ export interface Base extends Disposable {
   /** An upper bound on how many deltas there are, where one is known without reading them. */
   estimate(collection: Collection | undefined, side: Side): number | undefined;
   checkKnown(collection?: Collection): void;
+  /** The single bases that a virtual one is made of, each with its own form of a collection. */
+  singles?(collection: Collection | undefined): { base: Base; collection: Collection | undefined }[] | undefined;
 }
 
 /** It takes over the state. */
@@ -96,6 +98,10 @@ function virtual(a: Base, b: Base, under: Base | undefined): Base {
     deltas: (collection, side, after) =>
       collection || side.collection ? deltas(collection, side, after) : batchesOf(),
     estimate: () => undefined,
+    singles(collection) {
+      const { ours, theirs } = sources.get(collection) ?? {};
+      return [...(a.singles?.(ours) ?? [{ base: a, collection: ours }]), { base: b, collection: theirs }];
+    },
     checkKnown(collection) {
       a.checkKnown(sources.get(collection)?.ours);
       b.checkKnown(sources.get(collection)?.theirs);

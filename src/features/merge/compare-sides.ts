@@ -5,7 +5,7 @@ import { MAX_DOCUMENT_BYTES } from '../../base/bson/extended-json.ts';
 import type { Key } from '../../base/bson/key.ts';
 import { idDocument } from '../../base/bson/raw.ts';
 import { decodeRecord, encodeRecord } from '../../base/bson/record.ts';
-import { type Collection, isCapped, isTimeSeries, sameBytes } from '../../base/catalog/collection.ts';
+import { type Collection, isCapped, sameBytes } from '../../base/catalog/collection.ts';
 import { TildeError } from '../../base/errors.ts';
 import { type Delta, deltaBytes } from '../../history/difference.ts';
 import { emptyStartOf } from '../../history/empty-start.ts';
@@ -20,8 +20,10 @@ import { stateBase } from './base.ts';
 import type { Triple } from './definitions.ts';
 import { deltasInOrder } from './diff.ts';
 import { isBlindTo } from './empty-start.ts';
+import { despiteOurExpiries } from './expiries.ts';
 import { mergeDocument } from './fields.ts';
 import { outputOf, type PlannedDocument, type PlanRef, wrap, writeSlots } from './plan.ts';
+import { mergeSeries, rebuilt } from './series.ts';
 import { type DefinitionJudge, type NewConflict, nameOf, type OpenSlot, planSlots, type Sides } from './slots.ts';
 
 const MESSAGES = {
@@ -96,25 +98,29 @@ function inTheirOrder(
   return mapBatches(sortChanges(state.history, placed), ({ image }) => decodeRecord<ThreeImages>(image));
 }
 
-function imagesOf(sides: Sides, slot: OpenSlot): Batches<ThreeImages> {
-  const { mode, base, ours, theirs } = slot;
+function imagesOf(sides: Sides, slot: OpenSlot, task: Task): Batches<ThreeImages> {
+  const { mode, base, ours, theirs, series } = slot;
+  if (series && theirs) {
+    const changes = mergeSeries(sides, series, ours ?? theirs, () => threeWays(sides, series), task);
+    return ours ? changes : rebuilt(sides, series, changes);
+  }
   // A collection that is new to ours also brings the documents that an empty start of theirs left behind.
   const isInherited = !base && !ours && isBlindTo(sides.theirs, sides.ours);
   if (mode !== 'merge' && !isInherited) {
     const deltas = deltasInOrder(stateBase(sides.ours), ours, { state: sides.theirs, collection: theirs });
     return mapBatches(deltas, ({ before, after }) => ({ base: before, ours: before, theirs: after }));
   }
-  const images = threeWays(sides, slot);
+  const images = despiteOurExpiries(sides.upstream, sides.ours, slot, threeWays(sides, slot));
   return theirs && isCapped(theirs) ? inTheirOrder(sides.theirs, theirs, images) : images;
 }
 
-/** For a document that both sides have changed. A time series' bucket makes sense only as a whole. */
-function conflictsIn({ base, ours, theirs }: ThreeImages, isBucket: boolean) {
-  const byField = mergeDocument(base, ours, theirs, undefined, isBucket);
+/** For a document that both sides have changed. */
+function conflictsIn({ base, ours, theirs }: ThreeImages) {
+  const byField = mergeDocument(base, ours, theirs);
   const tooLarge = (byField.merged?.length ?? 0) > MAX_DOCUMENT_BYTES;
   const { conflicts } = tooLarge ? mergeDocument(base, ours, theirs, undefined, true) : byField;
   return {
-    whole: isBucket || tooLarge,
+    whole: tooLarge,
     found: conflicts.map(({ kind, path, ...values }) => ({
       kind,
       id: idDocument((ours ?? theirs) as Buffer),
@@ -139,16 +145,15 @@ export async function compareSides(history: History, plan: PlanRef, sides: Sides
     let done = 0;
     for (const [collection, slot] of slots.entries()) {
       const name = nameOf(slot);
-      const isBucket = slot.ours !== undefined && isTimeSeries(slot.ours);
       slot.skip = done;
-      for await (const batch of imagesOf(sides, slot)) {
+      for await (const batch of imagesOf(sides, slot, task)) {
         task.signal.throwIfAborted();
         const noted: NewConflict[] = [];
         // Where the sides agree the document stays in the plan, which is stale if ours takes its change back.
         yield batch.map(({ base, ours, theirs }, at): PlannedDocument => {
           if (sameBytes(base, ours)) return { collection, base: undefined, ours, theirs };
           const conflict = conflicts + noted.length + 1;
-          const { whole, found } = conflictsIn({ base, ours, theirs }, isBucket);
+          const { whole, found } = conflictsIn({ base, ours, theirs });
           for (const each of found) noted.push({ ...each, collection, name, ordinal: done + at + 1 });
           return { collection, base, ours, theirs, conflict, whole: whole ? 1 : undefined };
         });
@@ -171,6 +176,10 @@ export async function compareSides(history: History, plan: PlanRef, sides: Sides
   );
   await store('conflicts', spool.records());
   await store('violations', batchesOf());
-  await writeSlots(history, plan, slots);
+  await writeSlots(
+    history,
+    plan,
+    slots.map(({ series: _series, ...slot }) => slot),
+  );
   return { slots, conflicts };
 }

@@ -14,6 +14,7 @@ import type { Tilde } from '../tilde.ts';
 import { type Base, openBase, stateBase } from './base.ts';
 import { canBecome, type Pair, pairUp } from './definitions.ts';
 import { readable } from './empty-start.ts';
+import { workOnly } from './expiries.ts';
 
 export type DocumentDifference = DocumentChange & { key: Key };
 
@@ -25,12 +26,14 @@ export interface Bookmark {
 
 /** Two positions are compared as they are. A branch alone is compared as a merge would see it. */
 export function openDiffBase(
-  { history }: Pick<Tilde, 'history'>,
+  { history, upstream }: Pick<Tilde, 'history' | 'upstream'>,
   bases: Position[],
   end: Position,
   merging: boolean,
 ): Base {
-  return merging ? openBase(history, bases, end.branch) : stateBase(new State(history, bases[0] ?? end));
+  return merging
+    ? workOnly(openBase(history, bases, end.branch), upstream)
+    : stateBase(new State(history, bases[0] ?? end));
 }
 
 /** A collection of another kind is another collection, whatever its name. */

@@ -34,7 +34,7 @@ export function mergeDocument(
   ours: Buffer | undefined,
   theirs: Buffer | undefined,
   settle?: (conflict: FieldConflict) => FieldResolution | undefined,
-  /** For a document whose fields make sense only together, such as a time series' bucket. */
+  /** For a document that would be too large with the fields of both sides. */
   whole = false,
 ): { merged: Buffer | undefined; conflicts: FieldConflict[] } {
   const conflicts: FieldConflict[] = [];

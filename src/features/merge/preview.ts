@@ -10,15 +10,17 @@ import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';
 import { refusedDefinitions } from './combinations.ts';
 import { compareSides } from './compare-sides.ts';
+import { workOnly } from './expiries.ts';
 import { outcomeOf } from './outcome.ts';
 import type { Plan } from './plan.ts';
+import { Scratch } from './scratch.ts';
 import type { DefinitionJudge } from './slots.ts';
 import { tallyOf } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
 
 /** Stores the plan for merging one head into another, as the outputs of operation `id`. */
 export async function previewMerge(tilde: Tilde, id: number, from: Branch, into: Branch, task: Task): Promise<Plan> {
-  const { journal, history } = tilde;
+  const { journal, history, upstream } = tilde;
   const [source, target] = await caughtUp(tilde, from, into);
   if (source.id === target.id || source.project !== target.project) {
     const message = `${source.alias} cannot be merged into ${target.alias}.`;
@@ -27,13 +29,20 @@ export async function previewMerge(tilde: Tilde, id: number, from: Branch, into:
   using ours = new State(history, headOf(target));
   using theirs = new State(history, headOf(source));
   const bases = basesOf(history, ours.position, theirs.position);
-  using base = openBase(history, bases, target.id);
+  using base = workOnly(openBase(history, bases, target.id), upstream);
   for (const state of [ours, theirs]) state.checkKnown(null);
   base.checkKnown();
 
   const plan = { id, project: target.project, targetAlias: target.alias };
   const judge: DefinitionJudge = (changes) => refusedDefinitions(tilde, plan.project, ours.catalog, changes);
-  const { slots, conflicts } = await compareSides(history, plan, { base, ours, theirs }, judge, task);
+  using scratch = new Scratch(tilde, plan.project);
+  const { slots, conflicts } = await compareSides(
+    history,
+    plan,
+    { base, ours, theirs, upstream, scratch },
+    judge,
+    task,
+  );
   const outcome = await outcomeOf(history, plan, slots);
   const trial: Trial = {
     plan,

@@ -4,6 +4,7 @@ import { type Collection, type Definition, isUnaltered, shownName } from '../../
 import type { CollectionChange } from '../../changes/change-set.ts';
 import { documents } from '../../history/materialize.ts';
 import type { State } from '../../history/state.ts';
+import type { Upstream } from '../../upstream/connection.ts';
 import type { Base } from './base.ts';
 import type { Refusals } from './combinations.ts';
 import {
@@ -19,15 +20,23 @@ import {
 import { isBlindTo, readable } from './empty-start.ts';
 import { definitionAfter } from './outcome.ts';
 import type { Conflict, Slot } from './plan.ts';
+import type { Scratch } from './scratch.ts';
+import { type Series, withCoarserBuckets } from './series.ts';
 
 export interface Sides {
   base: Base;
   ours: State;
   theirs: State;
+  /** For what only MongoDB can say: a TTL's partial filter, and what a bucket holds. */
+  upstream: Upstream;
+  scratch: Scratch;
 }
 
 /** A slot whose collections can be read. */
-export type OpenSlot = Slot & Triple;
+export type OpenSlot = Slot &
+  Triple & {
+    /** The time series whose measurements it merges, as the sides really define it. */ series?: Series | undefined;
+  };
 
 export type NewConflict = Omit<Conflict, keyof Triple> & Partial<Triple<Buffer>>;
 
@@ -52,6 +61,22 @@ async function modeOf(sides: Sides, { base, ours, theirs }: Triple): Promise<Slo
   const isUnseen = ours && isBlindTo(sides.theirs, sides.ours);
   if (isUnseen && (await firstItems(documents(sides.ours, ours), 0)).more) return 'choose';
   return (await hasChanged(sides.base, base, sides.ours, ours)) ? 'choose' : 'take';
+}
+
+/** Time series merge by measurement even if a side has made their buckets coarser, which MongoDB cannot take back. */
+function withSeriesJoined(triple: Triple, mode: Slot['mode']): Triple & Pick<OpenSlot, 'mode' | 'series'> {
+  const { base, ours, theirs } = triple;
+  const coarser = mode !== 'take' && withCoarserBuckets(triple);
+  if (!coarser || !ours || !theirs) return { ...triple, mode };
+  const series = { base, ours, theirs };
+  if (mode === 'merge') return { ...triple, mode, series };
+  if (canBecome(ours, coarser.ours)) return { ...coarser, ours, mode: 'merge', series };
+  let agree = true;
+  const merged = mergeDefinitions(coarser.base, coarser.ours, coarser.theirs, (part) => {
+    agree = false;
+    return part.theirs;
+  });
+  return { ...triple, theirs: { ...merged, id: theirs.id }, mode: agree ? 'take' : 'choose', series };
 }
 
 function partConflict({ path, base, ours, theirs }: PartConflict) {
@@ -138,23 +163,23 @@ export async function planSlots(
   const unseen = isBlindTo(sides.theirs, sides.ours) || isBlindTo(sides.ours, sides.theirs) ? 1 : undefined;
   for (const { base, ...matched } of tripleUp(catalog, catalogOf(sides.ours), catalogOf(sides.theirs))) {
     const [ours, theirs] = [readable(sides.ours, matched.ours), readable(sides.theirs, matched.theirs)];
-    const triple = { base, ours, theirs };
-    const mode = await modeOf(sides, triple);
-    if (!mode) continue;
+    const found = await modeOf(sides, { base, ours, theirs });
+    if (!found) continue;
+    const { mode, series, ...triple } = withSeriesJoined({ base, ours, theirs }, found);
     const slot: OpenSlot = { ...triple, mode, unseen, conflict: conflicts.length + 1, clash: 0, skip: 0, documents: 0 };
     const subject = { collection: slots.length, name: nameOf(slot) };
     if (mode === 'choose') conflicts.push({ ...subject, ...wholeConflict(triple) });
-    if (!ours || !theirs) {
+    if (!ours || !triple.theirs) {
       slots.push(slot);
     } else if (mode === 'merge') {
-      slots.push(slot);
-      mergeDefinitions(base, ours, theirs, (part) => {
+      slots.push({ ...slot, series });
+      mergeDefinitions(triple.base, ours, triple.theirs, (part) => {
         conflicts.push({ ...subject, ...partConflict(part) });
         return part.ours;
       });
     } else {
       // A collection of another kind takes the old one's place in two steps, which one choice decides.
-      slots.push({ ...slot, theirs: undefined }, { ...slot, ours: undefined });
+      slots.push({ ...slot, theirs: undefined }, { ...slot, ours: undefined, series });
     }
   }
   markNameClashes(slots, sides.ours, conflicts);

@@ -11,6 +11,7 @@ import type { Position } from '../../history/lineage.ts';
 import { foldCatalog, IS_CATALOG_OP, type MetaEntry } from '../../history/meta-entries.ts';
 import type { State } from '../../history/state.ts';
 import { canBecome, mergeDefinitions } from '../merge/definitions.ts';
+import { withCoarserBuckets } from '../merge/series.ts';
 import type { Range } from './range.ts';
 
 export interface Selection {
@@ -113,8 +114,10 @@ export function planRestorations(all: Life[], going: Set<Life>, head: State, ski
 
   const dropped = lives.filter((life) => life.dropped?.selected);
   for (const life of dropped.sort((a, b) => Number(wasCreatedBySelection(a)) - Number(wasCreatedBySelection(b)))) {
-    const wanted = withoutSteps(life, skip);
-    const holder = holderOf(wanted.name);
+    const old = withoutSteps(life, skip);
+    const holder = holderOf(old.name);
+    // Finer buckets can join a time series with coarser ones.
+    const wanted = withCoarserBuckets({ base: undefined, ours: holder?.wanted, theirs: old })?.theirs ?? old;
     if (!holder && !untouched.has(shownName(wanted.name))) {
       plans.push({ living: undefined, dropped: life, wanted });
     } else if (holder?.living && !holder.dropped && canBecome(holder.wanted, wanted)) {

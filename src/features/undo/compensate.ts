@@ -11,12 +11,20 @@ import {
 import type { Task } from '../../base/async/task.ts';
 import type { Key } from '../../base/bson/key.ts';
 import { idDocument } from '../../base/bson/raw.ts';
-import { type Definition, isCapped, isUnaltered, sameBytes, shownName } from '../../base/catalog/collection.ts';
+import {
+  type Definition,
+  isCapped,
+  isTimeSeries,
+  isUnaltered,
+  sameBytes,
+  shownName,
+} from '../../base/catalog/collection.ts';
 import { altersCatalog, type ChangeSet, type CollectionChange, type DocumentChange } from '../../changes/change-set.ts';
 import { weigh } from '../../history/blocks.ts';
 import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
 import { documents, documentsInOrder } from '../../history/materialize.ts';
 import { State } from '../../history/state.ts';
+import type { Scratch } from '../merge/scratch.ts';
 import {
   type Life,
   livesOf,
@@ -26,6 +34,7 @@ import {
   wasCreatedBySelection,
 } from './collections.ts';
 import { type Reversal, reversals } from './documents.ts';
+import { overwritten, undoMeasurements } from './series.ts';
 
 export interface Skipped {
   collection: string;
@@ -39,6 +48,7 @@ export interface Undo {
   head: State;
   selection: Selection;
   task: Task;
+  scratch: Scratch;
   skip(skipped: Skipped[]): Promise<void>;
   /** The branch's live copy, which is made only if it is needed. */
   database(): Promise<string>;
@@ -83,7 +93,13 @@ async function* changesFor(
     const insertion = ({ image }: { image: Buffer }) => ({ collection, before: undefined, after: image });
     return yield* mapBatches(restored(undo, dropped, true), insertion);
   }
-  const joined = joinByKey(reversalsOf(undo, living), restored(undo, dropped, false), (key, reversal, old) => ({
+  const own = () => reversalsOf(undo, living);
+  if (isTimeSeries(wanted) && !dropped && (await firstItems(overwritten(own()), 0)).more) {
+    const reason = 'A measurement in this bucket was changed again later.';
+    const skip = (ids: Buffer[]) => undo.skip(ids.map((id) => skippedDocument(wanted.name, id, reason)));
+    return yield* mapBatches(undoMeasurements(undo, living.last, own, skip), (change) => ({ collection, ...change }));
+  }
+  const joined = joinByKey(own(), restored(undo, dropped, false), (key, reversal, old) => ({
     key,
     reversal,
     old: old?.image,

@@ -4,6 +4,7 @@ import { documentKey, type Key } from '../../base/bson/key.ts';
 import { byIdentity, sameBytes } from '../../base/catalog/collection.ts';
 import type { DocumentEntry } from '../../history/block.ts';
 import { blockIds, inSpan, readBlock, weigh } from '../../history/blocks.ts';
+import type { History } from '../../history/history.ts';
 import { entriesOfKey } from '../../history/key-index.ts';
 import type { Span } from '../../history/lineage.ts';
 import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
@@ -18,6 +19,8 @@ export interface Reversal {
   /** As the selection left it, and as it found it. */
   left: Buffer | undefined;
   found: Buffer | undefined;
+  /** As it was below the range. */
+  old: Buffer | undefined;
   /** The LSN of a later write from outside the selection. */
   overwrittenAt: number | undefined;
 }
@@ -45,6 +48,30 @@ function retrace(
   return { found: old, overwrittenAt: undefined };
 }
 
+const selector = (range: Range, actor: string | undefined) => (entry: DocumentEntry) =>
+  (actor === undefined || entry.actor === actor) && entry.lsn <= range.end.lsn;
+
+/** How each unbroken run of a document's selected entries left it and found it, newest first. */
+export function* selectedRuns(
+  history: History,
+  range: Range,
+  id: number,
+  actor: string | undefined,
+  { key, old }: Reversal,
+) {
+  const isSelected = selector(range, actor);
+  let newest: DocumentEntry | undefined;
+  for (const { entry } of range.inside.values().flatMap((span) => entriesOfKey(history, span, id, key))) {
+    if (isSelected(entry)) {
+      newest ??= entry;
+    } else if (newest) {
+      yield { left: imageOf(newest), found: imageOf(entry) };
+      newest = undefined;
+    }
+  }
+  if (newest) yield { left: imageOf(newest), found: old };
+}
+
 /** In key order. `before` is the state below the range. */
 export async function* reversals(
   before: State,
@@ -54,8 +81,7 @@ export async function* reversals(
 ): AsyncGenerator<Reversal[]> {
   const { history } = before;
   const { journal } = history;
-  const isSelected = (entry: DocumentEntry) =>
-    (actor === undefined || entry.actor === actor) && entry.lsn <= range.end.lsn;
+  const isSelected = selector(range, actor);
   // Here a change's `order` is its LSN: for selected entries that of the first, with the image of the last.
   await using selected = new Sorter(history, (earlier, later) =>
     earlier ? { ...later, order: earlier.order } : later,
@@ -88,7 +114,7 @@ export async function* reversals(
       const past = hasLater
         ? retrace(entriesOf([...later, ...range.inside], key), isSelected, firstLsn, old[at])
         : { found: other ? imageOf(other) : old[at], overwrittenAt: undefined };
-      return { key, sample, left: imageOf(own), ...past };
+      return { key, sample, left: imageOf(own), old: old[at], ...past };
     });
   }
 }

@@ -16,6 +16,7 @@ import { State } from '../../history/state.ts';
 import { caughtUp } from '../branches/locate.ts';
 import { overviewOf } from '../merge/overview.ts';
 import { reverseMerges } from '../merge/reverse.ts';
+import { Scratch } from '../merge/scratch.ts';
 import type { Tilde } from '../tilde.ts';
 import { boundsOf } from './bounds.ts';
 import { withoutClashes } from './clashes.ts';
@@ -81,7 +82,8 @@ async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, in
     return spool.add(batch.map((each) => encodeRecord({ ...each })));
   };
   const database = async () => (await bringLive(tilde, branch, run)).database;
-  const undo = { before, head, selection: { range, actor, collection }, skip, database, task: run };
+  using scratch = new Scratch(tilde, branch.project);
+  const undo = { scratch, before, head, selection: { range, actor, collection }, skip, database, task: run };
   const set = await withoutClashes(tilde, undo, owner, await storeChangeSet(history, owner, compensate(undo), run));
   const { summary, collections } = await overviewOf(set);
   await writeOutput(history, { ...owner, name: 'skipped' }, spool.records(), MAX_SKIPPED_BYTES);
