@@ -5,7 +5,6 @@ import type { Branch } from '../../history/branches.ts';
 import { headOf } from '../../history/positions.ts';
 import { assertReadable } from '../../history/recipe.ts';
 import { State } from '../../history/state.ts';
-import { caughtUp } from '../branches/locate.ts';
 import type { Tilde } from '../tilde.ts';
 import { basesOf, openBase } from './base.ts';
 import { refusedDefinitions } from './combinations.ts';
@@ -19,9 +18,14 @@ import { tallyOf } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
 
 /** Stores the plan for merging one head into another, as the outputs of operation `id`. */
-export async function previewMerge(tilde: Tilde, id: number, from: Branch, into: Branch, task: Task): Promise<Plan> {
+export async function previewMerge(
+  tilde: Tilde,
+  id: number,
+  source: Branch,
+  target: Branch,
+  task: Task,
+): Promise<Plan> {
   const { journal, history, upstream } = tilde;
-  const [source, target] = await caughtUp(tilde, from, into);
   if (source.id === target.id || source.project !== target.project) {
     const message = `${source.alias} cannot be merged into ${target.alias}.`;
     throw new TildeError('INVALID_ARGUMENT', message, 'Name another branch of the same project with --into.');

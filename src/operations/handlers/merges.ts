@@ -3,7 +3,7 @@ import { batchesOf, firstItems, mapBatches } from '../../base/async/batches.ts';
 import { displayId } from '../../base/bson/display.ts';
 import { checkName } from '../../base/refs/reference.ts';
 import { changeBytes, differs } from '../../changes/change-set.ts';
-import { branchOf, parentOf } from '../../features/branches/locate.ts';
+import { branchOf, caughtUp, parentOf } from '../../features/branches/locate.ts';
 import { besideBranch } from '../../features/branches/short-references.ts';
 import { applyPlan } from '../../features/merge/apply.ts';
 import { showChange, showValue } from '../../features/merge/overview.ts';
@@ -86,7 +86,7 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
       into === undefined
         ? parentOf(tilde, source, 'Name the branch to merge it into, with --into.')
         : branchOf(tilde, besideBranch(tilde, source, into));
-    const plan = await previewMerge(tilde, run.operation, source, target, run);
+    const plan = await previewMerge(tilde, run.operation, ...(await caughtUp(tilde, source, target)), run);
     const { next: _next, ...shown } = await showPlan(tilde, plan, 0, DEFAULT_PAGE_ITEMS);
     return shown;
   },
