@@ -99,7 +99,7 @@ export interface ProxyOptions {
     };
     tls?: UpstreamTls;
   };
-  /** Names without `~` that are routed too (`--map`), in lower case. */
+  /** Names without `~` that are routed too (`--map`), as they are to be shown. */
   mapped: string[];
   /** Hold each write's reply until it is in the journal. */
   barrier: boolean;

@@ -10,6 +10,7 @@ import type { Transaction } from './gate/transactions.ts';
 import { type Command, commandOf } from './names/commands.ts';
 import { checkReadable, checkReadTime } from './names/guards.ts';
 import type { Rewriter } from './names/replies.ts';
+import { shownName } from './names/shown.ts';
 import { Refusal, Wait } from './refusal.ts';
 import { type Binding, databaseOf } from './routes.ts';
 import { type Field, Flag, type Message } from './wire/message.ts';
@@ -202,6 +203,6 @@ export class Request {
   /** What to call a physical database in the reply. Nothing if it is to be hidden. */
   shown(database: string): string | undefined {
     const binding = this.bindings.find(({ route }) => route?.database === database);
-    return binding ? binding.spelled : this.context.routes.shown(database);
+    return binding ? binding.spelled : shownName(this.context, database);
   }
 }

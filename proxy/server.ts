@@ -28,7 +28,7 @@ function createContext(options: ProxyOptions, host: Context['host'], limits: Lim
     cursors.clear();
     for (const transaction of transactions.open) transactions.lose(transaction);
   });
-  const routes = new RouteIndex(options.mapped);
+  const routes = new RouteIndex(options.mapped.map((name) => name.toLowerCase()));
   const metrics = new Metrics();
   return {
     options,

@@ -94,7 +94,7 @@ const eventNames = names('ns.db', 'to.db', 'operationDescription.to.db');
 export const changeEvents: Rewriter = (reply, batch, request) => {
   const visible = (event: Field) => {
     const database = reply.text(reply.get(event, 'ns', 'db')) ?? '';
-    if (!isReserved(database)) return true;
+    if (!isReserved(database)) return request.shown(database) !== undefined;
     // What a copy went through before it was handed over is no part of this branch.
     const route = request.context.routes.to(database);
     return !!route && !(route.since && isBefore(timeOf(reply, reply.get(event, 'clusterTime')), route.since));

@@ -118,7 +118,7 @@ export async function startWith(
   if (roles.refusal) log.warn(`${roles.refusal}, so it keeps no project roles, and sandboxes get no users.`);
 
   const started = Promise.withResolvers<Tilde>();
-  const mapped = settings.maps.map(({ database }) => database.toLowerCase());
+  const mapped = settings.maps.map(({ database }) => database);
   const options = {
     listen: settings.listen,
     upstream: upstreamOptions(upstream, authenticated),

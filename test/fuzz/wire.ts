@@ -28,7 +28,7 @@ const never = () => new Promise(() => {});
 
 export function inspected(message) {
   const context = {
-    ...{ routes, limits: LIMITS, resolving: new Map(), options: { upstream: { authenticated: false } } },
+    ...{ routes, limits: LIMITS, resolving: new Map(), options: { mapped: [], upstream: { authenticated: false } } },
     host: { resolve: never, barrier: never },
     cursors: new Cursors(LIMITS),
     transactions: new Transactions(LIMITS),

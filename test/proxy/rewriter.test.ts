@@ -19,7 +19,7 @@ function inspected(bytes, alias, database = COPY) {
   const routes = new RouteIndex([]);
   routes.set(routeTo(alias.toLowerCase(), database));
   const host = { resolve: async () => {} };
-  const context = { routes, host, resolving: new Map(), options: { upstream: { authenticated: false } } };
+  const context = { routes, host, resolving: new Map(), options: { mapped: [], upstream: { authenticated: false } } };
   const client = new Client(context);
   client.flushed = true;
   const request = new Request(messageIn(bytes), context, client);
