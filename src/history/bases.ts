@@ -9,11 +9,11 @@ import { holderOf, type Position } from './lineage.ts';
 export const OPEN_PLANS = `SELECT * FROM plans WHERE state = 'open'
   AND EXISTS (SELECT 1 FROM outputs WHERE operation = plans.id AND agedOut = 0)`;
 
-/** `op undo` of a pinned operation can cancel or restore a merge long after it has left the window. */
-const BEFORE_PINNED_MERGES = `SELECT b.id AS branch, step.value ->> 'startLsn' AS lsn
+/** `op undo` can cancel or restore a merge for as long as its outputs are kept, also after it has left the window. */
+const BEFORE_UNDOABLE_MERGES = `SELECT b.id AS branch, step.value ->> 'startLsn' AS lsn
   FROM operations o, json_each(o.inverse) step JOIN branches b ON b.id = step.value ->> 'branch'
-  WHERE o.pinned = 1 AND b.project = ? AND b.deleted = 0 AND EXISTS (
-    SELECT 1 FROM marks WHERE branch = b.id AND lsn = step.value ->> 'endLsn' AND op IN ('merge', 'unmerge'))`;
+  WHERE o.id IN (SELECT operation FROM outputs WHERE project = ? AND agedOut = 0) AND o.name <> 'write' AND b.deleted = 0
+  AND EXISTS (SELECT 1 FROM marks WHERE branch = b.id AND lsn = step.value ->> 'endLsn' AND op IN ('merge', 'unmerge'))`;
 
 /**
  * The merge bases of the heads, and of whatever a fork, a reset, an undo or an open plan can make of them. So what is
@@ -41,7 +41,9 @@ export async function basesToKeep(journal: Journal, project: number, rising = ne
     ),
     ...journal.all<Position>(`SELECT branch, lsn FROM pins JOIN branches b ON b.id = branch WHERE ${own}`, project),
     ...inWindow('reset').map(({ branch, target }) => ({ branch, lsn: target })),
-    ...journal.all<Position>(BEFORE_PINNED_MERGES, project),
+    ...journal
+      .all<Position>(BEFORE_UNDOABLE_MERGES, project)
+      .filter(({ branch, lsn }) => lsn < (floors.get(branch) ?? 0)),
   ];
   // What was taken from inside its source's window is covered by the source's own views.
   const merged = inWindow('merge').flatMap(({ source, target, ...merge }) =>

@@ -167,12 +167,17 @@ async function snapshotAndRaise(history: History, project: number, wanted: Floor
     const keep = await planCut(journal, project, floors, named);
     if (!keep) return NO_CUT;
     await history.hook?.('gc planned');
+    const unreadable: Position[] = [];
     for (const position of keep) {
-      if (!findSnapshot(journal, position) && isReadable(journal, position))
-        await takeSnapshot(history, position, task);
+      if (!isReadable(journal, position)) unreadable.push(position);
+      else if (!findSnapshot(journal, position)) await takeSnapshot(history, position, task);
       await breathe();
     }
     await history.hook?.('gc snapshotted');
+    // A floor needs its snapshot. A damaged branch keeps the entries that it has, so that they can be rescued.
+    const damaged = unreadable.filter(({ branch, lsn }) => floors.get(branch)?.lsn === lsn);
+    for (const { branch } of damaged) wanted.delete(branch);
+    if (damaged.length > 0) continue;
 
     const [planned, kept] = [new Set(named.map(positionKey)), new Set(keep.map(({ lsn }) => lsn))];
     const isTaken = (position: Position) => takenBy(journal, floors, kept, position) !== undefined;
@@ -192,11 +197,11 @@ async function snapshotAndRaise(history: History, project: number, wanted: Floor
   }
 }
 
-/** Snapshots what must stay, raises the floors, and deletes what lies below them. */
+/** Snapshots what must stay, raises the floors, and deletes what lies below them. A damaged branch leaves `wanted`. */
 export async function cutAt(history: History, project: number, wanted: Floors, task?: Task): Promise<Cut> {
   const cut = await snapshotAndRaise(history, project, wanted, task);
   await history.hook?.('gc raised');
-  await reclaim(history, project);
+  await reclaim(history, project, true);
   return cut;
 }
 
@@ -233,6 +238,33 @@ async function boundaryFreeing(history: History, project: number, bytes: number,
   return high;
 }
 
+/** A position that stays readable below its branch's floor. */
+export interface Older {
+  ref: string;
+  reason: string;
+}
+
+const MAX_OLDER = 100;
+
+/** Oldest first. A dry run does not know the merge bases, which only their snapshots show. */
+function olderPositions(journal: Journal, project: number, floors: Map<number, number>, dryRun = false): Older[] {
+  return journal
+    .all<Older>(
+      `WITH kept (branch, lsn, rank, reason) AS (
+       SELECT branch, lsn, 1, 'pin ' || name FROM pins
+       UNION ALL SELECT parent, base, 2, 'the fork point of ' || name FROM branches b WHERE ${OWN}
+       UNION ALL SELECT source, sourceLsn, 3, 'open plan ' || id FROM (${OPEN_PLANS})
+       UNION ALL SELECT branch, lsn, 4, 'a merge base, or the target of a reset' FROM snapshots WHERE NOT @dryRun
+     ), rising AS MATERIALIZED (SELECT value ->> 0 AS branch, value ->> 1 AS floor FROM json_each(@floors))
+     SELECT p.name || '~' || b.name || ':' || lsn AS ref, reason, min(rank)
+     FROM kept JOIN branches b ON b.id = kept.branch JOIN projects p ON p.id = b.project LEFT JOIN rising USING (branch)
+     WHERE ${OWN} AND lsn > b.base AND lsn < max(b.floor, ifnull(rising.floor, 0))
+     GROUP BY lsn ORDER BY lsn LIMIT ${MAX_OLDER}`,
+      { project, floors: JSON.stringify([...floors]), dryRun: Number(dryRun) },
+    )
+    .map(({ ref, reason }) => ({ ref, reason }));
+}
+
 export interface Policy {
   retentionMs: number;
   maxBytes: number | null;
@@ -245,6 +277,7 @@ export interface Collected extends Omit<Cut, 'bytes'> {
   bytesAfter: number;
   overBudget: boolean;
   floors: { branch: Branch; lsn: number }[];
+  older: Older[];
 }
 
 /** A cut writes a snapshot, which gives back some of what it freed. After this many tries the whole window goes. */
@@ -280,7 +313,7 @@ export async function collectGarbage(
   }
   const floors = [...raised].flatMap(([id, lsn]) => {
     const branch = findBranchById(journal, id);
-    return branch ? [{ branch, lsn }] : [];
+    return branch ? [{ branch, lsn: Math.max(lsn, branch.floor) }] : [];
   });
-  return { ...total, overBudget: excess() > 0, floors };
+  return { ...total, overBudget: excess() > 0, floors, older: olderPositions(journal, project, raised, dryRun) };
 }

@@ -1,6 +1,7 @@
 // The operation journal: each operation that changes something is written down before it runs, and finished after.
-import { redact, TildeError } from '../base/errors.ts';
+import { TildeError } from '../base/errors.ts';
 import { changeOf } from './changes.ts';
+import { digest } from './digest.ts';
 import { emit } from './journal/events.ts';
 import type { Journal } from './journal/journal.ts';
 import { endLease } from './outputs.ts';
@@ -28,27 +29,6 @@ export interface OperationRecord {
   pinned: 0 | 1;
 }
 
-const MAX_TEXT_CHARS = 1024;
-const MAX_LIST_ITEMS = 20;
-const MAX_JSON_CHARS = 64 * 1024;
-
-/** Short, and with no credential. */
-function digest(value: unknown): string {
-  const text = JSON.stringify(value, (_name, item: unknown) => {
-    if (typeof item === 'string') {
-      const shown = item.length > 16 * MAX_TEXT_CHARS ? '' : redact(item);
-      return item.length > MAX_TEXT_CHARS ? `${shown.slice(0, MAX_TEXT_CHARS).toWellFormed()}…` : shown;
-    }
-    const long = Array.isArray(item) && item.length > MAX_LIST_ITEMS;
-    return long ? [...item.slice(0, MAX_LIST_ITEMS), `… ${item.length - MAX_LIST_ITEMS} more`] : item;
-  });
-  if (text.length <= MAX_JSON_CHARS) return text;
-  const entries = Object.entries(JSON.parse(text) as object);
-  return JSON.stringify(
-    Object.fromEntries(entries.map(([name, item]) => [name, typeof item === 'object' ? '…' : item])),
-  );
-}
-
 export function operationById(journal: Journal, id: number): OperationRecord {
   const record = journal.get<OperationRecord>('SELECT * FROM operations WHERE id = ?', id);
   if (!record) throw new TildeError('NOT_FOUND', `There is no operation ${id}.`, 'See: tilde op list');
@@ -57,7 +37,7 @@ export function operationById(journal: Journal, id: number): OperationRecord {
 
 export const inverseOf = (record: OperationRecord): InverseStep[] => JSON.parse(record.inverse) as InverseStep[];
 
-export function beginOperation(journal: Journal, name: string, caller: string, input: unknown): number {
+export function beginOperation(journal: Journal, name: string, caller: string, input: object): number {
   const shown = digest(input);
   return journal.transaction(() => {
     const id = journal.insert(
@@ -73,7 +53,7 @@ export function finishOperation(
   journal: Journal,
   id: number,
   outcome: OperationRecord['outcome'],
-  result: unknown,
+  result: object,
 ): void {
   journal.transaction(() => {
     const { name, caller, input } = journal.one<OperationRecord>(

@@ -191,8 +191,22 @@ export const readWhole = async (history: History, name: OutputName): Promise<Buf
   (await Array.fromAsync(readOutput(history, name))).flat();
 
 /**
- * Ages out a project's outputs that are neither pinned nor leased: all that were last used before a time, and then more
- * until so many bytes are freed. Those that no inverse refers to go first, and then the least recently used.
+ * An open plan that has lost a branch, or that a later preview of the same two has replaced. But a source that was made
+ * to expire is expected to go before its plan has been reviewed.
+ */
+const ABANDONED_PLANS = `SELECT id FROM plans p WHERE project = @project AND state = 'open' AND (
+  NOT EXISTS (SELECT 1 FROM branches WHERE id = p.target AND deleted = 0)
+  OR NOT EXISTS (SELECT 1 FROM branches WHERE id = p.source AND (deleted = 0 OR expiresAt IS NOT NULL))
+  OR id NOT IN (SELECT max(id) FROM plans WHERE project = @project GROUP BY sourceAlias, target))`;
+
+/** The plans that are being settled or applied, and the operations that are being undone. */
+const IN_USE = `SELECT ifnull(input ->> 'plan', input ->> 'id') AS id FROM operations INDEXED BY operations_running
+  WHERE outcome = 'running' AND name IN ('merge.resolve', 'merge.apply', 'op.undo')`;
+
+/**
+ * Ages out a project's outputs that are not pinned, leased or in use: all that were last used before a time, and then
+ * more until so many bytes are freed. Those that no inverse refers to go first, and then the least recently used. An
+ * abandoned plan's lease does not count.
  */
 export function ageOutputs(
   { journal, now }: History,
@@ -202,10 +216,11 @@ export function ageOutputs(
 ): number {
   const candidates = journal.all<{ operation: number; stored: number; usedAt: number }>(
     `SELECT t.operation, total(t.stored) AS stored, max(t.usedAt) AS usedAt FROM outputs t JOIN operations o ON o.id = t.operation
-     WHERE t.project = ? AND t.agedOut = 0 AND o.pinned = 0 AND o.outcome <> 'running'
+     WHERE t.project = @project AND t.agedOut = 0 AND o.pinned = 0 AND o.outcome <> 'running' AND o.id NOT IN (${IN_USE})
        AND o.id NOT IN (${CHANGING_OPERATIONS})
-     GROUP BY t.operation HAVING max(t.leaseUntil) <= ? ORDER BY o.inverse <> '[]' AND o.undoneBy IS NULL, usedAt`,
-    ...[project, now()],
+     GROUP BY t.operation HAVING max(t.leaseUntil) <= @now OR t.operation IN (${ABANDONED_PLANS})
+     ORDER BY o.inverse <> '[]' AND o.undoneBy IS NULL, usedAt`,
+    { project, now: now() },
   );
   const expired = candidates.filter(({ usedAt }) => usedAt <= usedBeforeMs);
   let freed = 0;

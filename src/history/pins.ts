@@ -52,3 +52,7 @@ export function insertPin(journal: Journal, branch: Branch, name: string, lsn: n
 export function deletePin(journal: Journal, pin: Pin): void {
   journal.run('DELETE FROM pins WHERE id = ?', pin.id);
 }
+
+export function deletePinsOf(journal: Journal, branch: number): void {
+  journal.run('DELETE FROM pins WHERE branch = ?', branch);
+}

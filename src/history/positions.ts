@@ -76,11 +76,26 @@ export function reclaimed(branch: Branch, what: string): TildeError {
   return new TildeError(
     'HISTORY_RECLAIMED',
     `${what} has been reclaimed. The oldest readable position of that branch is ${branch.alias}:${branch.floor}.`,
-    'Use that or a later one. Pins, and a longer --retention, keep history from being reclaimed.',
+    'Use that or a later one. Below it only pins, fork points and merge bases stay. A longer --retention keeps more.',
   );
 }
 
 const invalid = (message: string, hint: string) => new TildeError('POSITION_INVALID', message, hint);
+
+/** Refuses a position from before an adoption or an import, which would read as empty. */
+export function checkAfterOrigin(
+  { journal }: History,
+  branch: Branch,
+  lsn: number,
+  what = `${branch.alias}:${lsn}`,
+): void {
+  const { origin } = projectById(journal, branch.project);
+  if (lsn >= origin) return;
+  throw invalid(
+    `${what} lies before its project was adopted or imported, so what it held is unknown.`,
+    `Use ${branch.alias}:${origin} or a later position.`,
+  );
+}
 
 function lsnAtTime(history: History, branch: Branch, timeMs: number): number {
   const when = new Date(timeMs).toISOString();
@@ -141,6 +156,7 @@ function findLsn(history: History, branch: Branch, at: At): number {
       if (at.lsn > projectById(history.journal, branch.project).lastLsn) {
         throw invalid(`${branch.alias} has not reached LSN ${at.lsn}.`, `Its head is ${branch.alias}:${branch.head}.`);
       }
+      checkAfterOrigin(history, branch, at.lsn);
       return lsnAtLsn(history, branch, at.lsn);
   }
 }
@@ -148,6 +164,8 @@ function findLsn(history: History, branch: Branch, at: At): number {
 /** The position, as an LSN on `branch`, held until the call ends. For a head or a recent time, pass the barrier first. */
 export function lsnAt(history: History, branch: Branch, at: At): number {
   const position = { branch: branch.id, lsn: findLsn(history, branch, at) };
+  // Format 1 let a pin or a fork be made there. Such a fork is still a branch, with a head of its own.
+  if (at.kind !== 'head') checkAfterOrigin(history, branch, position.lsn);
   if (at.kind === 'lsn' || at.kind === 'time') history.roots.admit(branch.project, position);
   history.roots.holdForCall(branch.project, position);
   return position.lsn;

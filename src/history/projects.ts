@@ -11,6 +11,8 @@ export interface Project {
   lastLsn: number;
   /** The user's own database, if `main` is versioned in place. */
   adopted: string | null;
+  /** The first position of an adoption or an import. What came before is unknown. 0 for a project that began empty. */
+  origin: number;
   spares: number;
   retentionMs: number;
   maxBytes: number | null;
@@ -52,4 +54,15 @@ export function insertProject(journal: Journal, name: string, adopted: string | 
 
 export function setStage(journal: Journal, project: number, stage: Project['stage']): void {
   journal.run('UPDATE projects SET stage = ? WHERE id = ?', stage, project);
+}
+
+/** A deleted project's row goes after its last branch's. Returns whether it went. */
+export function removeIfDeleted(journal: Journal, project: number): boolean {
+  const sql = `DELETE FROM projects WHERE id = ? AND stage = 'deleted'
+    AND NOT EXISTS (SELECT 1 FROM branches WHERE project = projects.id)`;
+  return journal.run(sql, project).changes > 0;
+}
+
+export function setOrigin(journal: Journal, project: number, lsn: number): void {
+  journal.run('UPDATE projects SET origin = ? WHERE id = ?', lsn, project);
 }

@@ -1,4 +1,5 @@
 // Deletes what no reader can reach any more. Each step can be repeated, so after a crash it is simply run again.
+
 import { breathe } from '../base/async/breathe.ts';
 import { leadsNowhere } from './ancestry.ts';
 import { basesToKeep, OPEN_PLANS } from './bases.ts';
@@ -6,6 +7,7 @@ import { epochOf } from './block.ts';
 import { forgetMixed } from './changes.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
+import { removeIfDeleted } from './projects.ts';
 import { isReadable } from './recipe.ts';
 import { takeSnapshot } from './snapshots.ts';
 import { deleteChunks } from './store/chunk-store.ts';
@@ -17,7 +19,7 @@ const DISPOSABLE_ENTRY = "+op NOT IN ('reset', 'unmerge') AND +source IS NULL";
 
 /** Repeats a bounded `DELETE` until it finds nothing, so that no one commit holds up capture. */
 async function deleteAll(journal: Journal, sql: string, ...parameters: unknown[]): Promise<void> {
-  while (journal.run(sql, ...parameters).changes > 0) await breathe();
+  while (journal.withoutOverwriting(() => journal.run(sql, ...parameters)).changes > 0) await breathe();
 }
 
 async function deleteEntries(journal: Journal, branch: number, upTo: number): Promise<void> {
@@ -153,12 +155,12 @@ async function sweepChunks({ journal, store, turns }: History): Promise<void> {
   journal.setMeta(STRAY_CHUNKS, false);
 }
 
-/** Pages that the journal keeps for reuse rather than give back. */
+/** The deletion of a small branch leaves so many pages for reuse, until the next GC. */
 const FREE_PAGES_KEPT = 16;
 
-async function shrinkJournal({ db }: Journal): Promise<void> {
+async function shrinkJournal({ db }: Journal, thorough: boolean): Promise<void> {
   const freePages = () => db.pragma('freelist_count', { simple: true }) as number;
-  if (freePages() <= FREE_PAGES_KEPT) return;
+  if (!thorough && freePages() <= FREE_PAGES_KEPT) return;
   for (let rounds = Math.ceil(freePages() / 2048); rounds > 0; rounds--) {
     db.exec('PRAGMA incremental_vacuum(2048)');
     await breathe();
@@ -166,8 +168,11 @@ async function shrinkJournal({ db }: Journal): Promise<void> {
   db.pragma('wal_checkpoint(TRUNCATE)');
 }
 
-/** Removes a project's deleted branches, entries below floors and retired snapshots, and gives the space back. */
-export async function reclaim(history: History, project: number): Promise<void> {
+/**
+ * Removes a project's deleted branches, entries below floors and retired snapshots, and gives the space back. With
+ * `thorough`, no free page and nothing in SQLite's log is left to hold them.
+ */
+export async function reclaim(history: History, project: number, thorough = false): Promise<void> {
   const { journal } = history;
   using _turn = await history.locks.acquire(`gc:${project}`);
   // Only what is hidden by now is safe to delete after the wait.
@@ -202,16 +207,14 @@ export async function reclaim(history: History, project: number): Promise<void> 
     if (deleted) journal.transaction(() => retireBranch(journal, id, basesOn(id)));
     await breathe();
   }
-  journal.transaction(() => {
+  const projectGone = journal.transaction(() => {
     forgetSources(journal, project);
     removeUnneededRows(journal, project);
     for (const id of agedOut) journal.run('UPDATE outputs SET manifest = NULL WHERE id = ?', id);
     for (const id of retired) deleteSnapshot(journal, id);
-    journal.run(
-      "DELETE FROM projects WHERE id = ? AND stage = 'deleted' AND NOT EXISTS (SELECT 1 FROM branches WHERE project = projects.id)",
-      project,
-    );
+    return removeIfDeleted(journal, project);
   });
   await sweepChunks(history);
-  await shrinkJournal(journal);
+  await shrinkJournal(journal, thorough || projectGone);
+  if (projectGone) journal.rewrite();
 }

@@ -2,7 +2,7 @@ import { TildeError } from '../base/errors.ts';
 import type { Branch } from './branches.ts';
 import type { History } from './history.ts';
 import { descendsFrom, holderOf, lineage, type Position } from './lineage.ts';
-import { headOf, referenceTo } from './positions.ts';
+import { checkAfterOrigin, headOf, referenceTo } from './positions.ts';
 import { assertReadable } from './recipe.ts';
 import { checkWhole } from './state.ts';
 import { appendTo } from './writer.ts';
@@ -10,6 +10,7 @@ import { appendTo } from './writer.ts';
 /** Refuses a target that the branch's head does not descend from, or that cannot be read whole. */
 export function checkResetTarget(history: History, branch: Branch, target: Position): void {
   const { journal } = history;
+  checkAfterOrigin(history, branch, target.lsn);
   if (!descendsFrom(journal, headOf(branch), target)) {
     const nearest = lineage(journal, target)
       .map((leg) => {

@@ -67,11 +67,15 @@ export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<un
 
   const execute: Invoke = async (name, given, call) => {
     const input = checkInput(name, given);
-    const handler = handlers[name as OperationName] as (tilde: Tilde, input: unknown, run: Run) => unknown;
+    const handler = handlers[name as OperationName] as (
+      tilde: Tilde,
+      input: unknown,
+      run: Run,
+    ) => object | Promise<object>;
     const signal = AbortSignal.any([call.signal, tilde.jobs.signal]);
     const stopTimer = metrics.operations.startTimer({ name });
     let operation = 0;
-    const finish = (outcome: 'succeeded' | 'failed', result: unknown) =>
+    const finish = (outcome: 'succeeded' | 'failed', result: object) =>
       recordSoon(tilde.jobs, `Finishing operation ${operation}`, () =>
         finishOperation(journal, operation, outcome, result),
       );

@@ -48,8 +48,9 @@ test('a reset past a merge cancels it', async () => {
   expect(await t.merge(fix)).toMatchObject({ summary: { added: 1 } });
 });
 
-test('a plan outlives its source, and needs no live target; then nothing of the source stays', async () => {
-  const [main, fix] = await t.forked(numbered(1));
+test('a plan outlives a source with a TTL, and needs no live target; then nothing of the source stays', async () => {
+  const main = await t.seeded(numbered(1));
+  const fix = await t.fork(main, 'fix', { ttl: '1h' });
   const target = await t.fork(main);
   await put(fix, { _id: 1 });
   const plan = await t.preview(fix, target);

@@ -10,7 +10,7 @@ test('input that was refused for being no BSON does not break the lists that sho
     await refusal(t.run('write', { alias, collection: 'docs', put: [document] }), 'INVALID_DOCUMENT');
   }
   const { operations } = await command({ tilde: 'op.list', limit: 2 });
-  expect(operations.map(({ input }) => input.put)).toEqual([[{ 'a\\u0000b': 1 }], [{ _id: { $oid: 'nothex' } }]]);
+  expect(operations.map(({ input }) => input.put)).toEqual([1, 1]);
   expect(await command({ tilde: 'events' })).toMatchObject({ ok: 1 });
 });
 

@@ -4,6 +4,8 @@ import { TildeError } from '../../base/errors.ts';
 import { migrations } from './schema.ts';
 
 const WAL_LIMIT_BYTES = 32 * 2 ** 20;
+/** Rewriting the file holds up capture, for about half a second at this size. */
+const MAX_REWRITTEN_BYTES = 64 * 2 ** 20;
 
 /**
  * This build of SQLite compiles a statement again on every call if an index is searched by a bare parameter, in case
@@ -40,12 +42,38 @@ export class Journal {
     // On macOS a plain fsync stops at the drive's cache.
     this.db.pragma('fullfsync = ON');
     this.db.pragma(`journal_size_limit = ${WAL_LIMIT_BYTES}`);
+    // Topping up a block frees its last version, which nothing else would ever overwrite.
+    this.db.pragma('secure_delete = ON');
     this.#transact = this.db.transaction((work: () => unknown) => work());
     if (version < migrations.length) {
       this.transaction(() => {
         for (const migration of migrations.slice(version)) this.db.exec(migration);
         this.db.pragma(`user_version = ${migrations.length}`);
       });
+      // Format 1 left what it deleted in the file.
+      if (version === 1) this.rewrite();
+    }
+  }
+
+  /**
+   * Leaves nothing that has been deleted in the files. When SQLite moves rows between pages it can leave a copy in the
+   * unused part of one, which only a rewrite removes. A large file just gives up its free pages and its log.
+   */
+  rewrite(): void {
+    const size = (name: string) => this.db.pragma(name, { simple: true }) as number;
+    this.db.exec('PRAGMA incremental_vacuum');
+    if (size('page_count') * size('page_size') <= MAX_REWRITTEN_BYTES)
+      this.db.exec('PRAGMA temp_store = MEMORY; VACUUM; PRAGMA temp_store = DEFAULT');
+    this.db.pragma('wal_checkpoint(TRUNCATE)');
+  }
+
+  /** For a bulk deletion whose pages are then given back: overwriting them first would double its writes. */
+  withoutOverwriting<Result>(work: () => Result): Result {
+    this.db.pragma('secure_delete = FAST');
+    try {
+      return work();
+    } finally {
+      this.db.pragma('secure_delete = ON');
     }
   }
 

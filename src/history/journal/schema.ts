@@ -300,5 +300,26 @@ export const migrations = [
     lsn INTEGER NOT NULL,
     PRIMARY KEY (branch, txn)
   ) STRICT, WITHOUT ROWID;
+
+  -- The first position that is known, where a project was adopted or imported.
+  ALTER TABLE projects ADD COLUMN origin INTEGER NOT NULL DEFAULT 0;
+  -- An adoption under writes has a second entry, outside any transaction, just above its first exact position. Where GC
+  -- has taken the entries, all below the floor is refused but LSN 0, and main is younger than its project.
+  UPDATE projects AS p SET origin = ifnull((
+    SELECT ifnull(
+      (SELECT max(lsn - (txn = 0)) FROM marks WHERE branch = b.id AND op IN ('adopt', 'import')),
+      p.adopted IS NOT NULL OR b.createdAt <> p.createdAt
+    ) FROM branches b WHERE project = p.id AND parent IS NULL
+  ), 0);
+
+  -- Format 1 kept documents, ids and values in operations' inputs, results and errors, and in their events.
+  UPDATE operations SET
+    input = json_replace(input, '$.put', '…', '$.delete', '…', '$.set', '…'),
+    result = json_replace(result, '$.items', '…', '$.reasons', '…', '$.collections', '…', '$.input', '…');
+  UPDATE operations
+  SET result = json_replace(result, '$.message', 'The message is not kept, since it may quote a document.', '$.hint', '')
+  WHERE result ->> 'code' NOT IN ('INVALID_REFERENCE', 'NOT_FOUND', 'ALREADY_EXISTS', 'IN_USE', 'PROTECTED');
+  UPDATE events SET detail = json_replace(detail, '$.input.put', '…', '$.input.delete', '…', '$.input.set', '…')
+  WHERE detail ->> 'name' IN ('write', 'merge.resolve');
   `,
 ];

@@ -4,25 +4,21 @@ import { displayDocument, displayId } from '../../base/bson/display.ts';
 import { documentKey } from '../../base/bson/key.ts';
 import { onlyReading, parseId } from '../../base/bson/parse.ts';
 import { type Collection, findCollection, isView, shownName } from '../../base/catalog/collection.ts';
-import { hasCode, TildeError } from '../../base/errors.ts';
+import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import { parseReference } from '../../base/refs/reference.ts';
 import { parseTimeMs } from '../../base/refs/units.ts';
-import { capturedCopies, liveCopy } from '../../copies/copy.ts';
-import { verifyCopy } from '../../copies/verify.ts';
 import { branchOf, locate } from '../../features/branches/locate.ts';
+import { verify } from '../../features/monitoring/verify.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { branchById } from '../../history/branches.ts';
-import { checkStored } from '../../history/integrity.ts';
 import { type Entry, identitiesNamed, type LogFilter, readLog } from '../../history/log.ts';
 import { lookUp } from '../../history/lookup.ts';
 import { documents } from '../../history/materialize.ts';
-import { readyProjects } from '../../history/projects.ts';
 import { State } from '../../history/state.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant } from './handler.ts';
 
 const NAMES_SHOWN = 10;
-const MAX_PROBLEMS = 1000;
 
 /** Later pages read the position that the first did, wherever the head is by then. */
 const locatePage = (tilde: Tilde, ref: string, lsn: number | undefined) =>
@@ -134,35 +130,5 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
     };
   },
 
-  async verify(tilde, { alias }, run) {
-    const { journal, history } = tilde;
-    const only = alias === undefined ? undefined : branchOf(tilde, alias);
-    const problems = new Set<string>();
-    const report = (problem: string) => {
-      if (problems.size < MAX_PROBLEMS) problems.add(problem);
-    };
-    const result = { blocks: 0, chunks: 0, copies: [] as { alias: string; documents: number }[] };
-    const projects = only ? [only.project] : readyProjects(journal).map(({ id }) => id);
-    for (const project of projects) {
-      const { blocks, chunks } = await checkStored(history, project, report, run);
-      result.blocks += blocks;
-      result.chunks += chunks;
-    }
-    for (const { branch: id, project } of capturedCopies(journal)) {
-      if (only ? only.id !== id : !projects.includes(project)) continue;
-      using _lock = await tilde.locks.branch.acquire(id);
-      const copy = liveCopy(journal, id);
-      if (!copy) continue;
-      const branch = branchById(journal, id);
-      try {
-        const found = await verifyCopy(tilde, branch, copy, run);
-        result.copies.push({ alias: branch.alias, documents: found.documents });
-        found.problems.forEach(report);
-      } catch (error) {
-        if (!hasCode(error, 'CORRUPT')) throw error;
-        report(error.message);
-      }
-    }
-    return { ok: problems.size === 0, ...result, problems: [...problems] };
-  },
+  verify: (tilde, { alias }, run) => verify(tilde, alias === undefined ? undefined : branchOf(tilde, alias), run),
 };

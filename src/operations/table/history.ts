@@ -160,7 +160,8 @@ export const historyOperations = {
     examples: ['shop'],
   }),
   verify: define({
-    summary: 'Re-hash the store, and compare each live working copy with its history',
+    summary:
+      'Check that heads, pins and merge bases can be read, re-hash the store, and compare live copies with history',
     effect: 'read',
     input: z.strictObject({ alias: f.alias.optional() }),
     positional: ['alias'],

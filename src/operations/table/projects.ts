@@ -86,7 +86,10 @@ export const projectOperations = {
       bytesBefore: z.number(),
       bytesAfter: z.number(),
       overBudget: z.boolean(),
+      /** The branches that were cut, each with the position from which its history is whole. */
       floors: z.array(z.object({ alias: z.string(), lsn: f.lsn })),
+      /** The oldest 100 positions that stay readable below a floor, and what keeps each. */
+      older: z.array(z.object({ ref: z.string(), reason: z.string() })),
     }),
     examples: ['shop --dry-run', 'shop --retention 1d'],
   }),

@@ -24,13 +24,17 @@ export const projectViews: Views = {
   'project.delete': ({ name, branches }) => [
     say`Deleted the project ${name} and ${count(branches, 'branch', 'branches')}.`,
   ],
-  gc: ({ dryRun, entries, snapshots, bytesBefore, bytesAfter, overBudget, floors }) => [
+  gc: ({ dryRun, entries, snapshots, bytesBefore, bytesAfter, overBudget, floors, older }) => [
     `${dryRun ? 'Would reclaim' : 'Reclaimed'} ${count(entries, 'entry', 'entries')} and ${count(snapshots, 'snapshot')}.`,
     `History on disk: ${formatBytes(bytesBefore)} → ${formatBytes(bytesAfter)}.`,
     ...(overBudget ? [paint('yellow', 'That is over the budget: heads, forks and pins hold the rest.')] : []),
     ...section(
-      'Oldest readable positions',
+      'History is whole from',
       floors.map(({ alias, lsn }) => say`${alias}:${lsn}`),
+    ),
+    ...section(
+      'Older positions that stay readable',
+      older.map(({ ref, reason }) => say`${ref}  ${reason}`),
     ),
   ],
 };
