@@ -16,7 +16,7 @@ import { addChange, type ChangeRecord, changeOn, updateChange, withheldOn } from
 import { headOf } from '../history/positions.ts';
 import { State } from '../history/state.ts';
 import { appendTo } from '../history/writer.ts';
-import { Code, isCode, isTransient } from '../upstream/errors.ts';
+import { Code, isCode, isTransient, REFUSAL_CODES } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
 import { altersCatalog, type ChangeSet, changeBytes, differs, type StoredChangeSet } from './change-set.ts';
 import { compare, compareAndWrite, needsFreshStart, type Target, TRANSACTION } from './compare-and-write.ts';
@@ -65,7 +65,7 @@ function recordChange(
 }
 
 function explainRefusal(error: unknown, branch: Branch, copy: LiveCopy): unknown {
-  if (!isCode(error) || isTransient(error) || error.code === Code.unauthorized) return error;
+  if (!isCode(error) || isTransient(error) || REFUSAL_CODES.some((code) => code === error.code)) return error;
   const message = `MongoDB refused the change, so nothing was applied: ${error.message.replaceAll(copy.database, branch.alias)}`;
   return new TildeError('WRITE_REJECTED', message, 'Check the unique indexes and the validator.', { cause: error });
 }

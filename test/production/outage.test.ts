@@ -88,7 +88,7 @@ test('while the upstream is down, at start or later, it stays up, says so, and r
   expect(JSON.parse((await tilde('show', 'shop', 'c')).stdout).documents).toEqual([{ _id: 1 }, { _id: 2 }]);
 });
 
-test('SIGTERM refuses new connections, lets a transaction commit, flushes capture and exits 0', async () => {
+test('SIGTERM lets a transaction commit, flushes capture and exits 0', async () => {
   const [stateDir, project] = [temporaryDirectory(), uniqueName()];
   const { uri, child, ended } = await startServe(stateDir, ['--upstream', sharedMongod().uri, '--project', project]);
   await using client = new MongoClient(`${uri}/${project}~main`, { serverSelectionTimeoutMS: 2000 });
@@ -97,9 +97,11 @@ test('SIGTERM refuses new connections, lets a transaction commit, flushes captur
   session.startTransaction();
   await c.insertOne({ _id: 1 }, { session });
 
+  const adminPort = Number(new URL(readAddress(stateDir)).port);
   child.kill('SIGTERM');
+  // The admin port closes at once, and the proxy's only when its transactions have ended.
   await vi.waitUntil(async () => {
-    const socket = net.connect(Number(new URL(uri).port), '127.0.0.1');
+    const socket = net.connect(adminPort, '127.0.0.1');
     return once(socket, 'connect').then(
       () => void socket.destroy(),
       () => true,
