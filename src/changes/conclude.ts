@@ -1,14 +1,16 @@
 // How a change ends: it is finished, or rolled back.
+
 import assert from 'node:assert';
 import { Binary } from 'mongodb';
 import { hasCode, TildeError } from '../base/errors.ts';
 import { type LiveCopy } from '../copies/copy.ts';
 import type { Parts } from '../copies/parts.ts';
+import { noteActor } from '../history/actors.ts';
 import { branchById } from '../history/branches.ts';
 import { type ChangeRecord, changeOn, removeChange, updateChange } from '../history/changes.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import { addInverse, markUndone } from '../history/operations.ts';
-import { endLease } from '../history/outputs.ts';
+import { closePlan } from '../history/plans.ts';
 import { appendTo } from '../history/writer.ts';
 import { dropCollection } from '../upstream/ddl.ts';
 import { isTransient } from '../upstream/errors.ts';
@@ -25,12 +27,9 @@ export function concludeChange(journal: Journal, branch: number): boolean {
     removeChange(journal, branch);
     if (!change || change.endLsn === null) return false;
     const { operation, startLsn, endLsn, plan, undoes } = change;
-    journal.run('INSERT OR IGNORE INTO actors SELECT project, ? FROM branches WHERE id = ?', change.actor, branch);
+    noteActor(journal, branch, change.actor);
     addInverse(journal, operation, { kind: 'change', branch, startLsn, endLsn });
-    if (plan !== null) {
-      journal.run("UPDATE plans SET state = 'applied', appliedBy = ? WHERE id = ?", operation, plan);
-      endLease(journal, plan);
-    }
+    if (plan !== null) closePlan(journal, plan, operation);
     if (undoes !== null) markUndone(journal, undoes, operation);
     return true;
   });

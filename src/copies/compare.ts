@@ -7,7 +7,7 @@ import type { DocumentEntry } from '../history/block.ts';
 import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
 import type { History } from '../history/history.ts';
 import { entriesOfKey } from '../history/key-index.ts';
-import { IS_CATALOG_OP } from '../history/meta-entries.ts';
+import { hasCatalogEntry } from '../history/meta-entries.ts';
 import { type Revision, Sorter } from '../history/sorter.ts';
 import { State } from '../history/state.ts';
 import type { RunOptions } from '../upstream/connection.ts';
@@ -54,9 +54,7 @@ export function entriesSince(
 
 /** Whether the catalog, or one collection's name, has changed since an LSN, so that a look at it may be out of date. */
 export function catalogMovedSince({ journal }: History, branch: number, lsn: number, of?: Collection): boolean {
-  const which = of ? "op <> 'alter' AND (collection = @id OR name = @name)" : '1';
-  const sql = `SELECT 1 FROM marks WHERE branch = @branch AND lsn > @lsn AND +${IS_CATALOG_OP} AND ${which} LIMIT 1`;
-  return journal.get(sql, { branch, lsn, ...(of && { id: of.id, name: of.name }) }) !== undefined;
+  return hasCatalogEntry(journal, { branch, lsn }, of);
 }
 
 export interface CatalogDifference {

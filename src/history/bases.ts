@@ -5,9 +5,7 @@ import type { Branch } from './branches.ts';
 import { emptiedForks } from './empty-start.ts';
 import type { Journal } from './journal/journal.ts';
 import { holderOf, type Position } from './lineage.ts';
-
-export const OPEN_PLANS = `SELECT * FROM plans WHERE state = 'open'
-  AND EXISTS (SELECT 1 FROM outputs WHERE operation = plans.id AND agedOut = 0)`;
+import { OPEN_PLANS } from './plans.ts';
 
 /** `op undo` can cancel or restore a merge for as long as its outputs are kept, also after it has left the window. */
 const BEFORE_UNDOABLE_MERGES = `SELECT b.id AS branch, step.value ->> 'startLsn' AS lsn

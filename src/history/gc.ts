@@ -2,11 +2,12 @@
 
 import { breathe } from '../base/async/breathe.ts';
 import type { Task } from '../base/async/task.ts';
-import { basesToKeep, OPEN_PLANS } from './bases.ts';
+import { basesToKeep } from './bases.ts';
 import { type Branch, branchById, findBranchById, SELECT_BRANCHES } from './branches.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
 import { holderOf, lineage, type Position } from './lineage.ts';
+import { OPEN_PLANS } from './plans.ts';
 import { lastWholeEntryAt, reclaimed } from './positions.ts';
 import { isReadable } from './recipe.ts';
 import { reclaim } from './reclaim.ts';

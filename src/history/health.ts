@@ -1,10 +1,10 @@
 // Whether the positions that must be readable are. GC keeps them, so one that is not shows damage.
 import { breathe } from '../base/async/breathe.ts';
 import { ancestryOf, mergeBases } from './ancestry.ts';
-import { OPEN_PLANS } from './bases.ts';
 import { type Branch, branchesOf, findBranchById } from './branches.ts';
 import type { Journal } from './journal/journal.ts';
 import type { Position } from './lineage.ts';
+import { OPEN_PLANS } from './plans.ts';
 import { headOf } from './positions.ts';
 import { readyProjects } from './projects.ts';
 import { isReadable } from './recipe.ts';

@@ -1,5 +1,7 @@
-import { type Catalog, decodeSpec } from '../base/catalog/collection.ts';
+import { type Catalog, type Collection, decodeSpec } from '../base/catalog/collection.ts';
 import type { Stamp } from './block.ts';
+import type { Journal } from './journal/journal.ts';
+import type { Position, Span } from './lineage.ts';
 
 export type CatalogOp = 'create' | 'alter' | 'rename' | 'drop';
 
@@ -20,7 +22,36 @@ export interface MetaEntry extends Stamp {
   spec: Buffer | null;
 }
 
-export const IS_CATALOG_OP = "op IN ('create', 'alter', 'rename', 'drop')";
+const IS_CATALOG_OP = "op IN ('create', 'alter', 'rename', 'drop')";
+
+export const metaEntryAt = (journal: Journal, { branch, lsn }: Position): MetaEntry | undefined =>
+  journal.get<MetaEntry>('SELECT * FROM marks WHERE branch = ? AND lsn = ?', branch, lsn);
+
+/** Oldest first. */
+export const catalogEntries = (journal: Journal, { branch, after, upTo }: Span): MetaEntry[] =>
+  journal.all<MetaEntry>(
+    `SELECT * FROM marks WHERE branch = ? AND lsn > ? AND lsn <= ? AND +${IS_CATALOG_OP} ORDER BY lsn`,
+    ...[branch, after, upTo],
+  );
+
+/** Where a collection's options or indexes changed, oldest first. */
+export const alterationsOf = (journal: Journal, { branch, after, upTo }: Span, collection: number): Position[] =>
+  journal.all<Position>(
+    `SELECT branch, lsn FROM marks INDEXED BY marks_op
+     WHERE branch = ? AND op = 'alter' AND lsn > ? AND lsn <= ? AND collection = ? ORDER BY lsn`,
+    ...[branch, after, upTo, collection],
+  );
+
+/** Whether the catalog, or one collection's name, has changed above a position. */
+export function hasCatalogEntry(
+  journal: Journal,
+  { branch, lsn }: Position,
+  of?: Pick<Collection, 'id' | 'name'>,
+): boolean {
+  const which = of ? "op <> 'alter' AND (collection = @id OR name = @name)" : '1';
+  const sql = `SELECT 1 FROM marks WHERE branch = @branch AND lsn > @lsn AND +${IS_CATALOG_OP} AND ${which} LIMIT 1`;
+  return journal.get(sql, { branch, lsn, ...(of && { id: of.id, name: of.name }) }) !== undefined;
+}
 
 /** Applies catalog entries, oldest first. One that takes a name replaces the collection that had it. */
 export function foldCatalog(catalog: Catalog, metaEntries: Iterable<MetaEntry>): void {

@@ -2,9 +2,9 @@
 import { TildeError } from '../base/errors.ts';
 import { changeOf } from './changes.ts';
 import { digest } from './digest.ts';
-import { emit } from './journal/events.ts';
+import { emit, forgetOldEvents } from './journal/events.ts';
 import type { Journal } from './journal/journal.ts';
-import { endLease } from './outputs.ts';
+import { endLease, outputNamed, outputsOf } from './outputs.ts';
 
 /** How to take back one thing that an operation did. */
 export type InverseStep =
@@ -29,8 +29,22 @@ export interface OperationRecord {
   pinned: 0 | 1;
 }
 
+export const findOperation = (journal: Journal, id: number): OperationRecord | undefined =>
+  journal.get<OperationRecord>('SELECT * FROM operations WHERE id = ?', id);
+
+/** Newest first. */
+export const operationsBefore = (journal: Journal, before: number, limit: number): OperationRecord[] =>
+  journal.all<OperationRecord>('SELECT * FROM operations WHERE id < ? ORDER BY id DESC LIMIT ?', before, limit);
+
+/** Refuses to pin one whose outputs have aged out. */
+export function setPinned(journal: Journal, id: number, pinned: boolean): OperationRecord {
+  if (pinned) for (const { name } of outputsOf(journal, id)) outputNamed(journal, id, name);
+  journal.run('UPDATE operations SET pinned = ? WHERE id = ?', Number(pinned), id);
+  return operationById(journal, id);
+}
+
 export function operationById(journal: Journal, id: number): OperationRecord {
-  const record = journal.get<OperationRecord>('SELECT * FROM operations WHERE id = ?', id);
+  const record = findOperation(journal, id);
   if (!record) throw new TildeError('NOT_FOUND', `There is no operation ${id}.`, 'See: tilde op list');
   return record;
 }
@@ -105,13 +119,12 @@ export function closeInterrupted(journal: Journal): void {
   }
 }
 
-/** The journal keeps this many operations besides the pinned ones, and this many events. */
+/** The journal keeps this many operations besides the pinned ones. */
 export const KEPT_OPERATIONS = 100_000;
-const KEPT_EVENTS = 250_000;
 
 export function forgetOldRecords(journal: Journal): void {
   journal.transaction(() => {
-    journal.run('DELETE FROM events WHERE seq <= (SELECT max(seq) FROM events) - ?', KEPT_EVENTS);
+    forgetOldEvents(journal);
     const forgotten = journal.column<number>(
       `DELETE FROM operations WHERE id <= (SELECT max(id) FROM operations) - ? AND pinned = 0 AND outcome <> 'running'
        AND NOT EXISTS (SELECT 1 FROM outputs WHERE operation = operations.id AND (agedOut = 0 OR manifest IS NOT NULL)) RETURNING id`,

@@ -2,11 +2,12 @@
 
 import { breathe } from '../base/async/breathe.ts';
 import { leadsNowhere } from './ancestry.ts';
-import { basesToKeep, OPEN_PLANS } from './bases.ts';
+import { basesToKeep } from './bases.ts';
 import { epochOf } from './block.ts';
 import { forgetMixed } from './changes.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
+import { OPEN_PLANS } from './plans.ts';
 import { removeIfDeleted } from './projects.ts';
 import { isReadable } from './recipe.ts';
 import { takeSnapshot } from './snapshots.ts';

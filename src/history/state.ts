@@ -4,7 +4,7 @@ import { branchById } from './branches.ts';
 import { type Gap, gapError, gapsAt } from './gaps.ts';
 import type { History } from './history.ts';
 import { holderOf, type Position, type Span } from './lineage.ts';
-import { foldCatalog, IS_CATALOG_OP, type MetaEntry } from './meta-entries.ts';
+import { catalogEntries, foldCatalog } from './meta-entries.ts';
 import { reclaimed } from './positions.ts';
 import { findRecipe } from './recipe.ts';
 
@@ -42,15 +42,10 @@ export class State implements Disposable {
     }
     this.tail = recipe.tail;
     if (recipe.snapshot !== undefined) this.#loadSnapshot(recipe.snapshot);
-    const metaEntries = this.tail
-      .toReversed()
-      .flatMap((span) =>
-        journal.all<MetaEntry>(
-          `SELECT * FROM marks WHERE branch = ? AND lsn > ? AND lsn <= ? AND +${IS_CATALOG_OP} ORDER BY lsn`,
-          ...[span.branch, span.after, span.upTo],
-        ),
-      );
-    foldCatalog(this.catalog, metaEntries);
+    foldCatalog(
+      this.catalog,
+      this.tail.toReversed().flatMap((span) => catalogEntries(journal, span)),
+    );
     this.gaps = gapsAt(journal, this.position);
     const { project } = branchById(journal, position.branch);
     this.#held.use(history.roots.hold(project, position));

@@ -9,7 +9,8 @@ import type { ClosingEntry } from '../../changes/record.ts';
 import { checkDocuments, checkKnown, stale, startingFrom } from '../../changes/stale.ts';
 import { bringLive } from '../../copies/checkout.ts';
 import { reload } from '../../history/branches.ts';
-import { endLease, renewLease } from '../../history/outputs.ts';
+import { renewLease } from '../../history/outputs.ts';
+import { closePlan, planById, resolvedCount } from '../../history/plans.ts';
 import { headOf } from '../../history/positions.ts';
 import { State } from '../../history/state.ts';
 import type { Tilde } from '../tilde.ts';
@@ -17,7 +18,7 @@ import { basesOf, openBase } from './base.ts';
 import { refusedDefinitions } from './combinations.ts';
 import { type Outcome, outcomeOf, type Ruling } from './outcome.ts';
 import { overviewOf } from './overview.ts';
-import { planById, readSlots, resolvedCount } from './plan.ts';
+import { readSlots } from './plan.ts';
 import { openPlan } from './status.ts';
 import { expectOverview, withAddedConflicts } from './tally.ts';
 import { addViolations, type Found, findViolations, type Trial } from './violations.ts';
@@ -152,8 +153,7 @@ export async function applyPlan(tilde: Tilde, id: number, options: MergeOptions,
     await applyChange(tilde, branch, copy, set, how, task);
   } catch (error) {
     if (!hasCode(error, 'STALE')) throw error;
-    journal.run("UPDATE plans SET state = 'stale' WHERE id = ?", plan.id);
-    endLease(journal, plan.id);
+    closePlan(journal, plan.id, null);
     throw new TildeError('STALE', error.message, `Run: tilde merge preview ${plan.sourceAlias} --into ${branch.alias}`);
   }
   return { plan: planById(journal, plan.id), head: reload(journal, branch).head };

@@ -1,4 +1,5 @@
 // What a TTL deleted is nobody's work. Nothing marks such a delete, so it is told by the document having been due.
+
 import type { Batches } from '../../base/async/batches.ts';
 import { documentKey, type Key } from '../../base/bson/key.ts';
 import { byIdentity, type Collection } from '../../base/catalog/collection.ts';
@@ -7,6 +8,7 @@ import { branchById, heldExpiriesOf } from '../../history/branches.ts';
 import type { Delta, Side } from '../../history/difference.ts';
 import { entriesOfKey } from '../../history/key-index.ts';
 import { isWhole, lineage, type Position, type Span } from '../../history/lineage.ts';
+import { alterationsOf } from '../../history/meta-entries.ts';
 import { State } from '../../history/state.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import type { Base } from './base.ts';
@@ -42,11 +44,7 @@ class Deletions {
       if (collection.id <= lsn) this.#reclaimed = { branch: leg.branch, lsn, timeMs, last: undefined };
       break;
     }
-    const sql = `SELECT branch, lsn FROM marks INDEXED BY marks_op
-      WHERE branch = ? AND op = 'alter' AND lsn > ? AND lsn <= ? AND collection = ? ORDER BY lsn`;
-    this.#alterations = this.#spans
-      .toReversed()
-      .flatMap(({ branch, after, upTo }) => journal.all<Position>(sql, branch, after, upTo, collection.id));
+    this.#alterations = this.#spans.toReversed().flatMap((span) => alterationsOf(journal, span, collection.id));
   }
 
   /** Undefined for a document that went with an earlier collection of this name. */

@@ -4,6 +4,7 @@ import { documentKey } from '../../base/bson/key.ts';
 import { type Definition, isView } from '../../base/catalog/collection.ts';
 import type { ChangeSet, DocumentChange } from '../../changes/change-set.ts';
 import type { History } from '../../history/history.ts';
+import { type Resolution, resolutionOf } from '../../history/plans.ts';
 import { mergeDefinitions } from './definitions.ts';
 import { type FieldResolution, isAmbiguous, mergeDocument } from './fields.ts';
 import {
@@ -11,10 +12,8 @@ import {
   type NumberedConflict,
   type PlannedDocument,
   type PlanRef,
-  type Resolution,
   readConflicts,
   readDocuments,
-  resolutionOf,
   type Slot,
   unwrap,
 } from './plan.ts';

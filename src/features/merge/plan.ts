@@ -9,30 +9,11 @@ import { TildeError } from '../../base/errors.ts';
 import { decodeDefinition, encodeDefinition } from '../../changes/change-set.ts';
 import type { History } from '../../history/history.ts';
 import type { Journal } from '../../history/journal/journal.ts';
-import { type OutputName, outputNamed, readOutput, readWhole, writeOutput } from '../../history/outputs.ts';
+import { type OutputName, outputNamed, outputsOf, readOutput, readWhole, writeOutput } from '../../history/outputs.ts';
+import { type Plan } from '../../history/plans.ts';
 import type { Triple } from './definitions.ts';
 import type { conflictKind } from './shapes.ts';
 import type { Value } from './values.ts';
-
-export interface Plan {
-  id: number;
-  project: number;
-  /** The position that is merged. */
-  source: number;
-  sourceLsn: number;
-  sourceAlias: string;
-  actor: string;
-  target: number;
-  targetAlias: string;
-  /** JSON: the merge bases. */
-  bases: string;
-  state: 'open' | 'applied' | 'stale';
-  conflicts: number;
-  /** JSON: a `Tally`. */
-  overview: string;
-  appliedBy: number | null;
-  createdAt: number;
-}
 
 export type PlanRef = Pick<Plan, 'id' | 'project'>;
 
@@ -83,12 +64,6 @@ export interface NumberedConflict extends Conflict {
 
 export type ConflictRef = Pick<NumberedConflict, 'number' | 'ordinal'>;
 
-export interface Resolution {
-  choice: 'ours' | 'theirs' | 'value' | 'remove';
-  /** A wrapped value. */
-  value: Buffer | null;
-}
-
 /** A value of any type, as a document's only field. */
 export const wrap = (value: Value | undefined): Buffer | undefined =>
   value && documentOf([field(value.type, 'v', value.value)]);
@@ -99,33 +74,12 @@ export function unwrap(wrapped: Buffer | null | undefined): Value | undefined {
   return { type: element.type, value: valueOf(wrapped, element) };
 }
 
-export function planById(journal: Journal, id: number): Plan {
-  const plan = journal.get<Plan>('SELECT * FROM plans WHERE id = ?', id);
-  if (!plan) throw new TildeError('NOT_FOUND', `There is no merge plan ${id}.`, 'See: tilde merge list PROJECT');
-  return plan;
-}
-
-/** Newest first. */
-export const plansBefore = (journal: Journal, project: number, before: number, limit: number): Plan[] =>
-  journal.all<Plan>(
-    'SELECT * FROM plans WHERE project = ? AND id < ? ORDER BY id DESC LIMIT ?',
-    project,
-    before,
-    limit,
-  );
-
 export function checkOpen({ id, state, appliedBy }: Plan): void {
   const hint = 'Run `tilde merge preview` again.';
   if (state === 'applied')
     throw new TildeError('CONFLICT', `Plan ${id} has been applied already, by operation ${appliedBy}.`, hint);
   if (state === 'stale') throw new TildeError('STALE', `Plan ${id} is stale: its target has changed since.`, hint);
 }
-
-export const resolutionOf = (journal: Journal, plan: number, conflict: number): Resolution | undefined =>
-  journal.get<Resolution>('SELECT choice, value FROM resolutions WHERE plan = ? AND conflict = ?', plan, conflict);
-
-export const resolvedCount = (journal: Journal, plan: number): number =>
-  journal.column<number>('SELECT count(*) FROM resolutions WHERE plan = ?', plan)[0] ?? 0;
 
 /** How many conflicts a plan's outputs hold. It refuses if they have aged out. */
 export const storedConflicts = (journal: Journal, plan: number): number =>
@@ -157,8 +111,7 @@ export const readDocuments = (history: History, plan: PlanRef, skip: number): Ba
 
 /** Those that come from comparing the sides are numbered first. Those that MongoDB found follow, in an output of their own. */
 export async function* readConflicts(history: History, plan: PlanRef, after = 0, only?: 'constraints') {
-  const sql = "SELECT records FROM outputs WHERE operation = ? AND name = 'conflicts'";
-  const [compared = 0] = history.journal.column<number>(sql, plan.id);
+  const compared = outputsOf(history.journal, plan.id).find(({ name }) => name === 'conflicts')?.records ?? 0;
   let number = only ? Math.max(after, compared) : after;
   const numbered = (record: Buffer): NumberedConflict => ({ ...decodeRecord<Conflict>(record), number: ++number });
   if (number < compared) yield* mapBatches(readOutput(history, outputOf(plan, 'conflicts'), number), numbered);

@@ -2,6 +2,8 @@ import type { Task } from '../../base/async/task.ts';
 import { TildeError } from '../../base/errors.ts';
 import { checkout } from '../../copies/checkout.ts';
 import type { Branch } from '../../history/branches.ts';
+import type { Plan } from '../../history/plans.ts';
+import { insertPlan } from '../../history/plans.ts';
 import { headOf } from '../../history/positions.ts';
 import { assertReadable } from '../../history/recipe.ts';
 import { State } from '../../history/state.ts';
@@ -11,7 +13,6 @@ import { refusedDefinitions } from './combinations.ts';
 import { compareSides } from './compare-sides.ts';
 import { workOnly } from './expiries.ts';
 import { outcomeOf } from './outcome.ts';
-import type { Plan } from './plan.ts';
 import { Scratch } from './scratch.ts';
 import type { DefinitionJudge } from './slots.ts';
 import { tallyOf } from './tally.ts';
@@ -62,22 +63,16 @@ export async function previewMerge(
   await addViolations(tilde, trial, violations);
   const tally = await tallyOf(violations.length > 0 ? await outcomeOf(history, plan, slots) : outcome);
   for (const position of [theirs.position, ...bases]) assertReadable(journal, position);
-  return journal.one<Plan>(
-    `INSERT INTO plans
-       (id, project, source, sourceLsn, sourceAlias, actor, target, targetAlias, bases, state, conflicts, overview, createdAt)
-     VALUES (@id, @project, @source, @sourceLsn, @sourceAlias, @actor, @target, @targetAlias, @bases, 'open', @conflicts,
-       @overview, @createdAt) RETURNING *`,
-    {
-      ...plan,
-      source: theirs.position.branch,
-      sourceLsn: theirs.position.lsn,
-      sourceAlias: source.alias,
-      actor: source.actor,
-      target: target.id,
-      bases: JSON.stringify(bases),
-      conflicts: conflicts + violations.length,
-      overview: JSON.stringify(tally),
-      createdAt: history.now(),
-    },
-  );
+  return insertPlan(journal, {
+    ...plan,
+    source: theirs.position.branch,
+    sourceLsn: theirs.position.lsn,
+    sourceAlias: source.alias,
+    actor: source.actor,
+    target: target.id,
+    bases: JSON.stringify(bases),
+    conflicts: conflicts + violations.length,
+    overview: JSON.stringify(tally),
+    createdAt: history.now(),
+  });
 }

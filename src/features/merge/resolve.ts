@@ -1,17 +1,10 @@
 import { parseValue } from '../../base/bson/parse.ts';
 import { TildeError } from '../../base/errors.ts';
 import { renewLease } from '../../history/outputs.ts';
+import { type Plan, planById, type Resolution, setOverview, setResolution } from '../../history/plans.ts';
 import type { Tilde } from '../tilde.ts';
 import { wholeDocument } from './fields.ts';
-import {
-  type ConflictRef,
-  type NumberedConflict,
-  type Plan,
-  planById,
-  type Resolution,
-  readConflicts,
-  wrap,
-} from './plan.ts';
+import { type ConflictRef, type NumberedConflict, readConflicts, wrap } from './plan.ts';
 import { openPlan } from './status.ts';
 import { tallyAfter } from './tally.ts';
 
@@ -70,10 +63,8 @@ export async function resolvePlan(
   }
   const tally = await tallyAfter(history, plan, conflicts, resolutions);
   journal.transaction(() => {
-    for (const [conflict, { choice, value }] of resolutions) {
-      journal.run('INSERT OR REPLACE INTO resolutions VALUES (?, ?, ?, ?)', plan.id, conflict, choice, value);
-    }
-    journal.run('UPDATE plans SET overview = ? WHERE id = ?', JSON.stringify(tally), plan.id);
+    for (const [conflict, resolution] of resolutions) setResolution(journal, plan.id, conflict, resolution);
+    setOverview(journal, plan, tally);
     renewLease(history, plan.id);
   });
   return planById(journal, id);

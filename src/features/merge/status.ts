@@ -1,25 +1,27 @@
 // What has become of a plan.
+
 import { mapBatches } from '../../base/async/batches.ts';
 import { loadChangeSet } from '../../changes/change-set.ts';
 import { activeMerges } from '../../history/ancestry.ts';
 import { findBranchById } from '../../history/branches.ts';
 import type { History } from '../../history/history.ts';
 import type { Journal } from '../../history/journal/journal.ts';
-import { inverseOf, type OperationRecord } from '../../history/operations.ts';
+import { metaEntryAt } from '../../history/meta-entries.ts';
+import { findOperation, inverseOf } from '../../history/operations.ts';
 import { outputsOf } from '../../history/outputs.ts';
+import { type Plan, planById, resolvedCount } from '../../history/plans.ts';
 import { headOf } from '../../history/positions.ts';
 import { outcomeOf } from './outcome.ts';
-import { checkOpen, type Plan, planById, readSlots, resolvedCount } from './plan.ts';
+import { checkOpen, readSlots } from './plan.ts';
 import { withAddedConflicts } from './tally.ts';
 
 /** By `op undo`, or by an undo or a reset that took in its record. */
 function isUndone(journal: Journal, { appliedBy, target, sourceLsn }: Plan): boolean {
-  const applying = journal.get<OperationRecord>('SELECT * FROM operations WHERE id = ?', appliedBy);
+  const applying = appliedBy === null ? undefined : findOperation(journal, appliedBy);
   if (!applying) return false;
   const [step] = inverseOf(applying);
   const branch = findBranchById(journal, target);
-  const recordAt = "SELECT 1 FROM marks WHERE branch = ? AND lsn = ? AND op = 'merge'";
-  if (!branch || step?.kind !== 'change' || !journal.get(recordAt, target, step.endLsn))
+  if (!branch || step?.kind !== 'change' || metaEntryAt(journal, { branch: target, lsn: step.endLsn })?.op !== 'merge')
     return applying.undoneBy !== null;
   return !activeMerges(journal, headOf(branch)).some((merge) => merge.target === sourceLsn);
 }

@@ -1,8 +1,10 @@
 // Keeps a stored plan's overview true while its conflicts are found and settled.
+
 import type { History } from '../../history/history.ts';
+import { type Plan, planById, type Resolution, setOverview } from '../../history/plans.ts';
 import { type Outcome, outcomeOf } from './outcome.ts';
 import { addCounts, type Counts, type Overview, overviewFrom } from './overview.ts';
-import { type ConflictRef, type Plan, type Resolution, readSlots, storedConflicts } from './plan.ts';
+import { type ConflictRef, readSlots, storedConflicts } from './plan.ts';
 
 /** What a plan's `overview` holds. Open conflicts count as ours. */
 export interface Tally extends Overview {
@@ -47,12 +49,11 @@ export async function withAddedConflicts(history: History, plan: Plan): Promise<
   const conflicts = storedConflicts(history.journal, plan.id);
   if (conflicts === plan.conflicts) return plan;
   const tally = await tallyOf(await outcomeOf(history, plan, await readSlots(history, plan)));
-  const sql = 'UPDATE plans SET conflicts = ?, overview = ? WHERE id = ? RETURNING *';
-  return history.journal.one<Plan>(sql, conflicts, JSON.stringify(tally), plan.id);
+  return setOverview(history.journal, { id: plan.id, conflicts }, tally);
 }
 
 /** Stored before the change is made, so that no failure afterwards can leave it out. */
 export function expectOverview({ journal }: History, plan: number, applied: Overview | null): void {
-  const sql = "UPDATE plans SET overview = json_set(overview, '$.applied', json(?)) WHERE id = ?";
-  journal.run(sql, JSON.stringify(applied), plan);
+  const stored = planById(journal, plan);
+  setOverview(journal, stored, { ...storedTally(stored), applied });
 }

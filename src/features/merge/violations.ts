@@ -10,13 +10,14 @@ import { TildeError } from '../../base/errors.ts';
 import { type CollectionChange, type DocumentChange, differs, eitherSide } from '../../changes/change-set.ts';
 import { difference } from '../../history/difference.ts';
 import { readOutput, writeOutput } from '../../history/outputs.ts';
+import { type Plan } from '../../history/plans.ts';
 import type { State } from '../../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import type { Base } from './base.ts';
 import { Judge, leftAlone, type Subject, type Violation, validatorOf } from './constraints.ts';
 import type { Triple } from './definitions.ts';
 import { keyIn, type Outcome, type PlannedChange } from './outcome.ts';
-import { outputOf, type Plan, type PlanRef, type Slot, wrap } from './plan.ts';
+import { outputOf, type PlanRef, type Slot, wrap } from './plan.ts';
 import { documentValue } from './values.ts';
 
 /** They are held in memory until their sides have been found. */

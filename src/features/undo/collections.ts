@@ -8,7 +8,7 @@ import {
   shownName,
 } from '../../base/catalog/collection.ts';
 import type { Position } from '../../history/lineage.ts';
-import { foldCatalog, IS_CATALOG_OP, type MetaEntry } from '../../history/meta-entries.ts';
+import { catalogEntries, foldCatalog } from '../../history/meta-entries.ts';
 import type { State } from '../../history/state.ts';
 import { canBecome, mergeDefinitions } from '../merge/definitions.ts';
 import { withCoarserBuckets } from '../merge/series.ts';
@@ -41,8 +41,7 @@ export function livesOf(before: State, { range, actor, collection }: Selection):
   const begin = (last: Collection): Life => ({ id: last.id, names: new Set([shownName(last.name)]), last, steps: [] });
   for (const each of catalog.values()) lives.set(each.id, begin(each));
   for (const span of [...range.later, ...range.inside].toReversed()) {
-    const sql = `SELECT * FROM marks WHERE branch = ? AND lsn > ? AND lsn <= ? AND +${IS_CATALOG_OP} ORDER BY lsn`;
-    for (const entry of journal.all<MetaEntry>(sql, span.branch, span.after, span.upTo)) {
+    for (const entry of catalogEntries(journal, span)) {
       const selected = range.inside.includes(span) && (actor === undefined || entry.actor === actor);
       const holder = lives.get(catalog.get(entry.name ?? '')?.id ?? 0);
       if (holder && (holder.id !== entry.collection || !entry.spec))

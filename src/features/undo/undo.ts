@@ -1,4 +1,5 @@
 // `undo`: takes a range of a branch's writes back.
+
 import type { OperationTask } from '../../base/async/task.ts';
 import { encodeRecord } from '../../base/bson/record.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
@@ -7,6 +8,7 @@ import { applyChange } from '../../changes/apply.ts';
 import { altersCatalog, storeChangeSet } from '../../changes/change-set.ts';
 import { bringLive } from '../../copies/checkout.ts';
 import { shutGate } from '../../copies/gate.ts';
+import { isKnownActor } from '../../history/actors.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { identitiesNamed } from '../../history/log.ts';
 import { writeOutput } from '../../history/outputs.ts';
@@ -46,9 +48,7 @@ function checkFilters({ journal }: Tilde, branch: Branch, { actor, collection }:
       'Check the name.',
     );
   }
-  const known = `SELECT 1 FROM branches WHERE project = @project AND actor = @actor
-    UNION ALL SELECT 1 FROM actors WHERE project = @project AND name = @actor`;
-  if (actor !== undefined && !journal.get(known, { project: branch.project, actor })) {
+  if (actor !== undefined && !isKnownActor(journal, branch.project, actor)) {
     throw new TildeError(
       'NOT_FOUND',
       `No actor ${quote(actor)} has written in this project.`,

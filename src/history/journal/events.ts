@@ -22,6 +22,15 @@ export function emit(journal: Journal, type: string, detail: object, operation: 
 export const latestSeq = (journal: Journal): number =>
   journal.column<number>("SELECT seq FROM sqlite_sequence WHERE name = 'events'")[0] ?? 0;
 
+export const oldestSeq = (journal: Journal): number | null =>
+  journal.column<number | null>('SELECT min(seq) FROM events')[0] ?? null;
+
+const KEPT_EVENTS = 250_000;
+
+export function forgetOldEvents(journal: Journal): void {
+  journal.run('DELETE FROM events WHERE seq <= (SELECT max(seq) FROM events) - ?', KEPT_EVENTS);
+}
+
 /** The events above a number. If there are none, it waits for one until the signal fires. */
 export async function eventsAfter(
   journal: Journal,

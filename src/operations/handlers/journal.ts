@@ -2,11 +2,16 @@ import { z } from 'zod';
 import { firstItems } from '../../base/async/batches.ts';
 import { TildeError } from '../../base/errors.ts';
 import { abandonChange } from '../../changes/withheld.ts';
-import type { Tilde } from '../../features/tilde.ts';
 import { undoOperation } from '../../features/undo/inverse.ts';
-import { eventsAfter, latestSeq } from '../../history/journal/events.ts';
+import { eventsAfter, latestSeq, oldestSeq } from '../../history/journal/events.ts';
 import type { Journal } from '../../history/journal/journal.ts';
-import { inverseOf, type OperationRecord, operationById } from '../../history/operations.ts';
+import {
+  inverseOf,
+  type OperationRecord,
+  operationById,
+  operationsBefore,
+  setPinned,
+} from '../../history/operations.ts';
 import { describeRecord, noteUse, outputNamed, outputsOf, readOutput } from '../../history/outputs.ts';
 import type { journalOperations } from '../table/journal.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
@@ -30,22 +35,10 @@ function describe(journal: Journal, record: OperationRecord) {
   };
 }
 
-function setPinned({ journal }: Tilde, id: number, pinned: 0 | 1) {
-  const gone = outputsOf(journal, id).find(({ agedOut }) => agedOut);
-  // Asking for an output that has aged out throws the refusal.
-  if (pinned && gone) outputNamed(journal, id, gone.name);
-  journal.run('UPDATE operations SET pinned = ? WHERE id = ?', pinned, id);
-  return describe(journal, operationById(journal, id));
-}
-
 export const journalHandlers: Handlers<keyof typeof journalOperations> = {
   'op.list'({ journal }, { limit, cursor }) {
     const before = decodeCursor(cursor, z.int()) ?? Number.MAX_SAFE_INTEGER;
-    const found = journal.all<OperationRecord>(
-      'SELECT * FROM operations WHERE id < ? ORDER BY id DESC LIMIT ?',
-      before,
-      limit + 1,
-    );
+    const found = operationsBefore(journal, before, limit + 1);
     const { rows, next } = pageOf(found, limit, ({ id }) => id);
     return { operations: rows.map((record) => describe(journal, record)), next };
   },
@@ -75,8 +68,8 @@ export const journalHandlers: Handlers<keyof typeof journalOperations> = {
     };
   },
 
-  'op.pin': (tilde, { id }) => setPinned(tilde, id, 1),
-  'op.unpin': (tilde, { id }) => setPinned(tilde, id, 0),
+  'op.pin': ({ journal }, { id }) => describe(journal, setPinned(journal, id, true)),
+  'op.unpin': ({ journal }, { id }) => describe(journal, setPinned(journal, id, false)),
 
   async 'op.undo'(tilde, { id, writersStopped }, run) {
     using _lock = await tilde.locks.operation.acquire(id);
@@ -88,7 +81,7 @@ export const journalHandlers: Handlers<keyof typeof journalOperations> = {
 
   async events({ journal, jobs }, { after: given, wait, limit, cursor }, { signal }) {
     const after = decodeCursor(cursor, z.int()) ?? given;
-    const [oldest] = journal.column<number | null>('SELECT min(seq) FROM events');
+    const oldest = oldestSeq(journal);
     if (after !== undefined && oldest && after < oldest - 1) {
       throw new TildeError(
         'AGED_OUT',

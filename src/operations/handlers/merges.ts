@@ -7,21 +7,13 @@ import { branchOf, caughtUp, parentOf } from '../../features/branches/locate.ts'
 import { besideBranch } from '../../features/branches/short-references.ts';
 import { applyPlan } from '../../features/merge/apply.ts';
 import { showChange, showValue } from '../../features/merge/overview.ts';
-import {
-  type Conflict,
-  type NumberedConflict,
-  type Plan,
-  planById,
-  plansBefore,
-  readConflicts,
-  resolutionOf,
-  unwrap,
-} from '../../features/merge/plan.ts';
+import { type Conflict, type NumberedConflict, readConflicts, unwrap } from '../../features/merge/plan.ts';
 import { previewMerge } from '../../features/merge/preview.ts';
 import { resolvePlan } from '../../features/merge/resolve.ts';
 import { changesOf, statusOf } from '../../features/merge/status.ts';
 import { overviewOfPlan } from '../../features/merge/tally.ts';
 import type { Tilde } from '../../features/tilde.ts';
+import { type Plan, planById, plansBefore, resolutionOf } from '../../history/plans.ts';
 import { projectNamed } from '../../history/projects.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { reviewOperations } from '../table/review.ts';

@@ -1,0 +1,91 @@
+// The rows of merge plans, and of their conflicts' resolutions. A plan's records are its preview's outputs.
+import { TildeError } from '../base/errors.ts';
+import type { Journal } from './journal/journal.ts';
+import { endLease } from './outputs.ts';
+
+export interface Plan {
+  id: number;
+  project: number;
+  /** The position that is merged. */
+  source: number;
+  sourceLsn: number;
+  sourceAlias: string;
+  actor: string;
+  target: number;
+  targetAlias: string;
+  /** JSON: the merge bases. */
+  bases: string;
+  state: 'open' | 'applied' | 'stale';
+  conflicts: number;
+  /** JSON: a `Tally`. */
+  overview: string;
+  appliedBy: number | null;
+  createdAt: number;
+}
+
+export interface Resolution {
+  choice: 'ours' | 'theirs' | 'value' | 'remove';
+  /** A wrapped value. */
+  value: Buffer | null;
+}
+
+export const OPEN_PLANS = `SELECT * FROM plans WHERE state = 'open'
+  AND EXISTS (SELECT 1 FROM outputs WHERE operation = plans.id AND agedOut = 0)`;
+
+export function planById(journal: Journal, id: number): Plan {
+  const plan = journal.get<Plan>('SELECT * FROM plans WHERE id = ?', id);
+  if (!plan) throw new TildeError('NOT_FOUND', `There is no merge plan ${id}.`, 'See: tilde merge list PROJECT');
+  return plan;
+}
+
+/** Newest first. */
+export const plansBefore = (journal: Journal, project: number, before: number, limit: number): Plan[] =>
+  journal.all<Plan>(
+    'SELECT * FROM plans WHERE project = ? AND id < ? ORDER BY id DESC LIMIT ?',
+    project,
+    before,
+    limit,
+  );
+
+export function insertPlan(journal: Journal, plan: Omit<Plan, 'state' | 'appliedBy'>): Plan {
+  return journal.one<Plan>(
+    `INSERT INTO plans
+       (id, project, source, sourceLsn, sourceAlias, actor, target, targetAlias, bases, state, conflicts, overview, createdAt)
+     VALUES (@id, @project, @source, @sourceLsn, @sourceAlias, @actor, @target, @targetAlias, @bases, 'open', @conflicts,
+       @overview, @createdAt) RETURNING *`,
+    plan,
+  );
+}
+
+export const setOverview = (
+  journal: Journal,
+  { id, conflicts }: Pick<Plan, 'id' | 'conflicts'>,
+  overview: object,
+): Plan =>
+  journal.one<Plan>(
+    'UPDATE plans SET conflicts = ?, overview = ? WHERE id = ? RETURNING *',
+    conflicts,
+    JSON.stringify(overview),
+    id,
+  );
+
+/** With the operation that applied it, or with null for one that has gone stale. */
+export function closePlan(journal: Journal, id: number, appliedBy: number | null): void {
+  journal.run(
+    'UPDATE plans SET state = ?, appliedBy = ? WHERE id = ?',
+    appliedBy === null ? 'stale' : 'applied',
+    appliedBy,
+    id,
+  );
+  endLease(journal, id);
+}
+
+export function setResolution(journal: Journal, plan: number, conflict: number, { choice, value }: Resolution): void {
+  journal.run('INSERT OR REPLACE INTO resolutions VALUES (?, ?, ?, ?)', plan, conflict, choice, value);
+}
+
+export const resolutionOf = (journal: Journal, plan: number, conflict: number): Resolution | undefined =>
+  journal.get<Resolution>('SELECT choice, value FROM resolutions WHERE plan = ? AND conflict = ?', plan, conflict);
+
+export const resolvedCount = (journal: Journal, plan: number): number =>
+  journal.column<number>('SELECT count(*) FROM resolutions WHERE plan = ?', plan)[0] ?? 0;
