@@ -14,6 +14,7 @@ export const CODES = {
   CursorNotFound: 43,
   MaxTimeMSExpired: 50,
   WriteConcernFailed: 64,
+  InvalidNamespace: 73,
   OperationFailed: 96,
   // Not IllegalOperation: on a write, the Node driver replaces its message with advice on retryable writes.
   CommandNotSupported: 115,

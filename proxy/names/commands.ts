@@ -57,7 +57,8 @@ const inspectExplain: inspect.Inspector = (request, body) => {
 };
 
 define('read', 'find', inspect.inspectFind);
-define('write', 'insert update delete findAndModify');
+define('write', 'insert update findAndModify', inspect.mayCreate);
+define('write', 'delete');
 define('cursor', 'getMore', inspect.inspectGetMore);
 define('cursor', 'killCursors', inspect.inspectKillCursors);
 define('read', 'aggregate', inspect.inspectAggregate);
@@ -71,7 +72,8 @@ define('end', 'abortTransaction', inspect.inspectEnd);
 
 define('write', 'create', inspect.inspectCreate);
 define('write', 'createIndexes', inspectCreateIndexes);
-define('write', 'collMod dropIndexes deleteIndexes convertToCapped cloneCollectionAsCapped compact');
+define('write', 'collMod dropIndexes deleteIndexes convertToCapped compact');
+define('write', 'cloneCollectionAsCapped', inspect.inspectClone);
 define('write', 'drop', undefined, replies.STATISTICS);
 define('write', 'dropDatabase', (request) => checkDroppable(request, request.home), replies.names('dropped'));
 define('write', 'renameCollection', inspect.inspectRename);

@@ -2,6 +2,7 @@
 import { serializeFields } from '../../src/base/bson/raw.ts';
 import type { Request } from '../request.ts';
 import type { Field, Message } from '../wire/message.ts';
+import { checkNewName } from './guards.ts';
 
 const EXPIRY = 'expireAfterSeconds';
 
@@ -26,6 +27,7 @@ export function omitSuspended(request: Request, body: Field, holder: Field, inde
 }
 
 export function inspectCreateIndexes(request: Request, body: Field): void {
+  checkNewName(request, request.home, request.message.first(body));
   if (!request.home?.route?.suspended.length) return;
   for (const index of request.message.all(body, ['indexes', '*'])) {
     omitSuspended(request, body, index, request.message.text(request.message.get(index, 'name')));

@@ -1,5 +1,7 @@
 // What a route forbids, besides writes.
 import { Type } from '../../src/base/bson/raw.ts';
+import { isTooLong, MAX_NAME_BYTES, whyTooLong } from '../../src/base/catalog/names.ts';
+import { isReserved } from '../../src/base/database-names.ts';
 import { quote } from '../../src/base/quote.ts';
 import { mayUse } from '../access.ts';
 import type { Route } from '../contract.ts';
@@ -59,6 +61,21 @@ export function checkDroppable({ client }: Request, binding: Binding | undefined
   if (!mayUse(client.identity(false), binding.route.alias, binding.route.database)) throw unauthorized(binding.spelled);
   const next = `Run \`tilde branch unprotect ${binding.route.alias}\` first.`;
   throw new Refusal('CommandNotSupported', `${quote(binding.spelled)} is protected, so it cannot be dropped. ${next}`);
+}
+
+/**
+ * For a field that may create a collection. A name that fits in this copy may not fit in the next one, whose own name can
+ * be longer, and the branch could then not be built again.
+ */
+export function checkNewName(
+  { message }: Request,
+  binding: Binding | undefined,
+  field: Field | undefined,
+  skip = 0,
+): void {
+  if (!field || field.end - field.value <= MAX_NAME_BYTES || !isReserved(binding?.route?.database ?? '')) return;
+  const name = message.text(field)?.slice(skip) ?? '';
+  if (isTooLong(name)) throw new Refusal('InvalidNamespace', `${whyTooLong(name)} Give it a shorter one.`);
 }
 
 export function checkDepth(depth: number): void {

@@ -9,7 +9,7 @@ import type { Request } from '../request.ts';
 import type { Binding } from '../routes.ts';
 import { type Field, isText, type Message, paths } from '../wire/message.ts';
 import { omitSuspended } from './expiry.ts';
-import { checkDepth, checkDroppable } from './guards.ts';
+import { checkDepth, checkDroppable, checkNewName } from './guards.ts';
 import { inspectPipeline, translateFilter, writeOutput } from './pipeline.ts';
 import { explanation, itemErrors, OPERATIONS } from './replies.ts';
 
@@ -38,13 +38,27 @@ export const inspectUnknown: Inspector = (request, body) => {
   if (request.home?.spelled === 'admin') for (const binding of translateValue(request, body)) request.write(binding);
 };
 
-export const inspectRename: Inspector = (request, body) => {
-  for (const binding of [...translateValue(request, body), ...translateAll(request, body, 'to')])
+/** The command's own value names a collection, which it creates if there is none. */
+export const mayCreate: Inspector = (request, body) => checkNewName(request, request.home, request.message.first(body));
+
+export const inspectClone: Inspector = (request, body) =>
+  checkNewName(request, request.home, request.message.get(body, 'toCollection'));
+
+function writeNamespaces(request: Request, body: Field, path: string[]): void {
+  for (const field of request.message.all(body, path)) {
+    const binding = request.translate(field);
     request.write(binding);
+    checkNewName(request, binding, field, `${binding?.spelled}.`.length);
+  }
+}
+
+export const inspectRename: Inspector = (request, body) => {
+  for (const binding of translateValue(request, body)) request.write(binding);
+  writeNamespaces(request, body, ['to']);
 };
 
 export const inspectBulkWrite: Inspector = (request, body) => {
-  for (const binding of translateAll(request, body, 'nsInfo.*.ns')) request.write(binding);
+  writeNamespaces(request, body, ['nsInfo', '*', 'ns']);
   request.batch = itemErrors;
 };
 
@@ -74,6 +88,7 @@ export const inspectShard: Inspector = (request, body) => {
 export const inspectCreate: Inspector = (request, body) => {
   const { message, home } = request;
   if (!home?.route) return;
+  mayCreate(request, body);
   omitSuspended(request, body, body, null);
   const refusesImages =
     message.text(message.first(body))?.startsWith('system.') ||

@@ -2,7 +2,7 @@
 import { Type } from '../../src/base/bson/raw.ts';
 import type { Request } from '../request.ts';
 import { type Field, isList } from '../wire/message.ts';
-import { checkDepth, checkReadable, checkStreamStart } from './guards.ts';
+import { checkDepth, checkNewName, checkReadable, checkStreamStart } from './guards.ts';
 import { CATALOG_ENTRIES, changeEvents, OPERATIONS } from './replies.ts';
 
 /** The fields of change events and operations that hold a database or a namespace. */
@@ -34,6 +34,7 @@ export function writeOutput(request: Request, target: Field, replaces: boolean):
   // MongoDB takes a null or empty `db` for the current one.
   for (const binding of named.length > 0 ? named.map((b) => (b?.spelled ? b : request.home)) : [request.home]) {
     request.write(binding);
+    for (const name of [target, ...request.message.children(target)]) checkNewName(request, binding, name);
     // Replacing fails if the collection's options change meanwhile, as they do when capture turns its images on.
     if (replaces) request.flushFirst(binding);
   }

@@ -4,7 +4,7 @@ import type { Alteration } from '../base/catalog/alteration.ts';
 import { MIXED_SCHEMA } from '../base/catalog/canonical.ts';
 import { indexCollMod } from '../base/catalog/coll-mod.ts';
 import { type Definition, isTimeSeries, shownName, takesImages } from '../base/catalog/collection.ts';
-import { type Fields, fieldsOf, onlyFields, withoutFields } from '../base/catalog/fields.ts';
+import { type Fields, fieldsOf, onlyFields, plainField, withoutFields } from '../base/catalog/fields.ts';
 import { collationOf } from '../base/catalog/indexes.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { MAJORITY, type Place } from './documents.ts';
@@ -62,10 +62,11 @@ export async function dropIndexes({ upstream, database, name }: Place, names: st
 
 export async function createIndexes(place: Place, of: Definition, indexes: Buffer[], options?: RunOptions) {
   if (indexes.length === 0) return;
-  // An index that is listed without a collation has none, but would be created with its collection's.
-  const simple = collationOf(of.options) !== undefined;
+  // An index that is listed without a collation has none, but would be created with its collection's. Version 1 takes none.
+  const inherits = (index: Buffer) =>
+    collationOf(of.options) && !collationOf(index) && plainField(fieldsOf(index), 'v') !== 1;
   const specs = indexes.map((index) => ({
-    ...(simple && !collationOf(index) && { collation: { locale: 'simple' } }),
+    ...(inherits(index) && { collation: { locale: 'simple' } }),
     ...spread(index),
   }));
   // The default waits for every voting member, and so for ever if one is down.

@@ -1,5 +1,7 @@
 // Random commands on a small catalog, in every spelling that MongoDB may accept. MongoDB decides which it does.
 import { Decimal128, Double, Long, MongoServerError, ObjectId } from 'mongodb';
+import { documentOf, elementAt, field, stringValue, Type } from '../../src/base/bson/raw.ts';
+import { exactValue } from '../../src/upstream/raw-values.ts';
 import { dice } from '../history/samples.ts';
 
 /** No TTL is due before this. */
@@ -8,6 +10,16 @@ const NAMES = { collection: ['a', 'b', 'c'], series: ['m', 'n'], view: ['u', 'v'
 const COLLATIONS = [{ locale: 'en', strength: 2 }, { locale: 'fr' }, { locale: 'simple' }];
 const STORAGE = { wiredTiger: { configString: 'prefix_compression=false' } };
 const point = (x) => ({ type: 'Point', coordinates: [x, 1] });
+
+/** A value that the driver could not write by itself. */
+function raw(type, bytes) {
+  const document = documentOf([field(type, 'v', bytes)]);
+  return exactValue(document, elementAt(document, 4, document.length - 1));
+}
+const ODD_IDS = [
+  ...['caf\xe9', 'caf\xe8'].map((text) => raw(Type.string, stringValue(Buffer.from(text, 'latin1')))),
+  raw(Type.date, Buffer.from(new BigInt64Array([2n ** 62n + 1n]).buffer)),
+];
 
 /** A bucket as an old server wrote it, with a field of two types. */
 export function mixedBucket(second) {
@@ -33,7 +45,7 @@ export function generator(seed) {
   const stored = () => name(oneIn(4) ? 'series' : 'collection');
   const path = () => pick(['x', 'y', 'x', 'y', 'x.k', 'x.0']);
   const indexName = () => pick(['i', 'j', 'k']);
-  const id = () => pick([0, 1, 2, 3, 4, 'id', 'ID']);
+  const id = () => pick([0, 1, 2, 3, 4, 'id', 'ID', pick(ODD_IDS)]);
 
   const value = () =>
     pick([1, 2, 3, 4, 'one', 'ONE', null, [1, 2], [3, 4], [500, 500], point(below(3)), { k: below(2) }, [{ 0: 1 }]]);
@@ -66,7 +78,10 @@ export function generator(seed) {
         ...maybe(2, () => ({ '2dsphereIndexVersion': number(2) })),
         ...expiring(6),
       }),
-      () => ({ key: { x: '2d' }, ...maybe(2, () => ({ bits: number(20), min: number(-9), max: number(9) })) }),
+      () => ({
+        key: { x: '2d' },
+        ...maybe(2, () => ({ bits: number(20), min: pick([-9, Long.fromNumber(-9)]), max: number(9) })),
+      }),
       () => ({
         key: { ...maybe(2, () => ({ y: direction() })), x: 'text' },
         weights: { x: number(2) },
@@ -191,7 +206,7 @@ export function generator(seed) {
   async function send(db, commands) {
     for (const command of [commands].flat()) {
       try {
-        await ('renameCollection' in command ? db.admin() : db).command(command);
+        await ('renameCollection' in command ? db.admin() : db).command(command, { enableUtf8Validation: false });
         accepted.push([db.databaseName, command]);
       } catch (error) {
         if (error instanceof MongoServerError) return;

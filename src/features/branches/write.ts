@@ -6,6 +6,7 @@ import { documentKey } from '../../base/bson/key.ts';
 import { onlyReading, parseDocuments, parseId } from '../../base/bson/parse.ts';
 import { documentOf } from '../../base/bson/raw.ts';
 import { type Collection, findCollection, isTimeSeries, isView, sameBytes } from '../../base/catalog/collection.ts';
+import { isTooLong, MAX_NAME_BYTES } from '../../base/catalog/names.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import { applyChange, applyOffline } from '../../changes/apply.ts';
@@ -19,15 +20,13 @@ import { State } from '../../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import { caughtUp } from './locate.ts';
 
-/** A namespace has 255 bytes, and a copy's database takes some of them. */
-const MAX_NAME_BYTES = 220;
 /** An application may write one of the documents between the look and the transaction. */
 const TRIES = 10;
 
 const invalid = (message: string, hint: string) => new TildeError('INVALID_ARGUMENT', message, hint);
 
 function checkCollectionName(name: string): void {
-  if (/^(?!system\.|\.)[^$\0]+$/.test(name) && name.isWellFormed() && Buffer.byteLength(name) <= MAX_NAME_BYTES) return;
+  if (/^(?!system\.|\.)[^$\0]+$/.test(name) && name.isWellFormed() && !isTooLong(name)) return;
   throw invalid(
     `${quote(name)} cannot name a collection.`,
     `Use 1 to ${MAX_NAME_BYTES} bytes with no $, and no "system." in front.`,

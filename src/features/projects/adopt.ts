@@ -2,6 +2,7 @@
 import { batchesOf } from '../../base/async/batches.ts';
 import type { Task } from '../../base/async/task.ts';
 import { isView, shownName } from '../../base/catalog/collection.ts';
+import { isTooLong, whyTooLong } from '../../base/catalog/names.ts';
 import { isReserved } from '../../base/database-names.ts';
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
@@ -43,9 +44,9 @@ export async function checkAdoptable(tilde: Tilde, database: string): Promise<vo
 
 /**
  * Capture starts first. The scan then stands in for the state at that start: it is wrong only about documents that have
- * been written since, and their entries put that right. Main's history begins once those are all in.
+ * been written since, and their entries put that right. Main's history begins once those are all in. Returns warnings.
  */
-export async function adopt(tilde: Tilde, main: Branch, database: string, task: Task): Promise<void> {
+export async function adopt(tilde: Tilde, main: Branch, database: string, task: Task): Promise<string[]> {
   const { journal, history, upstream, capture } = tilde;
   const copy = insertCopy(tilde, main.project, database);
   const physical = await claimFor(tilde, copy, main)
@@ -97,4 +98,6 @@ export async function adopt(tilde: Tilde, main: Branch, database: string, task: 
   });
   if (floor) await cutAt(history, main.project, new Map([[main.id, floor]]), task);
   tilde.routes.publish(live);
+  const next = 'A fork, or a read of the past with a driver, needs a position at which it has been renamed.';
+  return collections.flatMap(({ name }) => (isTooLong(name) ? `${whyTooLong(name)} ${next}` : []));
 }

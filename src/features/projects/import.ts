@@ -15,6 +15,7 @@ import {
   isView,
   shownName,
 } from '../../base/catalog/collection.ts';
+import { isTooLong, whyTooLong } from '../../base/catalog/names.ts';
 import { TildeError } from '../../base/errors.ts';
 import { scanRevisions } from '../../copies/compare.ts';
 import type { Branch } from '../../history/branches.ts';
@@ -148,6 +149,8 @@ async function copy(
       `The source has no collection in ${database}.`,
       "Check the database's name in the URI.",
     );
+  const long = definitions.find(({ name }) => isTooLong(name));
+  if (long) throw new TildeError('LIMIT_EXCEEDED', whyTooLong(long.name), 'Rename it in the source, and import again.');
   const source = { ...given, definitions, largest: 0 };
 
   // Here `deleted` marks an `_id` that the scan met twice.

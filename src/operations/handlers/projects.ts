@@ -59,9 +59,9 @@ export const projectHandlers: Handlers<keyof typeof projectOperations> = {
     if (database !== undefined) await checkAdoptable(tilde, database);
     let warnings: string[] = [];
     const project = await createProject(tilde, name, database ?? null, async (main) => {
-      if (database !== undefined) return await adopt(tilde, main, database, run);
       if (uri !== undefined) warnings = await importDatabase(tilde, main, uri, run);
-      return await checkout(tilde, main, run);
+      if (database !== undefined) warnings = await adopt(tilde, main, database, run);
+      else await checkout(tilde, main, run);
     });
     return { ...describe(tilde, project), warnings };
   },
