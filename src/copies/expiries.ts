@@ -52,7 +52,7 @@ export async function setExpiries(
       const change: Fields = new Map();
       setField(change, 'expireAfterSeconds', mode === 'run' ? seconds : 'off');
       await collMod(place, change);
-    } else if (takesTtlChanges(collection)) {
+    } else if (collection.indexes.some((each) => indexName(each) === index && takesTtlChanges(collection, each))) {
       await collMod(place, indexCollMod(index, { expireAfterSeconds: mode === 'run' ? seconds : PAUSED_SECONDS }));
     } else {
       await switchIndex(place, collection, index, mode);
@@ -63,7 +63,7 @@ export async function setExpiries(
 /** A collection as a move leaves it: with no TTL, and without the indexes that `setExpiries` is about to build. */
 export function atRest(collection: Collection, resuming: Expiry[]): Definition {
   const isLater = (index: Buffer) =>
-    !takesTtlChanges(collection) &&
+    !takesTtlChanges(collection, index) &&
     resuming.some((e) => e.collection === collection.id && e.index === indexName(index));
   const quiet = withoutExpiries(collection, expiriesOf(collection));
   return { ...quiet, indexes: quiet.indexes.filter((index) => !isLater(index)) };

@@ -4,7 +4,7 @@ import type { Alteration } from '../base/catalog/alteration.ts';
 import { MIXED_SCHEMA } from '../base/catalog/canonical.ts';
 import { indexCollMod } from '../base/catalog/coll-mod.ts';
 import { type Definition, isTimeSeries, shownName, takesImages } from '../base/catalog/collection.ts';
-import { type Fields, fieldsOf, onlyFields, plainField, withoutFields } from '../base/catalog/fields.ts';
+import { type Fields, fieldsOf, nestedField, onlyFields, plainField, withoutFields } from '../base/catalog/fields.ts';
 import { collationOf } from '../base/catalog/indexes.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { MAJORITY, type Place } from './documents.ts';
@@ -60,6 +60,14 @@ export async function dropIndexes({ upstream, database, name }: Place, names: st
   if (names.length > 0) await upstream.run(database, { dropIndexes: name, index: names, writeConcern: MAJORITY });
 }
 
+/** A text index is listed with a key of two fields, and a TTL is accepted only with one. Its weights name the others. */
+function textKeyWithTtl(index: Buffer) {
+  const fields = fieldsOf(index);
+  const weights = fields.has('expireAfterSeconds') && nestedField(fields, 'weights');
+  const [path] = weights ? fieldsOf(weights).keys() : [];
+  return path !== undefined && { key: new Map([[path, 'text']]) };
+}
+
 export async function createIndexes(place: Place, of: Definition, indexes: Buffer[], options?: RunOptions) {
   if (indexes.length === 0) return;
   // An index that is listed without a collation has none, but would be created with its collection's. Version 1 takes none.
@@ -68,6 +76,7 @@ export async function createIndexes(place: Place, of: Definition, indexes: Buffe
   const specs = indexes.map((index) => ({
     ...(inherits(index) && { collation: { locale: 'simple' } }),
     ...spread(index),
+    ...textKeyWithTtl(index),
   }));
   // The default waits for every voting member, and so for ever if one is down.
   const quorum = !isTimeSeries(of) && { commitQuorum: 'majority' };

@@ -203,6 +203,20 @@ test('the TTL index of a time series runs on a head, through a reset and a resta
   expect((await t.run('verify', { alias: frozen })).problems).toEqual([]);
 });
 
+test('a text index with a TTL, and one of version 1 under a collation, are rebuilt', async () => {
+  const main = await t.seeded(async (db) => {
+    await db.createCollection('docs', { collation: { locale: 'fr' } });
+    await index(db, 'old', { a: 1 }, { v: 1 });
+    await index(
+      db,
+      'text',
+      { b: 'text' },
+      { expireAfterSeconds: 9, weights: { a: 2 }, collation: { locale: 'simple' } },
+    );
+  });
+  await t.converges(main);
+});
+
 test('the longest names work, and a longer one is refused however it would be made', async () => {
   const [longest, over] = ['é'.repeat(115), `${'é'.repeat(115)}x`];
   const [main, fix] = await t.forked(async (db) => {

@@ -112,7 +112,7 @@ export function generator(seed) {
     ...spelled(),
     ...pick([
       () => ({
-        key: { at: number(1) },
+        key: { at: number(pick([1, -1])) },
         expireAfterSeconds: seconds(),
         partialFilterExpression: { 'tag.k': number(1) },
       }),
@@ -205,6 +205,9 @@ export function generator(seed) {
   const accepted = [];
   async function send(db, commands) {
     for (const command of [commands].flat()) {
+      // MongoDB 7.0 crashes when a view is given a capped collection's limits.
+      const resizes = 'cappedSize' in command || 'cappedMax' in command;
+      if (resizes && (await db.listCollections({ name: command.collMod, type: 'view' }).toArray()).length > 0) return;
       try {
         await ('renameCollection' in command ? db.admin() : db).command(command, { enableUtf8Validation: false });
         accepted.push([db.databaseName, command]);

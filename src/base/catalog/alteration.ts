@@ -55,7 +55,7 @@ function indexChange(of: Definition, current: Buffer, wanted: Buffer): Fields | 
   const [was, is] = [fieldsOf(current), fieldsOf(wanted)];
   const differs = (name: string) => !sameBytes(was.get(name), is.get(name));
   const seconds =
-    differs('expireAfterSeconds') && takesTtlChanges(of) ? numberField(is, 'expireAfterSeconds') : undefined;
+    differs('expireAfterSeconds') && takesTtlChanges(of, wanted) ? numberField(is, 'expireAfterSeconds') : undefined;
   const change = indexCollMod(indexName(wanted), {
     ...(differs('hidden') && { hidden: is.has('hidden') }),
     ...(seconds !== undefined && { expireAfterSeconds: seconds }),

@@ -30,9 +30,11 @@ const keyOf = (index: Buffer) => fieldsOf(nestedField(fieldsOf(index), 'key') ??
 
 export const indexedPaths = (index: Buffer): string[] => [...keyOf(index).keys()];
 
+export const isText = (index: Buffer): boolean => keyOf(index).has('_fts');
+
 /** What an index covers. MongoDB refuses a second index that covers the same, and a second text index. */
 export function coverage(index: Buffer): string {
-  if (keyOf(index).has('_fts')) return 'text';
+  if (isText(index)) return 'text';
   const parts = ['key', 'collation', 'partialFilterExpression', 'sparse', 'unique', 'wildcardProjection'];
   return valueKey(onlyFields(essenceOf(index), ...parts));
 }
