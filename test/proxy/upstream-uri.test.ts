@@ -43,12 +43,15 @@ test('a Unix socket is followed, and the server is ready only while the proxy ha
   expect(await readiness(tilde)).toBe(503);
 });
 
-test.each(['loadBalanced=true', 'proxyHost=127.0.0.1', 'localPort=1'])('%s is refused at start', async (option) => {
-  const upstream = `mongodb://127.0.0.1:${sharedMongod().port}/?${option}`;
+test.each(['loadBalanced', 'proxyHost', 'minDHSize'])('%s is refused at start, before any connection', async (name) => {
+  const { port, peers } = await startRelay({ host: '127.0.0.1', port: 0 });
+  const values = { loadBalanced: 'true', proxyHost: `127.0.0.1&proxyPort=${port}`, minDHSize: '2048' };
+  const upstream = `mongodb://127.0.0.1:${port}/?${name}=${values[name]}`;
   await expect(startTilde({ upstream, stateDir: temporaryDirectory() })).rejects.toMatchObject({
     code: 'INVALID_ARGUMENT',
-    message: expect.stringContaining(option.split('=')[0]),
+    message: expect.stringContaining(`the option ${name}`),
   });
+  expect(peers.size).toBe(0);
 });
 
 async function optionsOf(uri) {
