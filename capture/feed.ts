@@ -15,6 +15,8 @@ import { applyCatalogEvent, type Needs } from './catalog-events.ts';
 /** Turns one working copy's events into its branch's entries. What it remembers can be read again from the journal. */
 export class Feed {
   copy: LiveCopy;
+  /** Earlier events are not this branch's. Only a stream that catches up after a restore still shows them. */
+  readonly since: bigint;
   /** The cluster time of a transaction that may have more events to come. */
   openAt: bigint | undefined;
   readonly #history: History;
@@ -31,6 +33,7 @@ export class Feed {
     this.#history = history;
     this.#upstream = upstream;
     this.copy = copy;
+    this.since = BigInt(copy.since ?? 0);
     const { open } = branchById(history.journal, copy.branch);
     const origin = open && (JSON.parse(open) as { origin: string }).origin;
     if (origin && origin !== GATED) this.openAt = BigInt(origin.split(':')[2] ?? 0);

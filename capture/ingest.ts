@@ -133,7 +133,7 @@ export class Ingest {
     append(this.#history, (writerFor) => {
       for (const event of events) {
         const feed = this.#feeds.get(event.database);
-        if (!feed) continue;
+        if (!feed || event.clusterTime < feed.since) continue;
         branch = feed.copy.branch;
         try {
           feed.apply(writerFor(branch), event, need);

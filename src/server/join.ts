@@ -8,6 +8,7 @@ import { TildeError } from '../base/errors.ts';
 import { parseReference } from '../base/refs/reference.ts';
 import type { Settings } from '../base/settings.ts';
 import { capturedCopies } from '../copies/copy.ts';
+import type { Parts } from '../copies/parts.ts';
 import { RESTORED, rejoin } from '../features/backup/rejoin.ts';
 import type { History } from '../history/history.ts';
 import { databaseNames } from '../upstream/catalog.ts';
@@ -77,7 +78,7 @@ function checkMaps({ maps }: Settings, { journal }: History, databases: string[]
   }
 }
 
-async function joinOnce(settings: Settings, history: History, upstream: Upstream, log: Logger) {
+async function joinOnce(settings: Settings, history: History, upstream: Upstream, log: Logger, hook: Parts['hook']) {
   const { journal } = history;
   await upstream.describe().catch((error: unknown) => {
     // Newer servers do not tell a stranger their version.
@@ -98,7 +99,7 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   if (!restored) checkCurrent(journal, upstream, marker);
   await indexClaims(upstream);
   if (restored) {
-    for (const { _id, alias } of await rejoin(history, upstream, id, marker, databases)) {
+    for (const { _id, alias } of await rejoin(history, upstream, id, marker, databases, hook)) {
       log.warn(`${alias} is newer than the backup. Its data stays in the database ${_id}, which --import can copy.`);
     }
   }
@@ -109,6 +110,10 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   if (moved) throw staleState(`${moved.database} has been handed on since`);
   const installation = new Installation(upstream, journal, home, marker);
   await installation.takeOver();
+  if (restored) {
+    await hook?.('restore taken over');
+    journal.setMeta(RESTORED, false);
+  }
   return { installation, authenticated };
 }
 
@@ -117,10 +122,16 @@ const isLoginRefused = (error: unknown): boolean =>
   (isCode(error, Code.notAllowedOnAtlas) && error.hasErrorLabel('HandshakeError'));
 
 /** It waits for as long as the upstream is down, as it may be for a sidecar that starts first. */
-export async function joinUpstream(settings: Settings, history: History, upstream: Upstream, log: Logger) {
+export async function joinUpstream(
+  settings: Settings,
+  history: History,
+  upstream: Upstream,
+  log: Logger,
+  hook?: Parts['hook'],
+) {
   for (;;) {
     try {
-      return await joinOnce(settings, history, upstream, log);
+      return await joinOnce(settings, history, upstream, log, hook);
     } catch (error) {
       if (isLoginRefused(error)) {
         throw refusal(

@@ -1,19 +1,24 @@
 // The first start of a restored state directory: on a new deployment, or on the one that has moved on since the backup.
+// Each step can be repeated, and the journal counts as restored until the last is over, so a crash anywhere is harmless.
 
 import { copyNumber } from '../../base/database-names.ts';
 import { GATED } from '../../changes/record.ts';
-import { type Copy, capturedCopies } from '../../copies/copy.ts';
+import { type Copy, capturedCopies, capturedCopy, type LiveCopy } from '../../copies/copy.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { findBranchById } from '../../history/branches.ts';
 import { openChanges, removeChange } from '../../history/changes.ts';
 import { closeGap, findOpenGap, openGap } from '../../history/gaps.ts';
 import type { History } from '../../history/history.ts';
 import { readyProjects } from '../../history/projects.ts';
 import { appendTo } from '../../history/writer.ts';
+import { clusterTimeNow, type StreamStart } from '../../upstream/change-stream.ts';
+import { findCheckpoint, readCheckpoint, saveCheckpoint } from '../../upstream/checkpoint.ts';
 import { type CopyClaim, claimProject, copyClaims, ORPHANED, projectClaims } from '../../upstream/claims.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { isRewound, type Marker } from '../../upstream/installation.ts';
+import { samePlaceFor } from './resume.ts';
 
-/** In the journal's `meta`, until the first start. */
+/** In the journal's `meta`, until a start has taken the installation over. */
 export const RESTORED = 'restored';
 /** More entries than can have followed the last marker. */
 const LSN_MARGIN = 2 ** 24;
@@ -40,30 +45,61 @@ function leaveOldDeployment(history: History): void {
   journal.run("DELETE FROM meta WHERE key = 'checkpoint'");
 }
 
-/** Returns the claims that no branch of the backup accounts for. */
-function catchUp(history: History, marker: Marker, claims: CopyClaim[], databases: string[]): CopyClaim[] {
-  const { journal } = history;
-  const known = capturedCopies(journal);
-  const unchanged = (isRewound(journal, marker) ? [] : known).filter(({ database, generation }) =>
+/** How capture goes on. */
+interface Resumption {
+  /** The copies that have been their branches' ever since the backup. */
+  unchanged: LiveCopy[];
+  start: StreamStart;
+  /** What any other copy held before this cluster time may have been another branch's. */
+  now: bigint;
+}
+
+async function resumption(
+  { journal }: History,
+  upstream: Upstream,
+  marker: Marker,
+  claims: CopyClaim[],
+): Promise<Resumption> {
+  const unchanged = (isRewound(journal, marker) ? [] : capturedCopies(journal)).filter(({ database, generation }) =>
     claims.some((claim) => claim._id === database && claim.generation === generation),
   );
+  const now = (await clusterTimeNow(upstream)) + 1n;
+  const saved = unchanged.length > 0 && findCheckpoint(journal);
+  const databases = unchanged.map(({ database }) => database);
+  return { unchanged, now, start: saved ? await samePlaceFor(upstream, saved.start, databases) : now };
+}
+
+/** Returns the claims that no branch of the backup accounts for. */
+function catchUp(
+  history: History,
+  marker: Marker,
+  { unchanged, start, now }: Resumption,
+  claims: CopyClaim[],
+  databases: string[],
+): CopyClaim[] {
+  const { journal } = history;
+  const known = capturedCopies(journal);
+  saveCheckpoint(journal, { start, seq: readCheckpoint(journal).seq });
   journal.run('UPDATE projects SET lastLsn = max(lastLsn, ?) + ?', marker.lsn, LSN_MARGIN);
   closeOpenTransactions(history, (branch) => unchanged.some((copy) => copy.branch === branch));
   journal.run(
     'DELETE FROM copies WHERE id NOT IN (SELECT value FROM json_each(?))',
     JSON.stringify(unchanged.map(({ id }) => id)),
   );
-  const highest = Math.max(0, ...databases.map((database) => copyNumber(marker._id, database) ?? 0));
+  const numberOf = (database: string) => copyNumber(marker._id, database) ?? 0;
+  const highest = Math.max(0, ...databases.map(numberOf));
   const insert = (copy: Pick<Copy, 'project' | 'database' | 'role' | 'branch' | 'generation'>) =>
     journal.run(
-      'INSERT INTO copies (project, database, role, branch, generation, used, changedAt) VALUES (@project, @database, @role, @branch, @generation, 1, @now)',
-      { ...copy, now: history.now() },
+      'INSERT INTO copies (project, database, role, branch, generation, used, since, changedAt) VALUES (@project, @database, @role, @branch, @generation, 1, @since, @now)',
+      { ...copy, since: String(now), now: history.now() },
     );
 
   const orphans: CopyClaim[] = [];
-  for (const claim of claims.filter(({ _id }) => !unchanged.some(({ database }) => database === _id))) {
+  const changed = claims.filter(({ _id }) => !unchanged.some(({ database }) => database === _id));
+  for (const claim of changed.sort((a, b) => numberOf(b._id) - numberOf(a._id))) {
     const branch = findBranchById(journal, claim.branch);
-    if (branch?.alias !== claim.alias) {
+    // A crash can leave a branch with a claim on a copy that it was giving up, beside the one on its next.
+    if (branch?.alias !== claim.alias || capturedCopy(journal, branch.id)) {
       orphans.push(claim);
       continue;
     }
@@ -99,6 +135,7 @@ export async function rejoin(
   installation: string,
   marker: Marker | null,
   databases: string[],
+  hook: Parts['hook'],
 ) {
   const { journal } = history;
   const names = readyProjects(journal).map(({ name }) => name.toLowerCase());
@@ -114,16 +151,19 @@ export async function rejoin(
   const unclaimed = databases.filter(
     (name) => !claims.some((claim) => claim._id === name && claim.installation === ORPHANED),
   );
+  const resumed = marker && (await resumption(history, upstream, marker, own));
+  await hook?.('restore claimed');
   const orphans = journal.transaction(() => {
-    journal.setMeta(RESTORED, false);
     if (!marker) leaveOldDeployment(history);
-    const unknown = marker ? catchUp(history, marker, own, unclaimed) : [];
+    const unknown = marker && resumed ? catchUp(history, marker, resumed, own, unclaimed) : [];
     journal.run('UPDATE projects SET adopted = NULL WHERE adopted NOT IN (SELECT database FROM copies)');
     return unknown;
   });
+  await hook?.('restore journaled');
   await copyClaims(upstream).updateMany(
     { _id: { $in: orphans.map(({ _id }) => _id) } },
     { $set: { installation: ORPHANED } },
   );
+  await hook?.('restore orphaned');
   return orphans;
 }
