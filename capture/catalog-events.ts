@@ -21,6 +21,7 @@ import { type Expiry, expiriesOf, isAmong } from '../src/base/catalog/expiry.ts'
 import { type Fields, fieldsOf, listField, nestedField, plainField } from '../src/base/catalog/fields.ts';
 import { heldExpiriesOf } from '../src/history/branches.ts';
 import { endGap, findOpenGap, openGap, renameOpenGap, suspectGap } from '../src/history/gaps.ts';
+import { setHeldExpiries } from '../src/history/held-expiries.ts';
 import type { Journal } from '../src/history/journal/journal.ts';
 import type { BranchWriter } from '../src/history/writer.ts';
 import { hasImages, isImplicitIndex } from '../src/upstream/catalog.ts';
@@ -46,11 +47,8 @@ export interface CatalogScope {
 
 /** Lets the TTLs of a collection that a client has set or removed run again. */
 function releaseExpiries({ journal, writer }: CatalogScope, id: number, stays: (expiry: Expiry) => boolean): void {
-  const held = heldExpiriesOf(writer.branch);
-  const kept = held.filter((expiry) => expiry.collection !== id || stays(expiry));
-  if (kept.length === held.length) return;
-  writer.branch.heldExpiries = JSON.stringify(kept);
-  journal.run('UPDATE branches SET heldExpiries = ? WHERE id = ?', writer.branch.heldExpiries, writer.branch.id);
+  const kept = heldExpiriesOf(writer.branch).filter((expiry) => expiry.collection !== id || stays(expiry));
+  setHeldExpiries(journal, writer.branch, writer.branch.tip, kept);
 }
 
 /** A collection that is gone has nothing left to rescan. */

@@ -85,9 +85,10 @@ export class Client {
     if (last && this.#lastVersion === version && field.end - field.value - 5 === last.spelledBytes.length) {
       if (message.holds(field.value + 4, last.spelledBytes)) return last;
     }
-    this.#last = this.bind(message.text(field) ?? '', checkout);
+    const binding = this.bind(message.text(field) ?? '', checkout);
+    this.#last = binding.route?.cursorsOnly ? undefined : binding;
     this.#lastVersion = version;
-    return this.#last;
+    return binding;
   }
 
   bind(spelled: string, checkout = true): Binding {
@@ -105,7 +106,7 @@ export class Client {
         ? mayResolveMapped(identity)
         : mayUse(identity, mapped && route ? route.alias : name, route?.database);
     if (!(route && allows(this.identity(false))) && !allows(this.identity(true))) throw unauthorized(spelled);
-    if (route) return routes.bind(spelled, route);
+    if (route && !(route.cursorsOnly && checkout)) return routes.bind(spelled, route);
     if (!checkout) throw cursorGone();
     // Why a mapped name failed would tell its project.
     const secret = mapped && !seesEverything(this.identity(true));

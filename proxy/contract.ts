@@ -17,6 +17,8 @@ export interface Route {
   database: string;
   /** Refuse every kind of write. */
   readOnly: boolean;
+  /** The position has been reclaimed. Open cursors go on, and other commands ask for the name again. */
+  cursorsOnly: boolean;
   /** Refuse `dropDatabase`. */
   protected: boolean;
   /** The cluster time at which the copy was handed over. Earlier read times and resume tokens are refused. */
@@ -26,9 +28,17 @@ export interface Route {
   suspended: SuspendedExpiry[];
 }
 
+/** What takes the table of routes from the version before to this one. The first holds all of them. */
+export interface RouteUpdate {
+  version: number;
+  /** Each replaces the route of its name. */
+  set: Route[];
+  removed: string[];
+}
+
 /** The rest of Tilde, as the proxy sees it. A method rejects with a `TildeError` to refuse. */
 export interface ProxyHost {
-  /** Called for a name without a route, in lower case. Checks it out if need be, and calls `setRoute` before it resolves. */
+  /** Called for a name without a route, in lower case. Checks it out if need be, and updates the routes before it resolves. */
   resolve(name: string): Promise<void>;
   /**
    * Resolves once all writes made so far to these physical databases are in the journal. With `writtenAt`, the
@@ -81,6 +91,13 @@ export interface KeptCursor {
   expiresAt: number;
 }
 
+/** What a proxy that stops in order can tell the next start. */
+export interface Bequest {
+  cursors: KeptCursor[];
+  /** The routed databases on which every write has been seen to end. */
+  quiet: string[];
+}
+
 export interface ProxyOptions {
   listen: { host: string; port: number };
   /** Makes the listener speak TLS only. */
@@ -103,6 +120,10 @@ export interface ProxyOptions {
   mapped: string[];
   /** Hold each write's reply until it is in the journal. */
   barrier: boolean;
+  /** The whole table, so that no database is unguarded even for the first request. */
+  routes: RouteUpdate;
+  /** Physical databases whose gates start out shut. */
+  shut: string[];
   /** What the last proxy's `close` returned. */
   cursors?: KeptCursor[];
 }
@@ -125,9 +146,7 @@ export interface Quietness {
 /** Calls take effect in the order they are made. */
 export interface ProxyControl {
   readonly port: number;
-  /** Adds a route, or replaces the one of that name. */
-  setRoute(route: Route): void;
-  removeRoute(name: string): void;
+  updateRoutes(update: RouteUpdate): void;
   /** For new connections. Throws if the pair cannot be used, and the old one stays. */
   setCertificate(certificate: Certificate): void;
   setUpstreamHosts(hosts: string[]): void;
@@ -149,5 +168,5 @@ export interface ProxyControl {
   /** The `tilde_proxy_*` metrics, in Prometheus's text format. */
   metrics(): Promise<string>;
   /** Stops accepting, lets commands and transactions in flight finish within a limit, and ends the thread. */
-  close(): Promise<KeptCursor[]>;
+  close(): Promise<Bequest>;
 }

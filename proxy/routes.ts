@@ -1,5 +1,6 @@
+import assert from 'node:assert/strict';
 import { isReserved } from '../src/base/database-names.ts';
-import type { Route } from './contract.ts';
+import type { Route, RouteUpdate } from './contract.ts';
 import { Gate } from './gate/gate.ts';
 
 /** A database name as a client spelled it, and where it leads. One that passes through has no route and no gate. */
@@ -18,28 +19,36 @@ export interface Binding {
 export const databaseOf = (name: string): string => name.split('.', 1)[0] as string;
 
 export class RouteIndex {
-  /** Changes with any route, so that a connection knows when its last binding is stale. */
-  version = 0;
+  /** The table's. A connection knows by it when its last binding is stale. */
+  version: number;
   readonly #mapped: Set<string>;
   readonly #byName = new Map<string, Route>();
   /** Keyed in lower case. */
   readonly #byDatabase = new Map<string, Route[]>();
   readonly #gates = new Map<string, Gate>();
 
-  constructor(mapped: string[]) {
+  constructor(mapped: string[], first: RouteUpdate) {
     this.#mapped = new Set(mapped);
+    this.version = first.version - 1;
+    this.update(first);
   }
 
-  set(route: Route): void {
-    this.remove(route.name);
+  update({ version, set, removed }: RouteUpdate): void {
+    assert.equal(version, this.version + 1, 'A version of the routes is missing.');
+    this.version = version;
+    for (const name of removed) this.#remove(name);
+    for (const route of set) this.#set(route);
+  }
+
+  #set(route: Route): void {
+    this.#remove(route.name);
     const key = route.database.toLowerCase();
     this.#byName.set(route.name, route);
     this.#byDatabase.set(key, [...(this.#byDatabase.get(key) ?? []), route]);
     this.gate(route.database);
   }
 
-  remove(name: string): void {
-    this.version++;
+  #remove(name: string): void {
     const route = this.#byName.get(name);
     if (!route) return;
     const key = route.database.toLowerCase();

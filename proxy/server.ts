@@ -28,7 +28,11 @@ function createContext(options: ProxyOptions, host: Context['host'], limits: Lim
     cursors.clear();
     for (const transaction of transactions.open) transactions.lose(transaction);
   });
-  const routes = new RouteIndex(options.mapped.map((name) => name.toLowerCase()));
+  const routes = new RouteIndex(
+    options.mapped.map((name) => name.toLowerCase()),
+    options.routes,
+  );
+  for (const database of options.shut) routes.gate(database).shut();
   const metrics = new Metrics();
   return {
     options,
@@ -98,8 +102,7 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
 
   return {
     port,
-    setRoute: (route) => routes.set(route),
-    removeRoute: (name) => routes.remove(name),
+    updateRoutes: (update) => routes.update(update),
     setCertificate(certificate) {
       secureContext &&= secureContextOf(certificate);
     },
@@ -137,7 +140,9 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
       }),
     async close() {
       clearInterval(sweeper);
-      return await stop(context, connections, listener);
+      const kept = await stop(context, connections, listener);
+      const quiet = routes.routedGates().filter(({ busy, database }) => !busy && !context.unsettled.has(database));
+      return { cursors: kept, quiet: quiet.map(({ database }) => database) };
     },
   };
 }

@@ -38,8 +38,7 @@ export async function startProxy(options: ProxyOptions, host: ProxyHost): Promis
   const tell = (call: Promise<void>) => void call.catch(fail);
   return {
     port,
-    setRoute: (route) => tell(thread.call('setRoute', route)),
-    removeRoute: (name) => tell(thread.call('removeRoute', name)),
+    updateRoutes: (update) => tell(thread.call('updateRoutes', update)),
     setCertificate(certificate) {
       secureContextOf(certificate);
       tell(thread.call('setCertificate', certificate));
@@ -52,6 +51,7 @@ export async function startProxy(options: ProxyOptions, host: ProxyHost): Promis
     evict: (database) => thread.call('evict', database),
     activity: () => thread.call('activity'),
     metrics: () => thread.call('metrics'),
-    close: () => (closing ??= running ? thread.call('close').finally(end) : end().then(() => [])),
+    close: () =>
+      (closing ??= running ? thread.call('close').finally(end) : end().then(() => ({ cursors: [], quiet: [] }))),
   };
 }

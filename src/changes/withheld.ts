@@ -3,8 +3,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TildeError } from '../base/errors.ts';
 import { capturedCopy, isAdopted, type LiveCopy } from '../copies/copy.ts';
+import { abandon } from '../copies/lifecycle.ts';
 import type { Parts } from '../copies/parts.ts';
-import { abandon } from '../copies/release.ts';
 import { branchById, findBranchById } from '../history/branches.ts';
 import { type ChangeRecord, changeOf, changeOn, updateChange, withheldError } from '../history/changes.ts';
 import { finishInterrupted, operationById } from '../history/operations.ts';

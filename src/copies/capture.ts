@@ -1,6 +1,7 @@
 import { withheldOn } from '../history/changes.ts';
 import { openGaps } from '../history/gaps.ts';
 import type { Journal } from '../history/journal/journal.ts';
+import { capturedCopy } from './copy.ts';
 
 /** Capture, as the rest of Tilde sees it. */
 export interface Capture {
@@ -28,4 +29,7 @@ export interface Capture {
 
 /** Whether a live branch's history may lack some of what its copy holds. */
 export const isDegraded = ({ journal, capture }: { journal: Journal; capture: Capture }, branch: number): boolean =>
-  capture.problem(branch) !== null || openGaps(journal, branch).length > 0 || withheldOn(journal, branch) !== undefined;
+  capture.problem(branch) !== null ||
+  openGaps(journal, branch).length > 0 ||
+  withheldOn(journal, branch) !== undefined ||
+  !!capturedCopy(journal, branch)?.problem;

@@ -1,21 +1,43 @@
-// The journal's record of each working copy.
-
-import { isReserved } from '../base/database-names.ts';
+// The journal's record of each working copy. Only `lifecycle.ts` changes one.
+import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
+import { copyDatabase, isReserved } from '../base/database-names.ts';
 import type { Journal } from '../history/journal/journal.ts';
+
+/** Each role that a copy can have, with those that it can get next. */
+const NEXT_ROLES = {
+  /** Only Tilde touches it. What it holds is unknown after a failure. */
+  moving: ['moving', 'settling', 'live', 'past', 'spare', 'dropping'],
+  /** Captured, while Tilde starts or pauses its TTLs. Its DDL is not history, so no client is let in. */
+  settling: ['settling', 'live', 'moving'],
+  /** Captured, and serving its branch's head. */
+  live: ['settling', 'moving'],
+  /** Serving one position, read-only. */
+  past: ['moving'],
+  spare: ['moving', 'dropping'],
+  dropping: [],
+} as const;
+
+export type Role = keyof typeof NEXT_ROLES;
 
 export interface Copy {
   id: number;
   project: number;
   database: string;
-  /**
-   * A copy is captured while it is `live`, and while it is `settling`: on its way into or out of that role, when
-   * Tilde changes its TTLs and its DDL is not history. A `past` copy serves one position, read-only.
-   */
-  role: 'moving' | 'settling' | 'live' | 'past' | 'spare' | 'dropping';
+  role: Role;
   branch: number | null;
   lsn: number | null;
-  /** Whether clients have written to it. */
+  /** Whether clients have had it. */
   used: 0 | 1;
+  /** Whether a move has replaced or removed anything in it. MongoDB still remembers what that was. */
+  overwritten: 0 | 1;
+  /** Whether MongoDB may still be running a write on it that nobody waits for. Then it is never moved again. */
+  unquiet: 0 | 1;
+  /** Why it could not settle. Until it does, it is quarantined. */
+  problem: string | null;
+  /** JSON: what the proxy is to refuse and to show in a past copy. */
+  rules: string | null;
+  /** The cluster time of its last handover. */
   since: string | null;
   generation: string | null;
   changedAt: number;
@@ -26,6 +48,25 @@ export interface LiveCopy extends Copy {
 }
 
 const CAPTURED = "role IN ('settling', 'live')";
+
+export const isCaptured = ({ role }: Pick<Copy, 'role'>): boolean => role === 'settling' || role === 'live';
+
+/** Whether this is a user's own database, which Tilde never drops, releases, moves or reuses. */
+export const isAdopted = (copy: Copy): boolean => !isReserved(copy.database);
+
+export const copyById = (journal: Journal, id: number): Copy | undefined =>
+  journal.get<Copy>('SELECT * FROM copies WHERE id = ?', id);
+
+export const copyIn = (journal: Journal, database: string): Copy | undefined =>
+  journal.get<Copy>('SELECT * FROM copies WHERE database = ?', database);
+
+export const allCopies = (journal: Journal, role?: Role): Copy[] =>
+  journal.all<Copy>('SELECT * FROM copies ORDER BY id').filter((copy) => !role || copy.role === role);
+
+export const copiesOf = (journal: Journal, project: number, role?: Role): Copy[] =>
+  journal
+    .all<Copy>('SELECT * FROM copies WHERE project = ? ORDER BY id', project)
+    .filter((copy) => !role || copy.role === role);
 
 export const capturedCopies = (journal: Journal): LiveCopy[] =>
   journal.all<LiveCopy>(`SELECT * FROM copies WHERE ${CAPTURED} ORDER BY id`);
@@ -38,23 +79,54 @@ export function liveCopy(journal: Journal, branch: number): LiveCopy | undefined
   return copy?.role === 'live' ? copy : undefined;
 }
 
-export const copiesOf = (journal: Journal, project: number, role?: Copy['role']): Copy[] =>
-  journal
-    .all<Copy>('SELECT * FROM copies WHERE project = ? ORDER BY id', project)
-    .filter((copy) => !role || copy.role === role);
+/** Those that count against `--max-copies`. */
+export const copyCount = (journal: Journal): number =>
+  journal.column<number>("SELECT count(*) FROM copies WHERE role <> 'dropping'")[0] ?? 0;
 
-export function updateCopy<Changes extends Partial<Copy>>(
-  journal: Journal,
-  { id }: Copy,
-  changes: Changes,
-): Copy & Changes {
-  const fields = Object.keys(changes).map((name) => `${name} = @${name}`);
-  return journal.one(`UPDATE copies SET ${fields.join(', ')}, changedAt = @now WHERE id = @id RETURNING *`, {
-    ...changes,
-    now: Date.now(),
-    id,
+export function isStillSpare(journal: Journal, { id, generation }: Copy): boolean {
+  const now = copyById(journal, id);
+  return now?.role === 'spare' && now.generation === generation;
+}
+
+/** Records a copy with the role `moving`. Its number is never used again, so neither is its database's name. */
+export function insertCopy(
+  { journal, installation }: { journal: Journal; installation: string },
+  project: number,
+  adopted?: string,
+): Copy {
+  return journal.transaction(() => {
+    const id = journal.insert(
+      "INSERT INTO copies (project, database, role, generation, changedAt) VALUES (?, ?, 'moving', ?, ?)",
+      ...[project, randomUUID(), randomUUID(), Date.now()],
+    );
+    const database = adopted ?? copyDatabase(installation, id);
+    return journal.one<Copy>('UPDATE copies SET database = ? WHERE id = ? RETURNING *', database, id);
   });
 }
 
-/** Whether this is a user's own database, which Tilde never drops, releases, moves or reuses. */
-export const isAdopted = (copy: Copy): boolean => !isReserved(copy.database);
+type Fields = Partial<Omit<Copy, 'id' | 'project' | 'database' | 'role' | 'changedAt'>>;
+
+/** The one way in which a copy's role changes. */
+export function transition<Changes extends Fields>(
+  journal: Journal,
+  { id, database }: Copy,
+  role: Role,
+  changes?: Changes,
+): Copy & Changes {
+  const now = copyById(journal, id);
+  const allowed: readonly Role[] = now ? NEXT_ROLES[now.role] : [];
+  assert(now && allowed.includes(role), `${database} cannot go from ${now?.role} to ${role}.`);
+  assert(isCaptured(now) === isCaptured({ role }) || journal.db.inTransaction, 'Capture changes only at a marker.');
+  assert(!now.unquiet || isCaptured(now) || role === 'dropping', `${database} may still be written, and is reused.`);
+  const row = { problem: null, ...changes, role, changedAt: Date.now() };
+  const assignments = Object.keys(row).map((name) => `${name} = @${name}`);
+  return journal.one(`UPDATE copies SET ${assignments.join(', ')} WHERE id = @id RETURNING *`, { ...row, id });
+}
+
+export function markUnquiet(journal: Journal, { id }: Copy): void {
+  journal.run('UPDATE copies SET unquiet = 1 WHERE id = ?', id);
+}
+
+export function deleteCopy(journal: Journal, { id }: Copy): void {
+  journal.run("DELETE FROM copies WHERE id = ? AND role = 'dropping'", id);
+}

@@ -50,9 +50,3 @@ export async function shutGate(parts: Parts, copy: Copy, changing?: LockScope): 
     await sleep(PAUSE_FACTOR * waitMs, undefined, { signal: jobs.signal });
   }
 }
-
-/** Behind a shut gate: leaves clients no name, cursor or transaction by which to reach a copy. */
-export async function cutOff({ proxy, routes }: Parts, copy: Copy): Promise<void> {
-  await proxy.evict(copy.database);
-  routes.withdraw(copy);
-}

@@ -26,3 +26,6 @@ export const createLocks = () => ({
 });
 
 export type ServerLocks = ReturnType<typeof createLocks>;
+
+export const pastLock = ({ branch, lsn }: { branch: number | null; lsn: number | null }) =>
+  `${branch ?? 0}:${lsn ?? 0}` as const;

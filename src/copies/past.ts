@@ -2,21 +2,26 @@
 import { serialize } from 'bson';
 import { arrayOf, documentOf, field, stringValue, Type } from '../base/bson/raw.ts';
 import { isView, shownName } from '../base/catalog/collection.ts';
+import { allExpiries } from '../base/catalog/expiry.ts';
+import { branchById } from '../history/branches.ts';
+import { gapError } from '../history/gaps.ts';
 import type { Position } from '../history/lineage.ts';
 import { State } from '../history/state.ts';
-import { clusterTimeNow } from '../upstream/change-stream.ts';
 import { createCollection, dropCollection } from '../upstream/ddl.ts';
-import { type Copy, copiesOf, updateCopy } from './copy.ts';
-import { newCopy } from './idle.ts';
+import { type Copy, copiesOf } from './copy.ts';
+import { newCopy, retireObsolete } from './idle.ts';
+import { admit, openPast } from './lifecycle.ts';
+import { pastLock } from './locks.ts';
+import { addName, type Name } from './names.ts';
 import { backgroundTask, type Parts } from './parts.ts';
-import { discard, obtainCopy, stateOf } from './pool.ts';
-import { pastLock, retirePast } from './release.ts';
+import { obtainCopy } from './pool.ts';
+import { type Rules, suspendedIn } from './routes.ts';
 
 /**
  * The proxy refuses a command that names a collection with a gap, but a view or a `$lookup` can reach it too. So a view
  * that fails whenever it is read stands in its place.
  */
-async function hideGaps({ upstream }: Parts, { database }: Copy, state: State): Promise<void> {
+async function hideGaps({ upstream }: Pick<Parts, 'upstream'>, { database }: Copy, state: State): Promise<void> {
   const failing = {
     $unionWith: { pipeline: [{ $documents: [{ n: { $toInt: 'this collection has a gap in its history' } }] }] },
   };
@@ -29,37 +34,36 @@ async function hideGaps({ upstream }: Parts, { database }: Copy, state: State): 
   }
 }
 
-/** Serves a position under a name. `locate` is called again after the wait, since GC or a deletion may come between. */
-export async function servePast(parts: Parts, project: number, name: string, locate: () => Position): Promise<void> {
-  const { journal, history, upstream, routes, roles } = parts;
-  using state = new State(history, locate());
-  state.checkKnown(null);
-  const { branch, lsn } = state.position;
-  using _lock = await parts.locks.past.acquire(pastLock(state.position));
-  let copy = copiesOf(journal, project, 'past').find((each) => each.branch === branch && each.lsn === lsn);
-  if (!copy) {
-    const demand = { project, state, resuming: [], unused: false, create: () => newCopy(parts, project) };
-    const built = await obtainCopy(parts, demand, backgroundTask(parts));
-    try {
-      await hideGaps(parts, built, state);
-      const since = String(await clusterTimeNow(upstream));
-      copy = updateCopy(journal, built, { role: 'past', used: 1, since });
-    } catch (error) {
-      discard(parts, built);
-      throw error;
-    }
-  }
-  if (!routes.has(copy)) await roles.sync(project);
-  using now = new State(history, locate());
-  // A pin may have been given to another position meanwhile. The proxy then asks again.
-  if (now.position.lsn === lsn) routes.publish(copy, name);
+function rulesOf(state: State): Rules {
+  const unreadable = [...state.catalog.values()].flatMap((collection) => {
+    const gap = state.gapOver(collection);
+    const error = gap && gapError(state.history.journal, gap);
+    return error ? { collection: shownName(collection.name), reason: `${error.message} ${error.hint}` } : [];
+  });
+  return { unreadable, suspended: suspendedIn(state, allExpiries(state.catalog)) };
 }
 
-/** After a pin, a branch or some history has gone: every name of a past position must be looked up again. */
-export function forgetPastNames(parts: Parts, project: number): void {
-  for (const copy of copiesOf(parts.journal, project, 'past')) {
-    parts.routes.withdraw(copy);
-    using state = stateOf(parts, copy);
-    if (!state) parts.jobs.start(`Retiring ${copy.database}`, () => retirePast(parts, copy));
+/** Serves a position under a name. If the name has lapsed by then it gets no route, and the proxy asks again. */
+export async function servePast(parts: Parts, name: Name, position: Position): Promise<void> {
+  const { journal, history, routes, locks } = parts;
+  const { project } = branchById(journal, name.branch);
+  using state = new State(history, position);
+  state.checkKnown(null);
+  const { branch, lsn } = state.position;
+  using _lock = await locks.past.acquire(pastLock(state.position));
+  let copy = copiesOf(journal, project, 'past').find((each) => each.branch === branch && each.lsn === lsn);
+  if (!copy) {
+    const demand = { project, state, resuming: [], confined: false, create: () => newCopy(parts, project) };
+    const built = await obtainCopy(parts, demand, backgroundTask(parts));
+    copy = await openPast(parts, built, () => hideGaps(parts, built, state).then(() => rulesOf(state)));
   }
+  addName(journal, copy, name);
+  if (routes.isGranted(copy)) routes.refresh(project);
+  else await admit(parts, copy);
+}
+
+/** After a pin, a branch or some history has gone. The names that rested on it lapse, and the others stay as they are. */
+export function reviewPastNames(parts: Parts, project: number): void {
+  parts.routes.refresh(project);
+  parts.jobs.start(`Retiring past copies of project ${project}`, () => retireObsolete(parts, project));
 }

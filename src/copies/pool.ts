@@ -1,147 +1,98 @@
-// Where copies come from and where they go: new databases, spares, and dropping.
-import { randomUUID } from 'node:crypto';
+// Where copies come from and where they go: a spare or a new database, and back to the spares or to be dropped.
 import type { Task } from '../base/async/task.ts';
+import { byIdentity, isView } from '../base/catalog/collection.ts';
 import type { Expiry } from '../base/catalog/expiry.ts';
-import { copyDatabase } from '../base/database-names.ts';
-import { findBranchById } from '../history/branches.ts';
-import { recordSoon } from '../history/journal/full-disk.ts';
-import { isReadable, State } from '../history/state.ts';
+import { difference } from '../history/difference.ts';
+import { State } from '../history/state.ts';
 import { collectionNames } from '../upstream/catalog.ts';
-import { releaseCopy } from '../upstream/claims.ts';
-import { dropDatabase } from '../upstream/ddl.ts';
-import { eachDespiteFailures } from '../upstream/each.ts';
 import { isTransient } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
-import { type Copy, copiesOf, isAdopted, updateCopy } from './copy.ts';
-import { move, moveCost } from './move.ts';
+import { type Copy, copiesOf, isStillSpare } from './copy.ts';
+import { discard, disown, isQuiet, keepAsSpare, moveCopy } from './lifecycle.ts';
+import { moveCost } from './move.ts';
 import { backgroundTask, type Parts } from './parts.ts';
+import { isInHistory } from './routes.ts';
 
 /** A failover ends a move, and the next try builds the copy again. */
 const MOVE_TRIES = 3;
 
-export function insertCopy({ journal, installation }: Parts, project: number, adopted?: string): Copy {
-  return journal.transaction(() => {
-    const id = journal.insert(
-      "INSERT INTO copies (project, database, role, generation, changedAt) VALUES (?, ?, 'moving', ?, ?)",
-      ...[project, randomUUID(), randomUUID(), Date.now()],
-    );
-    const database = adopted ?? copyDatabase(installation, id);
-    return journal.one<Copy>('UPDATE copies SET database = ? WHERE id = ? RETURNING *', database, id);
-  });
-}
-
-/** Drops the databases of all discarded copies, except an adopted one, which is only forgotten. */
-export async function dropDiscarded({ journal, upstream, installation, locks }: Parts): Promise<void> {
-  using _turn = await locks.drop.acquire(0);
-  const discarded = journal.all<Copy>("SELECT * FROM copies WHERE role = 'dropping'");
-  await eachDespiteFailures(discarded, async (copy) => {
-    const { id, database } = copy;
-    if (!isAdopted(copy)) await dropDatabase(upstream, database);
-    await releaseCopy(upstream, installation, database);
-    journal.run('DELETE FROM copies WHERE id = ?', id);
-  });
-}
-
-/** For a copy that is neither captured nor routed. */
-export function discard(parts: Parts, copy: Copy): void {
-  const write = () => {
-    parts.journal.run("UPDATE copies SET role = 'dropping', branch = NULL, lsn = NULL WHERE id = ?", copy.id);
-    parts.jobs.start('Dropping copies', () => dropDiscarded(parts));
-  };
-  // A spare may be taken at any moment, so its end cannot be put off.
-  if (parts.journal.get("SELECT 1 FROM copies WHERE id = ? AND role = 'spare'", copy.id)) write();
-  else recordSoon(parts.jobs, `Discarding ${copy.database}`, write);
-}
-
-/** For a copy that has been moved and serves nobody. */
-export function keepAsSpare(parts: Parts, copy: Copy): void {
-  const { journal, jobs } = parts;
-  recordSoon(jobs, `Keeping ${copy.database}`, () => {
-    // While a full disk put this off, the project may have been deleted, and nothing would look at its spares again.
-    if (journal.get("SELECT 1 FROM projects WHERE id = ? AND stage = 'ready'", copy.project))
-      updateCopy(journal, copy, { role: 'spare' });
-    else discard(parts, copy);
-  });
-}
-
-export const isStillSpare = ({ journal }: Parts, { id, generation }: Copy): boolean =>
-  journal.get("SELECT 1 FROM copies WHERE id = ? AND role = 'spare' AND generation = ?", id, generation) !== undefined;
-
 /** The state that a copy outside capture holds, unless its history has gone. */
-export function stateOf({ journal, history }: Parts, { branch, lsn }: Copy): State | undefined {
-  if (branch === null || lsn === null) return undefined;
-  const exists = findBranchById(journal, branch);
-  return exists && isReadable(journal, { branch, lsn }) ? new State(history, { branch, lsn }) : undefined;
+export function stateOf({ history }: Pick<Parts, 'history'>, copy: Copy): State | undefined {
+  const position = { branch: copy.branch ?? 0, lsn: copy.lsn ?? 0 };
+  return isInHistory(history.journal, copy) ? new State(history, position) : undefined;
 }
 
-/** Moves a copy that nobody else can reach. It is discarded if that fails, here or in a crash. */
-export async function moveCopy(
-  parts: Parts,
-  given: Copy,
-  from: State | undefined,
-  to: State,
-  resuming: Expiry[],
-  task: Task,
-) {
-  const { journal, upstream } = parts;
-  try {
-    const copy = updateCopy(journal, given, { role: 'moving', generation: randomUUID(), ...to.position });
-    await parts.hook?.('moving');
-    await move({ upstream, database: copy.database, from, to, resuming }, task);
-    await parts.hook?.('moved');
-    return copy;
-  } catch (error) {
-    discard(parts, given);
-    throw error;
+/** Whether `to` has every definition and document of `from`, unchanged. */
+export async function onlyAdds(from: State, to: State): Promise<boolean> {
+  const later = byIdentity(to.catalog);
+  for (const before of from.catalog.values()) {
+    const after = later.get(before.id);
+    if (after?.name !== before.name || !after.options.equals(before.options)) return false;
+    if (!before.indexes.every((index) => after.indexes.some((each) => each.equals(index)))) return false;
+    if (isView(before)) continue;
+    for await (const deltas of difference({ state: from, collection: before }, { state: to, collection: after })) {
+      if (deltas.some((delta) => delta.before)) return false;
+    }
   }
+  return true;
 }
 
 export interface Demand {
   project: number;
   state: State;
   resuming: Expiry[];
-  /** The oplog remembers what a copy held, so one that clients have used will not do. */
-  unused: boolean;
+  /**
+   * It is for a login that may see nothing else. MongoDB shows whoever may read a database all that its oplog and its
+   * snapshots remember of it, so a spare will do only if it has never held anything that this state lacks.
+   */
+  confined: boolean;
   /** Makes room for a new copy, and records it. */
   create(): Promise<Copy>;
 }
 
-function nearestSpare(parts: Parts, { project, state, unused }: Demand): Copy | undefined {
-  let best: { copy?: Copy; cost: number } = { cost: moveCost(undefined, state) };
-  for (const copy of copiesOf(parts.journal, project, 'spare')) {
-    using held = unused && copy.used ? undefined : stateOf(parts, copy);
-    const cost = held ? moveCost(held, state) : Infinity;
-    if (cost < best.cost) best = { copy, cost };
-  }
-  return best.copy;
+/** The spares that are cheaper than a new copy, nearest first. */
+function nearSpares(parts: Parts, { project, state, confined }: Demand): Copy[] {
+  const cold = moveCost(undefined, state);
+  return copiesOf(parts.journal, project, 'spare')
+    .map((copy) => {
+      using held = confined && (copy.used || copy.overwritten) ? undefined : stateOf(parts, copy);
+      return { copy, cost: held ? moveCost(held, state) : Infinity };
+    })
+    .filter(({ cost }) => cost < cold)
+    .sort((a, b) => a.cost - b.cost)
+    .map(({ copy }) => copy);
 }
 
 /** A copy in the wanted state, with the role `moving`: the nearest spare if that is cheaper, or else a new one. */
 export function obtainCopy(parts: Parts, demand: Demand, task: Task): Promise<Copy> {
+  const { journal, locks, metrics, log } = parts;
+  const { project, state, resuming, confined } = demand;
+  const fill = async (copy: Copy, from: State | undefined) => {
+    const stopTimer = metrics.checkouts.startTimer({ source: from ? 'spare' : 'cold' });
+    const moved = await moveCopy(parts, copy, from, state, resuming, task);
+    stopTimer();
+    return moved;
+  };
   const attempt = async (): Promise<Copy> => {
-    if (parts.locks.following.isHeld(demand.project)) {
-      // Taken only to wait for its holder.
-      using _turn = await parts.locks.following.acquire(demand.project);
+    // Taken only to wait for its holder.
+    if (locks.following.isHeld(project)) (await locks.following.acquire(project))[Symbol.dispose]();
+    for (const spare of nearSpares(parts, demand)) {
+      using from = stateOf(parts, spare);
+      if (!from || (confined && !(await onlyAdds(from, state))) || !isStillSpare(journal, spare)) continue;
+      try {
+        return await fill(spare, from);
+      } catch (error) {
+        if (task.signal.aborted || isTransient(error) || isStillSpare(journal, spare)) throw error;
+        log.warn({ err: error, database: spare.database }, 'A spare could not be moved, and is dropped');
+      }
     }
-    const spare = nearestSpare(parts, demand);
-    using from = spare && stateOf(parts, spare);
-    const start = spare ?? (await demand.create());
-    const stopTimer = parts.metrics.checkouts.startTimer({ source: spare ? 'spare' : 'cold' });
-    try {
-      const copy = await moveCopy(parts, start, from, demand.state, demand.resuming, task);
-      stopTimer();
-      return copy;
-    } catch (error) {
-      if (!spare || task.signal.aborted || isTransient(error) || isStillSpare(parts, spare)) throw error;
-      parts.log.warn({ err: error, database: spare.database }, 'A spare could not be moved, and is dropped');
-      return await attempt();
-    }
+    return await fill(await demand.create(), undefined);
   };
   return retrying(task.signal, attempt, MOVE_TRIES);
 }
 
 /** Whether clients have left something in a database that a move would not remove. */
-async function holdsMore({ upstream, roles }: Parts, { database }: Copy): Promise<boolean> {
+async function holdsMore({ upstream, roles }: Pick<Parts, 'upstream' | 'roles'>, { database }: Copy): Promise<boolean> {
   // MongoDB 6.0 has writes that give no event.
   if ((upstream.version[0] ?? 0) < 7 || (roles.needed && !roles.available)) return true;
   if ((await collectionNames(upstream, database)).includes('system.profile')) return true;
@@ -152,12 +103,16 @@ async function holdsMore({ upstream, roles }: Parts, { database }: Copy): Promis
   return (users as unknown[]).length + (defined as unknown[]).length > 0;
 }
 
-/** Keeps a copy that has been taken from its clients as a spare in the state `to`, if that is worth it. */
-export async function recycle(parts: Parts, copy: Copy, from: State, to: State): Promise<void> {
+/**
+ * Ends a copy's service. It becomes a spare in the state `to` if it is quiet and that is worth it, and else it is
+ * dropped. `from` is what it holds.
+ */
+export async function recycle(parts: Parts, copy: Copy, from: State | undefined, to = from): Promise<void> {
   try {
-    await releaseCopy(parts.upstream, parts.installation, copy.database);
-    const worthIt = moveCost(from, to) < moveCost(undefined, to) / 2 && to.gaps.length === 0;
-    if (!worthIt || (await holdsMore(parts, copy))) return discard(parts, copy);
+    await disown(parts, copy);
+    const fit = from && to && to.gaps.length === 0 && isQuiet(parts, copy);
+    if (!fit || moveCost(from, to) >= moveCost(undefined, to) / 2 || (await holdsMore(parts, copy)))
+      return discard(parts, copy);
     keepAsSpare(parts, await moveCopy(parts, copy, from, to, [], backgroundTask(parts)));
   } catch (error) {
     parts.log.warn({ err: error, database: copy.database }, 'A copy could not be kept as a spare');

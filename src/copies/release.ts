@@ -2,23 +2,18 @@
 import { TildeError } from '../base/errors.ts';
 import { type Branch, branchById } from '../history/branches.ts';
 import { openGaps } from '../history/gaps.ts';
-import { holderOf } from '../history/lineage.ts';
 import { headOf } from '../history/positions.ts';
-import { projectById } from '../history/projects.ts';
 import { State } from '../history/state.ts';
-import { detach, settledCopy } from './attach.ts';
-import { type Copy, capturedCopy, copiesOf, isAdopted, type LiveCopy, updateCopy } from './copy.ts';
-import { cutOff, shutGate } from './gate.ts';
+import { isLocked } from '../upstream/locks.ts';
+import { type Copy, capturedCopy, copyById, isAdopted, type LiveCopy } from './copy.ts';
+import { abandon, closePast, detach, evict, hold, isQuiet } from './lifecycle.ts';
 import type { Parts } from './parts.ts';
-import { discard, recycle, stateOf } from './pool.ts';
+import { recycle, stateOf } from './pool.ts';
 
-/** Nobody may keep a right to a copy that is about to serve someone else. */
-async function revoke(parts: Parts, copy: Copy, ...branches: number[]): Promise<void> {
-  await parts.roles.sync(copy.project, ...branches).catch((error: unknown) => {
-    discard(parts, copy);
-    throw error;
-  });
-}
+const LOCK_LOOK_MS = 100;
+
+/** A sandbox's user can have started a write past the proxy, where no gate sees it. */
+const mayBeReused = (branch: Branch): boolean => branch.login === 0;
 
 /**
  * Gives up a branch's copy, once history is known to hold all that it does. `stillWanted` is asked behind the gate.
@@ -26,81 +21,73 @@ async function revoke(parts: Parts, copy: Copy, ...branches: number[]): Promise<
  */
 export async function release(parts: Parts, branch: Branch, stillWanted = async () => true): Promise<void> {
   const { journal, history, capture } = parts;
-  const live = await settledCopy(parts, branch.id);
+  const live = capturedCopy(journal, branch.id);
   if (!live) return;
   if (isAdopted(live)) {
-    const message = `${branch.alias} is the adopted database ${projectById(journal, branch.project).adopted}.`;
+    const message = `${branch.alias} is the adopted database ${live.database}.`;
     throw new TildeError('UNSUPPORTED', message, 'It stays live as long as its project exists.');
   }
   await capture.barrier();
   await capture.rescan(branch.id);
   let copy: Copy;
   {
-    using _gate = await shutGate(parts, live);
+    using _held = await hold(parts, live);
     if (!(await stillWanted())) return;
     await capture.barrier([branch.id]);
-    await parts.proxy.evict(live.database);
-    [copy] = await detach(parts, live, () => {});
-    parts.routes.withdraw(live);
+    await evict(parts, live);
+    copy = await detach(parts, live, () => {});
   }
-  await revoke(parts, copy, branch.id);
-  using state = new State(history, { branch: branch.id, lsn: copy.lsn ?? 0 });
-  await recycle(parts, copy, state, state);
+  using state = mayBeReused(branch) ? new State(history, { branch: branch.id, lsn: copy.lsn ?? 0 }) : undefined;
+  await recycle(parts, copy, state);
 }
 
-/** Stops capturing a copy whose content no longer matters, and drops it. */
-export async function abandon(parts: Parts, live: LiveCopy): Promise<void> {
-  parts.routes.withdraw(live);
-  discard(parts, await parts.capture.at(() => updateCopy(parts.journal, live, { role: 'moving' })));
+async function backToForkPoint(parts: Parts, live: LiveCopy, parent: number, base: number): Promise<void> {
+  const { journal, history, capture } = parts;
+  using stack = new DisposableStack();
+  using held = new DisposableStack();
+  held.use(await hold(parts, live, []));
+  await evict(parts, live);
+  await capture.barrier();
+  if (!isQuiet(parts, live) || openGaps(journal, live.branch).length > 0) return;
+  // A transaction past the proxy could still commit into the spare. A deletion does not wait for it.
+  if (await isLocked(parts.upstream, live.database, 'database', LOCK_LOOK_MS)) return;
+  // The branch's history may be reclaimed as soon as its copy has left capture, so it is opened before.
+  const branch = branchById(journal, live.branch);
+  const from = stack.use(new State(history, headOf(branch)));
+  const to = stack.use(new State(history, { branch: parent, lsn: base }));
+  const copy = await detach(parts, live, () => {});
+  held.dispose();
+  await recycle(parts, copy, copy.lsn === branch.head ? from : undefined, to);
 }
 
 /**
- * For a branch that has just been marked as deleted, and whose history stays for as long as it has a live copy. That
- * goes back to the fork point, to be a spare.
+ * For a branch that has been marked as deleted, or whose project is being deleted. Its copy goes back to the fork point,
+ * to be a spare, if `reuse` asks for that and it can. The caller holds the branch's lock.
  */
 export async function takeFromDeleted(parts: Parts, branch: Branch, reuse: boolean): Promise<void> {
-  const { journal, history } = parts;
+  const { journal, log } = parts;
   const live = capturedCopy(journal, branch.id);
   if (!live) return;
   try {
-    using _gate = await shutGate(parts, live);
-    await cutOff(parts, live);
-    await parts.capture.barrier();
-    if (!reuse || branch.parent === null || openGaps(journal, branch.id).length > 0) return;
-    using to = new State(history, { branch: branch.parent, lsn: branch.base });
-    using from = new State(history, headOf(branchById(journal, branch.id)));
-    const [copy] = await detach(parts, live, () => {
-      if (holderOf(journal, headOf(branchById(journal, branch.id))).lsn !== from.position.lsn)
-        throw new Error('It was still being written.');
-    });
-    await revoke(parts, copy, branch.id);
-    await recycle(parts, copy, from, to);
+    if (reuse && branch.parent !== null && mayBeReused(branch) && isQuiet(parts, live))
+      await backToForkPoint(parts, live, branch.parent, branch.base);
+    else await evict(parts, live);
   } catch (error) {
-    parts.log.warn({ err: error, alias: branch.alias }, "A deleted branch's copy is dropped rather than kept");
-  } finally {
-    if (capturedCopy(journal, branch.id)) {
-      await abandon(parts, live);
-      await parts.roles.sync(branch.project);
-    }
+    log.warn({ err: error, alias: branch.alias }, "A deleted branch's copy is dropped rather than kept");
   }
+  if (capturedCopy(journal, branch.id)) await abandon(parts, live);
 }
 
-export const pastLock = ({ branch, lsn }: Pick<Copy, 'branch' | 'lsn'>) => `${branch ?? 0}:${lsn ?? 0}` as const;
-
-/** `stillWanted` is asked behind the gate. */
+/** `stillWanted` is asked behind the gate. The caller holds the position's lock. */
 export async function retirePast(parts: Parts, given: Copy, stillWanted = async () => true): Promise<void> {
-  using _lock = await parts.locks.past.acquire(pastLock(given));
-  const current = copiesOf(parts.journal, given.project, 'past').find(({ id }) => id === given.id);
-  if (current?.generation !== given.generation) return;
+  const now = copyById(parts.journal, given.id);
+  if (now?.role !== 'past' || now.generation !== given.generation) return;
   let copy: Copy;
   {
-    using _gate = await shutGate(parts, given);
+    using _held = await hold(parts, now, []);
     if (!(await stillWanted())) return;
-    await cutOff(parts, given);
-    copy = updateCopy(parts.journal, given, { role: 'moving' });
+    copy = await closePast(parts, now);
   }
-  await revoke(parts, copy);
   using state = stateOf(parts, copy);
-  if (state) await recycle(parts, copy, state, state);
-  else discard(parts, copy);
+  await recycle(parts, copy, state);
 }

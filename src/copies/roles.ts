@@ -2,21 +2,41 @@
 import { randomBytes } from 'node:crypto';
 import type { Document, MongoClient } from 'mongodb';
 import { Locks } from '../base/async/locks.ts';
-import { type Branch, branchById } from '../history/branches.ts';
+import { type Branch, branchesWithLogins, noteLogin } from '../history/branches.ts';
 import type { Journal } from '../history/journal/journal.ts';
-import { type Project, projectById } from '../history/projects.ts';
+import { findProjectById, type Project } from '../history/projects.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { MAJORITY } from '../upstream/documents.ts';
 import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';
-import { type Copy, copiesOf } from './copy.ts';
+import type { Copy } from './copy.ts';
 
 const ADMIN_ROLE = 'tildeAdmin';
 
-const grants = (db: string, ...roles: string[]) => roles.map((role) => ({ role, db }));
+interface Grant {
+  role: string;
+  db: string;
+}
+
+const reading = ({ database: db }: Copy): Grant[] => [{ role: 'read', db }];
 /** Migrations need `collMod` and `dropDatabase`, which `readWrite` lacks. */
-const writing = ({ database }: Copy) => grants(database, 'readWrite', 'dbAdmin');
-const SANDBOX_ROLE = 'tildeSandbox:';
-const sandboxRole = (branch: Branch) => SANDBOX_ROLE + branch.alias.toLowerCase();
+const writing = ({ database: db }: Copy): Grant[] => ['readWrite', 'dbAdmin'].map((role) => ({ role, db }));
+
+const sandboxRole = (branch: Branch) => `tildeSandbox:${branch.alias.toLowerCase()}`;
+const projectOfRole = (role: string) => /^tilde(?:Read|ReadWrite|Sandbox):([^~]+)/.exec(role)?.[1];
+const textOf = (grants: Grant[]) => String(grants.map(({ role, db }) => `${role}@${db}`).sort());
+
+/** The roles that a project should have, by name. */
+function rolesFor(journal: Journal, project: Project, served: Copy[]): Map<string, Grant[]> {
+  if (project.stage === 'deleting') return new Map();
+  const name = project.name.toLowerCase();
+  const live = (branch: Branch) => served.filter((copy) => copy.role === 'live' && copy.branch === branch.id);
+  const logins = branchesWithLogins(journal).filter((branch) => branch.project === project.id);
+  return new Map([
+    [`tildeRead:${name}`, served.flatMap(reading)],
+    [`tildeReadWrite:${name}`, served.flatMap((copy) => (copy.role === 'past' ? reading : writing)(copy))],
+    ...logins.map((branch) => [sandboxRole(branch), live(branch).flatMap(writing)] as const),
+  ]);
+}
 
 export interface Login {
   user: string;
@@ -32,7 +52,9 @@ export class Roles {
   readonly #journal: Journal;
   /** A sandbox's user has its branch's id after this. */
   readonly #userPrefix: string;
-  readonly #turns = new Locks<number>();
+  readonly #turn = new Locks<void>();
+  /** What each role upstream grants, as far as that is certain. */
+  #known: Map<string, string> | undefined;
 
   constructor(upstream: Upstream, journal: Journal, installation: string, needed: boolean) {
     this.#upstream = upstream;
@@ -58,7 +80,7 @@ export class Roles {
     await Promise.all(this.#upstream.routers().map(tell));
   }
 
-  async #setRole(name: string, roles: Document[]): Promise<void> {
+  async #setRole(name: string, roles: Grant[]): Promise<void> {
     const updated = await this.#run({ updateRole: name, roles }).catch(ignoring(Code.roleNotFound));
     if (!updated) await this.#run({ createRole: name, privileges: [], roles }).catch(ignoring(Code.roleExists));
   }
@@ -67,73 +89,88 @@ export class Roles {
     await this.#run({ dropRole: name }).catch(ignoring(Code.roleNotFound));
   }
 
+  async #readRoles(): Promise<Map<string, string>> {
+    const { roles } = await this.#upstream.run('admin', { rolesInfo: 1 });
+    return new Map((roles as { role: string; roles: Grant[] }[]).map((each) => [each.role, textOf(each.roles)]));
+  }
+
   /** Makes the role for `runCommand`, and so finds out whether roles may be kept at all. */
   async prepare(): Promise<void> {
     if (!this.needed) return;
     try {
       await this.#run({ createRole: ADMIN_ROLE, privileges: [], roles: [] }).catch(ignoring(Code.roleExists));
-      await this.#dropStrays();
+      await this.review();
     } catch (error) {
       if (!isCode(error, Code.unauthorized, Code.notAllowedOnAtlas, Code.commandNotSupported)) throw error;
       this.refusal = 'The deployment does not let Tilde create users and roles';
     }
   }
 
-  /** Points a project's roles, and those of these branches' own users, at the copies that they have now. */
-  async sync(projectId: number, ...branches: number[]): Promise<void> {
-    if (!this.available) return;
-    using _turn = await this.#turns.acquire(projectId);
-    const name = projectById(this.#journal, projectId).name.toLowerCase();
-    const served = copiesOf(this.#journal, projectId).filter(({ role }) => ['settling', 'live', 'past'].includes(role));
-    const reading = ({ database }: Copy) => grants(database, 'read');
-    await this.#setRole(`tildeRead:${name}`, served.flatMap(reading));
-    await this.#setRole(
-      `tildeReadWrite:${name}`,
-      served.flatMap((copy) => (copy.role === 'past' ? reading : writing)(copy)),
+  /** Points a project's roles, and those of its sandboxes, at the copies that it serves. Returns those copies. */
+  async sync(projectId: number, served: () => Copy[]): Promise<Copy[]> {
+    if (!this.available) return served();
+    using _turn = await this.#turn.acquire();
+    const known = this.#known ?? (await this.#readRoles());
+    const project = findProjectById(this.#journal, projectId);
+    // Another project may have its name by now.
+    if (!project || project.stage === 'deleted') return [];
+    const copies = served();
+    const wanted = rolesFor(this.#journal, project, copies);
+    const changed = [...wanted].filter(([role, grants]) => known.get(role) !== textOf(grants));
+    const gone = [...known.keys()].filter(
+      (role) => projectOfRole(role) === project.name.toLowerCase() && !wanted.has(role),
     );
-    for (const branch of branches.map((id) => branchById(this.#journal, id))) {
-      const own = served.filter((copy) => copy.branch === branch.id && copy.role !== 'past');
-      if (branch.login && !branch.deleted) await this.#setRole(sandboxRole(branch), own.flatMap(writing));
+    // A command that fails may still have taken effect.
+    this.#known = undefined;
+    for (const [role, grants] of changed) {
+      await this.#setRole(role, grants);
+      known.set(role, textOf(grants));
     }
-    await this.#announce();
+    for (const role of gone) {
+      await this.#dropRole(role);
+      known.delete(role);
+    }
+    if (changed.length + gone.length > 0) await this.#announce();
+    this.#known = known;
+    return copies;
   }
 
-  /** The password is returned once, and kept nowhere. */
+  /** The password is returned once, and kept nowhere. The caller holds the lock of a branch that has no copy yet. */
   async createLogin(branch: Branch): Promise<Login> {
     const login = { user: this.#userPrefix + branch.id, password: randomBytes(24).toString('base64url') };
+    const role = sandboxRole(branch);
+    using _turn = await this.#turn.acquire();
     // A role of this name can only be left over from an earlier branch, and whoever held it must not get this one.
-    await this.dropLogin(branch);
-    await this.sync(branch.project, branch.id);
-    await this.#run({
-      createUser: login.user,
-      pwd: login.password,
-      roles: [sandboxRole(branch)],
-      mechanisms: ['SCRAM-SHA-256'],
-    });
+    this.#known?.delete(role);
+    await this.#dropRole(role);
+    noteLogin(this.#journal, branch);
+    await this.#run({ createRole: role, privileges: [], roles: [] });
+    this.#known?.set(role, textOf([]));
+    await this.#run({ createUser: login.user, pwd: login.password, roles: [role], mechanisms: ['SCRAM-SHA-256'] });
     return login;
   }
 
+  /** For a branch that has been deleted. */
   async dropLogin(branch: Branch): Promise<void> {
-    if (!branch.login || !this.available) return;
-    await this.#run({ dropUser: this.#userPrefix + branch.id }).catch(ignoring(Code.userNotFound));
-    await this.#dropRole(sandboxRole(branch));
-    await this.#announce();
+    if (branch.login && this.available) await this.#dropUsers([this.#userPrefix + branch.id]);
   }
 
-  /** After a restore, the deployment may have the users of sandboxes that the journal never knew. */
-  async #dropStrays(): Promise<void> {
-    const known = this.#journal.column<number>('SELECT id FROM branches WHERE login = 1 AND deleted = 0');
-    const filter = { user: { $regex: `^${this.#userPrefix}`, $nin: known.map((id) => this.#userPrefix + id) } };
-    const { users } = await this.#upstream.run('admin', { usersInfo: 1, filter });
-    for (const { user, roles } of users as { user: string; roles: { role: string }[] }[]) {
-      await this.#run({ dropUser: user }).catch(ignoring(Code.userNotFound));
-      for (const { role } of roles) if (role.startsWith(SANDBOX_ROLE)) await this.#dropRole(role);
-    }
+  async #dropUsers(users: string[]): Promise<void> {
+    for (const user of users) await this.#run({ dropUser: user }).catch(ignoring(Code.userNotFound));
+    if (users.length > 0) await this.#announce();
   }
 
-  async dropProject({ name }: Project): Promise<void> {
+  /**
+   * Drops the users that a crash, an outage or a restore has left without a sandbox, and reads the roles again. The
+   * next `sync` then puts right what a late command, or a person, has done to them.
+   */
+  async review(): Promise<void> {
     if (!this.available) return;
-    for (const kind of ['tildeRead', 'tildeReadWrite']) await this.#dropRole(`${kind}:${name.toLowerCase()}`);
-    await this.#announce();
+    using _turn = await this.#turn.acquire();
+    const filter = { user: { $regex: `^${this.#userPrefix}` } };
+    const { users } = await this.#upstream.run('admin', { usersInfo: 1, filter });
+    const wanted = new Set(branchesWithLogins(this.#journal).map(({ id }) => this.#userPrefix + id));
+    await this.#dropUsers((users as { user: string }[]).flatMap(({ user }) => (wanted.has(user) ? [] : user)));
+    this.#known = await this.#readRoles();
   }
 }

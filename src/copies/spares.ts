@@ -5,28 +5,44 @@ import { findBranch, MAIN } from '../history/branches.ts';
 import { headOf } from '../history/positions.ts';
 import { type Project, projectById } from '../history/projects.ts';
 import { State } from '../history/state.ts';
-import { type Copy, copiesOf } from './copy.ts';
-import { copyCount } from './idle.ts';
+import { type Copy, copiesOf, copyCount, insertCopy, isStillSpare } from './copy.ts';
+import { discard, keepAsSpare, moveCopy } from './lifecycle.ts';
 import type { Parts } from './parts.ts';
-import { discard, insertCopy, isStillSpare, keepAsSpare, moveCopy, stateOf } from './pool.ts';
+import { onlyAdds, stateOf } from './pool.ts';
+import { isInHistory } from './routes.ts';
 
 /** Besides those that it asked for, a project keeps this many of the copies that its branches gave up, for a while. */
 const LEFTOVERS_KEPT = 2;
+/** While main is being written, a spare that is built anew would soon be overwritten again. */
+const MAIN_AT_REST_MS = 60_000;
 
 /** Drops the spares that are of no more use, and returns those that are to follow main. */
-function thin(parts: Parts, project: Project): Copy[] {
+function thin(parts: Parts, project: Project, renew: boolean): Copy[] {
+  const { journal, roles, settings } = parts;
   const following: Copy[] = [];
   let leftovers = 0;
-  for (const copy of copiesOf(parts.journal, project.id, 'spare').sort(
+  for (const copy of copiesOf(journal, project.id, 'spare').sort(
     (a, b) => a.used - b.used || b.changedAt - a.changedAt,
   )) {
-    using state = stateOf(parts, copy);
-    const fresh = Date.now() - copy.changedAt < parts.settings.idleMs;
-    // Where sandboxes get users of their own, only an unused copy can serve them.
-    if (state && following.length < project.spares && !(copy.used && parts.roles.available)) following.push(copy);
-    else if (!state || !copy.used || !fresh || ++leftovers > LEFTOVERS_KEPT) discard(parts, copy);
+    const known = isInHistory(journal, copy);
+    const fresh = Date.now() - copy.changedAt < settings.idleMs;
+    // Where sandboxes get users of their own, they cannot have a copy that has held anything else.
+    const spent = roles.available && (copy.used || (copy.overwritten && renew));
+    if (known && !spent && following.length < project.spares) following.push(copy);
+    else if (!known || !copy.used || !fresh || ++leftovers > LEFTOVERS_KEPT) discard(parts, copy);
   }
   return following;
+}
+
+async function catchUp(parts: Parts, spare: Copy, head: State, task: Task): Promise<void> {
+  if (spare.lsn === head.position.lsn) return;
+  using _following = await parts.locks.following.acquire(spare.project);
+  using from = stateOf(parts, spare);
+  if (!from) return;
+  // Only a sandbox's user cares, so without those the comparison is saved.
+  const overwritten = spare.overwritten === 1 || !parts.roles.available || !(await onlyAdds(from, head));
+  if (isStillSpare(parts.journal, spare))
+    keepAsSpare(parts, await moveCopy(parts, spare, from, head, [], task), overwritten);
 }
 
 /** Brings a project's spares to their number and to main's head. Only `insist` fails for lack of room. */
@@ -34,22 +50,18 @@ export async function tendSpares(parts: Parts, projectId: number, task: Task, in
   const { journal, history, settings } = parts;
   using _turn = await parts.locks.spares.acquire(projectId);
   const project = projectById(journal, projectId);
-  const following = thin(parts, project);
   const main = findBranch(journal, projectId, MAIN);
+  const following = thin(parts, project, insist || Date.now() - (main?.tipTime ?? 0) >= MAIN_AT_REST_MS);
   if (!main || project.spares === 0 || project.stage !== 'ready') return;
   using head = new State(history, headOf(main));
   if (head.gaps.length > 0) return;
-  for (let index = 0; index < project.spares; index++) {
-    const spare = following[index];
-    using _following = spare && (await parts.locks.following.acquire(projectId));
-    if (spare && (spare.lsn === head.position.lsn || !isStillSpare(parts, spare))) continue;
-    if (!spare && copyCount(parts) >= settings.maxCopies) {
+  for (const spare of following) await catchUp(parts, spare, head, task);
+  for (let count = following.length; count < project.spares; count++) {
+    if (copyCount(journal) >= settings.maxCopies) {
       if (!insist) return;
       const message = `There is no room for ${project.spares} spares among ${settings.maxCopies} working copies.`;
       throw new TildeError('LIMIT_EXCEEDED', message, 'Ask for fewer, or raise --max-copies.');
     }
-    using from = spare && stateOf(parts, spare);
-    if (spare && !from) continue;
-    keepAsSpare(parts, await moveCopy(parts, spare ?? insertCopy(parts, projectId), from, head, [], task));
+    keepAsSpare(parts, await moveCopy(parts, insertCopy(parts, projectId), undefined, head, [], task), false);
   }
 }

@@ -30,6 +30,10 @@ export interface Branch {
   protected: 0 | 1;
   /** JSON: the inherited TTLs that its working copy does not enforce. */
   heldExpiries: string;
+  /** JSON: what those were at earlier positions. */
+  earlierHeldExpiries: string;
+  /** Whether it was forked from a pin or a past position, so that the TTLs which it inherits must not eat it. */
+  frozen: 0 | 1;
   /** JSON: the collections that it made anew because it began empty, as identities by name. */
   emptied: string | null;
   expiresAt: number | null;
@@ -75,6 +79,14 @@ export function reload(journal: Journal, { id, alias }: Pick<Branch, 'id' | 'ali
 export const branchesOf = (journal: Journal, project: number): Branch[] =>
   journal.all<Branch>(`${SELECT_BRANCHES} WHERE b.project = ? AND b.deleted = 0 ORDER BY b.id`, project);
 
+/** The sandboxes that may have a user upstream. */
+export const branchesWithLogins = (journal: Journal): Branch[] =>
+  journal.all<Branch>(`${SELECT_BRANCHES} WHERE b.login = 1 AND b.deleted = 0`);
+
+export function noteLogin(journal: Journal, { id }: Branch): void {
+  journal.run('UPDATE branches SET login = 1 WHERE id = ?', id);
+}
+
 export const heldExpiriesOf = (branch: Branch): Expiry[] => JSON.parse(branch.heldExpiries) as Expiry[];
 
 export interface NewBranch {
@@ -85,6 +97,7 @@ export interface NewBranch {
   createdAt: number;
   actor?: string | undefined;
   sandbox?: boolean;
+  frozen?: boolean;
   heldExpiries?: Expiry[];
   expiresAt?: number | null;
 }
@@ -97,12 +110,13 @@ export function insertBranch(journal: Journal, branch: NewBranch): Branch {
   // The tip's time starts at the branch's own, so that no entry is older than its branch, whatever MongoDB's clock says.
   const id = journal.insert(
     `INSERT INTO branches
-     (project, name, parent, base, head, tip, tipTime, actor, sandbox, heldExpiries, expiresAt, createdAt) VALUES
-     (@project, @name, @parent, @base, @base, @base, @createdAt, @actor, @sandbox, @heldExpiries, @expiresAt, @createdAt)`,
+     (project, name, parent, base, head, tip, tipTime, actor, sandbox, frozen, heldExpiries, expiresAt, createdAt) VALUES
+     (@project, @name, @parent, @base, @base, @base, @createdAt, @actor, @sandbox, @frozen, @heldExpiries, @expiresAt, @createdAt)`,
     {
       ...branch,
       actor: branch.actor ?? branch.name,
       sandbox: Number(branch.sandbox ?? false),
+      frozen: Number(branch.frozen ?? false),
       heldExpiries: JSON.stringify(branch.heldExpiries ?? []),
       expiresAt: branch.expiresAt ?? null,
     },

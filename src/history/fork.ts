@@ -30,6 +30,7 @@ export function forkBranch(history: History, { parent, lsn, frozen, empty, ...fi
       project: parent.project,
       parent: reload(history.journal, parent).id,
       base: lsn,
+      frozen,
       heldExpiries: frozen ? allExpiries(state.catalog) : heldExpiriesOf(parent),
       createdAt: history.now(),
     });

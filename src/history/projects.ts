@@ -22,6 +22,9 @@ export interface Project {
 export const projectById = (journal: Journal, id: number): Project =>
   journal.one<Project>('SELECT * FROM projects WHERE id = ?', id);
 
+export const findProjectById = (journal: Journal, id: number): Project | undefined =>
+  journal.get<Project>('SELECT * FROM projects WHERE id = ?', id);
+
 export const findProject = (journal: Journal, name: string): Project | undefined =>
   journal.get<Project>("SELECT * FROM projects WHERE name = ? AND stage <> 'deleted'", name);
 
@@ -65,4 +68,9 @@ export function removeIfDeleted(journal: Journal, project: number): boolean {
 
 export function setOrigin(journal: Journal, project: number, lsn: number): void {
   journal.run('UPDATE projects SET origin = ? WHERE id = ?', lsn, project);
+}
+
+/** At start: a project whose creation was cut short is to be removed. */
+export function abandonUnfinishedProjects(journal: Journal): void {
+  journal.run("UPDATE projects SET stage = 'deleting' WHERE stage = 'creating'");
 }

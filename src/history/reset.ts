@@ -1,5 +1,6 @@
 import { TildeError } from '../base/errors.ts';
 import type { Branch } from './branches.ts';
+import { heldExpiriesAt, setHeldExpiries } from './held-expiries.ts';
 import type { History } from './history.ts';
 import { descendsFrom, holderOf, lineage, type Position } from './lineage.ts';
 import { checkAfterOrigin, headOf, referenceTo } from './positions.ts';
@@ -35,6 +36,9 @@ export function checkResetTarget(history: History, branch: Branch, target: Posit
 export function appendReset(history: History, branch: number, target: number): number {
   return appendTo(history, branch, (writer) => {
     assertReadable(history.journal, { branch, lsn: target });
-    return writer.meta('reset', { target, detail: `to LSN ${target}` });
+    const held = heldExpiriesAt(history, writer.branch, target);
+    const lsn = writer.meta('reset', { target, detail: `to LSN ${target}` });
+    setHeldExpiries(history.journal, writer.branch, lsn, held);
+    return lsn;
   });
 }

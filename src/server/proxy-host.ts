@@ -3,19 +3,20 @@ import type { ProxyHost } from '../../proxy/contract.ts';
 import { hasCode, TildeError } from '../base/errors.ts';
 import { parseReference } from '../base/refs/reference.ts';
 import { checkout } from '../copies/checkout.ts';
+import { capturedCopies, copyIn, isCaptured } from '../copies/copy.ts';
 import { backgroundTask } from '../copies/parts.ts';
 import { servePast } from '../copies/past.ts';
 import { locate } from '../features/branches/locate.ts';
 import type { Tilde } from '../features/tilde.ts';
-import { branchNamed, reload } from '../history/branches.ts';
+import { branchesOf, branchNamed } from '../history/branches.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
-import { lsnAt } from '../history/positions.ts';
-import { findProject } from '../history/projects.ts';
+import { pinNamed } from '../history/pins.ts';
+import { findProject, readyProjects } from '../history/projects.ts';
 import { foreignProject, projectClaims } from '../upstream/claims.ts';
 import { explain } from '../upstream/errors.ts';
 
 async function resolve(tilde: Tilde, name: string): Promise<void> {
-  const { journal, history, upstream, settings } = tilde;
+  const { journal, upstream, settings } = tilde;
   const reference = parseReference(
     settings.maps.find(({ database }) => database.toLowerCase() === name)?.alias ?? name,
   );
@@ -28,18 +29,20 @@ async function resolve(tilde: Tilde, name: string): Promise<void> {
     await checkout(tilde, branch, backgroundTask(tilde), name);
     return;
   }
-  if (name.endsWith(':now'))
+  if (/(:now|\sago)\s*$/.test(name))
     throw new TildeError('INVALID_REFERENCE', 'A database name cannot follow the present.', `Use ${branch.alias}.`);
   const { at, position } = await locate(tilde, reference);
-  await servePast(tilde, branch.project, name, () => {
-    const now = reload(journal, branch);
-    return at.kind === 'pin' ? { branch: now.id, lsn: lsnAt(history, now, at) } : position;
-  });
+  const pin = at.kind === 'pin' ? pinNamed(journal, branch, at.name) : undefined;
+  await servePast(
+    tilde,
+    { name, branch: branch.id, pin: pin?.id ?? null },
+    { ...position, lsn: pin?.lsn ?? position.lsn },
+  );
 }
 
 async function barrier({ journal, capture }: Tilde, databases: string[], writtenAt?: bigint) {
-  const sql = "SELECT branch FROM copies WHERE database = ? AND role IN ('settling', 'live')";
-  const branches = databases.flatMap((database) => journal.column<number>(sql, database));
+  const copies = databases.flatMap((database) => copyIn(journal, database) ?? []);
+  const branches = copies.flatMap((copy) => (isCaptured(copy) ? (copy.branch ?? []) : []));
   const reached = await capture.barrier(branches, writtenAt);
   const [gap] = branches.flatMap((branch) => openGaps(journal, branch));
   if (gap) throw gapError(journal, gap);
@@ -47,10 +50,10 @@ async function barrier({ journal, capture }: Tilde, databases: string[], written
 }
 
 function aliases({ journal, settings }: Tilde) {
-  const all = journal.all<{ alias: string; database: string | null }>(
-    `SELECT p.name || '~' || b.name AS alias, c.database FROM projects p JOIN branches b ON b.project = p.id AND b.deleted = 0
-     LEFT JOIN copies c ON c.branch = b.id AND c.role IN ('settling', 'live') WHERE p.stage = 'ready'`,
-  );
+  const databases = new Map(capturedCopies(journal).map(({ branch, database }) => [branch, database]));
+  const all = readyProjects(journal)
+    .flatMap((project) => branchesOf(journal, project.id))
+    .map(({ id, alias }) => ({ alias, database: databases.get(id) ?? null }));
   const mapped = settings.maps.flatMap(({ database: alias, alias: target }) => {
     const { project, branch, at } = parseReference(target);
     const found = all.find((each) => each.alias.toLowerCase() === `${project}~${branch}`.toLowerCase());

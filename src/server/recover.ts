@@ -1,17 +1,14 @@
 // Puts right what a crash may have left, before any client is served.
 
 import { recoverChange } from '../changes/withheld.ts';
-import { settle } from '../copies/attach.ts';
 import { type Copy, capturedCopies } from '../copies/copy.ts';
 import { shutGate } from '../copies/gate.ts';
-import { discard } from '../copies/pool.ts';
-import { abandon } from '../copies/release.ts';
-import { reclaimSoon } from '../features/branches/remove.ts';
+import { afterRestart } from '../copies/lifecycle.ts';
+import { reclaimSoon } from '../copies/tidy.ts';
 import type { Tilde } from '../features/tilde.ts';
-import { branchById } from '../history/branches.ts';
-import { type ChangeRecord, openChanges } from '../history/changes.ts';
+import { type ChangeRecord, changeOn, openChanges } from '../history/changes.ts';
 import { closeInterrupted, finishInterrupted, finishOperation, hasOpenChange } from '../history/operations.ts';
-import { projectById, readyProjects } from '../history/projects.ts';
+import { abandonUnfinishedProjects, readyProjects } from '../history/projects.ts';
 import { explain } from '../upstream/errors.ts';
 
 /** Its gate is shut and its branch locked by the time this returns. The rest may take long, and others need not wait. */
@@ -34,12 +31,24 @@ async function resumeChange(tilde: Tilde, change: ChangeRecord, copy: Copy | und
   });
 }
 
+/** What the proxy must know before it listens: every route, and the gates that an unfinished change keeps shut. */
+export async function recoverRoutes(
+  { journal, routes, log }: Pick<Tilde, 'journal' | 'routes' | 'log'>,
+  quiet: string[],
+) {
+  abandonUnfinishedProjects(journal);
+  afterRestart(journal, quiet);
+  for (const { id, name } of readyProjects(journal)) {
+    await routes
+      .publish(id)
+      .catch((error: unknown) => log.warn({ err: error }, `The roles of ${name} will be put right later`));
+  }
+  const changing = capturedCopies(journal).filter(({ branch }) => changeOn(journal, branch));
+  return { routes: routes.first(), shut: changing.map(({ database }) => database) };
+}
+
 export async function recover(tilde: Tilde): Promise<void> {
-  const { journal, routes, roles } = tilde;
-  journal.run("UPDATE projects SET stage = 'deleting' WHERE stage = 'creating'");
-  // A move that was cut short leaves a state that nobody knows. Its branch is whole in history, and is built again.
-  for (const copy of journal.all<Copy>("SELECT * FROM copies WHERE role IN ('moving', 'dropping')"))
-    discard(tilde, copy);
+  const { journal } = tilde;
   closeInterrupted(journal);
   const copies = capturedCopies(journal);
   for (const change of openChanges(journal)) {
@@ -49,18 +58,5 @@ export async function recover(tilde: Tilde): Promise<void> {
       copies.find(({ branch }) => branch === change.branch),
     );
   }
-  for (const copy of copies) {
-    if (branchById(journal, copy.branch).deleted) {
-      await abandon(tilde, copy);
-    } else if (projectById(journal, copy.project).stage === 'ready') {
-      routes.publish(copy.role === 'settling' ? await settle(tilde, copy) : copy);
-    }
-  }
-  for (const { id } of readyProjects(journal)) {
-    reclaimSoon(tilde, id);
-    await roles.sync(
-      id,
-      ...journal.column<number>('SELECT id FROM branches WHERE project = ? AND login = 1 AND deleted = 0', id),
-    );
-  }
+  for (const { id } of readyProjects(journal)) reclaimSoon(tilde, id);
 }

@@ -26,11 +26,11 @@ import type { Invoke } from '../operations/table/define.ts';
 import { Upstream } from '../upstream/connection.ts';
 import { startEmbedded } from '../upstream/embedded/server.ts';
 import { unavailable } from '../upstream/errors.ts';
+import { saveBequest, takeBequest } from './bequest.ts';
 import { certificateReloader, RELOAD_MS, readCertificate } from './certificate.ts';
 import { checkExposure, joinUpstream } from './join.ts';
-import { keepCursors, takeCursors } from './kept-cursors.ts';
 import { proxyHost } from './proxy-host.ts';
-import { recover } from './recover.ts';
+import { recover, recoverRoutes } from './recover.ts';
 import type { Surfaces } from './surfaces.ts';
 import { startUpkeep } from './upkeep.ts';
 import { checkUpstreamUri, upstreamOptions } from './upstream-options.ts';
@@ -109,6 +109,7 @@ export async function startWith(
   void embedded?.failed.then(fail);
   const upstream = stack.use(new Upstream(settings.upstream ?? embedded?.uri ?? ''));
   checkUpstreamUri(upstream);
+  const { cursors, quiet } = takeBequest(journal);
   const { installation, authenticated } = await joinUpstream(settings, history, upstream, log);
   stack.defer(async () => {
     if (upstream.isReachable) await patiently(installation.leave());
@@ -117,6 +118,7 @@ export async function startWith(
   await roles.prepare();
   if (roles.refusal) log.warn(`${roles.refusal}, so it keeps no project roles, and sandboxes get no users.`);
 
+  const routes = new RouteTable(history, roles, settings.maps);
   const started = Promise.withResolvers<Tilde>();
   const mapped = settings.maps.map(({ database }) => database);
   const options = {
@@ -124,7 +126,8 @@ export async function startWith(
     upstream: upstreamOptions(upstream, authenticated),
     mapped,
     barrier: settings.barrier,
-    cursors: takeCursors(journal),
+    cursors,
+    ...(await recoverRoutes({ journal, routes, log }, quiet)),
     ...(tls && { tls }),
   };
   const proxy = await startProxy(
@@ -135,12 +138,13 @@ export async function startWith(
       failed: fail,
     }),
   );
-  const routes = new RouteTable(history, proxy);
+  routes.sendTo(proxy);
+  await hook?.('listening');
   const jobs = new Jobs((job, err) => {
     metrics.jobFailures.inc();
     log.error({ err }, `${job} failed`);
   });
-  const catalogChanged = (branch: number) => routes.refresh(branch);
+  const catalogChanged = (branch: number) => routes.catalogChanged(branch);
   const capture = startCapture({
     history,
     upstream,
@@ -157,7 +161,7 @@ export async function startWith(
   const operations = createInvoke(tilde);
   stack.defer(async () => {
     stopping = true;
-    await Promise.all([proxy.close().then((cursors) => keepCursors(journal, cursors, log)), http.close()]);
+    await Promise.all([proxy.close().then((bequest) => saveBequest(journal, bequest, log)), http.close()]);
     const stopped = Promise.all([jobs.close(), operations.idle()]);
     if (upstream.isReachable) await patiently(stopped.then(() => capture.at(() => {})));
     // Whatever still waits for capture now fails, and the next start takes it from there.

@@ -2,8 +2,8 @@
 
 import { releaseIdle } from '../copies/idle.ts';
 import { backgroundTask } from '../copies/parts.ts';
-import { dropDiscarded } from '../copies/pool.ts';
 import { tendSpares } from '../copies/spares.ts';
+import { tidyCopies } from '../copies/tidy.ts';
 import { sweepExpired } from '../features/branches/remove.ts';
 import { addGauges, SAMPLE_MS, takeSample } from '../features/monitoring/monitor.ts';
 import { OWNERS_MS } from '../features/monitoring/owners.ts';
@@ -18,9 +18,11 @@ export function startUpkeep(tilde: Tilde): void {
   /** While capture has stopped these could only fail or wait. */
   const whenHealthy = (name: string, pauseMs: number, work: () => Promise<unknown>) =>
     jobs.repeat(name, pauseMs, () => capture.problem() === null && upstream.isReachable && work());
-  const tidy = () => finishRemovals(tilde).finally(() => dropDiscarded(tilde));
+  const nowAndAgain = (name: string, work: () => Promise<unknown>) => {
+    jobs.start(`${name} after a restart`, work);
+    whenHealthy(name, 10_000, work);
+  };
 
-  jobs.start('Tidying after a restart', tidy);
   addGauges(tilde);
   const sample = () => takeSample(tilde);
   jobs.start('The first sample', sample);
@@ -35,7 +37,8 @@ export function startUpkeep(tilde: Tilde): void {
   const findUnowned = () => tilde.owners.findUnowned('start');
   jobs.start('The first look for unowned projects', findUnowned);
   whenHealthy('Looking for unowned projects', OWNERS_MS, findUnowned);
-  whenHealthy('Tidying', 10_000, tidy);
+  nowAndAgain('Removing projects', () => finishRemovals(tilde));
+  nowAndAgain('Tidying copies', () => tidyCopies(tilde));
   whenHealthy('Sweeping expired branches', 2000, () => sweepExpired(tilde));
   whenHealthy('Releasing idle copies', Math.min(Math.max(settings.idleMs / 4, 100), 30_000), () => releaseIdle(tilde));
   whenHealthy('Spares', 1000, () =>

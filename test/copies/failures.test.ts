@@ -1,6 +1,6 @@
 // A failure or a race around one copy costs no other branch anything, and leaves nothing behind.
 import { expect, test, vi } from 'vitest';
-import { copiesOf, liveCopy, updateCopy } from '../../src/copies/copy.ts';
+import { copiesOf, liveCopy, transition } from '../../src/copies/copy.ts';
 import { releaseIdle } from '../../src/copies/idle.ts';
 import { branchOf } from '../../src/features/branches/locate.ts';
 import { COUNT, changeAll, seedLarge } from '../changes/large.ts';
@@ -47,7 +47,7 @@ test('a reset moves a copy that a failure has left settling', async () => {
   await c.insertOne({ _id: 2 });
   const { journal, capture } = tilde.parts;
   const { id } = branchOf(tilde.parts, alias);
-  await capture.at(() => updateCopy(journal, liveCopy(journal, id)!, { role: 'settling' }));
+  await capture.at(() => transition(journal, liveCopy(journal, id)!, 'settling'));
   await tilde.run('reset', { alias, to });
   expect(await all(c)).toEqual([{ _id: 1 }]);
 });

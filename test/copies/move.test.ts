@@ -208,12 +208,13 @@ test('a position between a capped insert and its eviction holds what history doe
   expect(await past.options()).toMatchObject({ max: 2, size: 4096 });
 });
 
-test('a copy stays captured until a TTL pass that was under way has ended', async () => {
+test('a copy on which a TTL pass is under way is dropped, since it would go on losing documents unseen', async () => {
   const admin = mongod.client.db('admin');
   await admin.command({ setParameter: 1, ttlMonitorEnabled: false });
   const alias = await tilde.fork(await tilde.project());
   const c = (await tilde.physical(alias)).collection('c');
   await c.createIndex({ at: 1 }, { expireAfterSeconds: 1 });
+  const empty = await tilde.head(alias);
   await c.insertMany(numbered(30_000, () => ({ at: new Date(1e12) })));
   await tilde.head(alias);
   await admin.command({ setParameter: 1, ttlMonitorEnabled: true });
@@ -221,14 +222,10 @@ test('a copy stays captured until a TTL pass that was under way has ended', asyn
     timeout: 20_000,
     interval: 5,
   });
-  let unseen;
-  tilde.on('detaching', async () => {
-    const count = await c.estimatedDocumentCount();
-    await ttlPass();
-    unseen = count - (await c.estimatedDocumentCount());
-  });
-  await tilde.run('branch.delete', { alias });
-  expect(unseen).toBe(0);
+  const database = await databaseOf(alias);
+  await tilde.run('reset', { alias, to: String(empty) });
+  expect(await all(tilde.db(alias).collection('c'))).toEqual([]);
+  expect(await databaseOf(alias)).not.toBe(database);
 });
 
 test('a spare that cannot be moved gives way to a new copy', async () => {

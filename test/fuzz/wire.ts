@@ -14,16 +14,18 @@ export const COPY = 'tilde_0123abcd_7';
 export const LONG_ALIAS = 'a~longer-than-its-copy';
 export const CLEAN = [ProtocolError, Refusal, Wait, 'INVALID_DOCUMENT' as const];
 
-const plain = { readOnly: false, protected: false, since: null, unreadable: [], suspended: [] };
-const routes = new RouteIndex([]);
-routes.set({ ...plain, name: 'a~b', alias: 'a~b', database: COPY });
-routes.set({ ...plain, name: LONG_ALIAS, alias: LONG_ALIAS, database: COPY });
-routes.set({
-  ...{ ...plain, name: 'a~c', alias: 'a~c', database: 'tilde_0123abcd_8', protected: true, since: { t: 5, i: 1 } },
-  unreadable: [{ collection: 'lost', reason: 'It has a gap.' }],
-  suspended: [{ collection: 'c', index: 'at_1', seconds: 60 }],
-});
-routes.set({ ...plain, name: 'a~b:1', alias: 'a~b:1', database: 'tilde_0123abcd_9', readOnly: true });
+const plain = { readOnly: false, cursorsOnly: false, protected: false, since: null, unreadable: [], suspended: [] };
+const set = [
+  { ...plain, name: 'a~b', alias: 'a~b', database: COPY },
+  { ...plain, name: LONG_ALIAS, alias: LONG_ALIAS, database: COPY },
+  {
+    ...{ ...plain, name: 'a~c', alias: 'a~c', database: 'tilde_0123abcd_8', protected: true, since: { t: 5, i: 1 } },
+    unreadable: [{ collection: 'lost', reason: 'It has a gap.' }],
+    suspended: [{ collection: 'c', index: 'at_1', seconds: 60 }],
+  },
+  { ...plain, name: 'a~b:1', alias: 'a~b:1', database: 'tilde_0123abcd_9', readOnly: true },
+];
+const routes = new RouteIndex([], { version: 0, set, removed: [] });
 const never = () => new Promise(() => {});
 
 export function inspected(message) {

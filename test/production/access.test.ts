@@ -3,7 +3,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { zstdDecompressSync } from 'node:zlib';
 import { MongoClient } from 'mongodb';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { tidyCopies } from '../../src/copies/tidy.ts';
 import { numbered } from '../support/contents.ts';
 import { loginUri, passwordOf, SOON, startSecured } from '../support/secured.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
@@ -152,6 +153,67 @@ test('a sandbox takes a fresh spare, and never a copy that clients have used', a
   await tilde.run('project.set', { name: project, spares: 1 });
   const fresh = spares().filter((database) => database !== used);
   expect(fresh).toContain((await tilde.run('sandbox.create', { project })).database);
+});
+
+test("a sandbox's user gets no spare that has held anything which the sandbox lacks", async () => {
+  const main = await filledProject();
+  const project = projectOf(main);
+  const { ref: pin } = await tilde.run('pin.create', { ref: main, name: 'early' });
+  const spareAtHead = async () => {
+    const lsn = await tilde.head(main);
+    const sql =
+      "SELECT database FROM copies WHERE role = 'spare' AND lsn = ? AND project = (SELECT max(id) FROM projects)";
+    return await vi.waitUntil(() => tilde.parts.journal.column(sql, lsn)[0], SOON);
+  };
+  const sandbox = async (from) => (await tilde.run('sandbox.create', { project, from })).database;
+  await tilde.run('project.set', { name: project, spares: 1 });
+  await c(root, main).insertOne({ _id: 'secret' });
+  const grown = await spareAtHead();
+  expect(await sandbox(pin)).not.toBe(grown);
+  expect(await sandbox(main)).toBe(grown);
+
+  await spareAtHead();
+  await c(root, main).deleteOne({ _id: 'secret' });
+  const shrunk = await spareAtHead();
+  expect(await sandbox(main)).not.toBe(shrunk);
+  await tilde.run('project.set', { name: project, spares: 1 });
+  const renewed = await spareAtHead();
+  expect(await sandbox(main)).toBe(renewed);
+  await tilde.run('project.set', { name: project, spares: 0 });
+});
+
+test('a branch keeps its grants through a reset, whatever else changes the roles meanwhile', async () => {
+  const main = await filledProject();
+  const { client } = await userWith([`tildeReadWrite:${projectOf(main)}`]);
+  const to = String(await tilde.head(main));
+  await c(client, main).insertOne({});
+  let held = Promise.resolve(0);
+  tilde.on('moving', async () => {
+    await tilde.run('sandbox.create', { project: projectOf(main), from: `${main}:${to}` });
+    held = c(client, main).countDocuments();
+  });
+  await tilde.run('reset', { alias: main, to });
+  expect(await held).toBe(1000);
+});
+
+test('a sandbox whose deletion is refused keeps its user, and what an outage leaves is put right', async () => {
+  const main = await filledProject();
+  const project = projectOf(main);
+  const { alias, uri } = await tilde.run('sandbox.create', { project });
+  const admin = upstream.root.db('admin');
+  const child = await tilde.fork(alias);
+  await expect(tilde.run('branch.delete', { alias })).rejects.toMatchObject({ code: 'IN_USE' });
+  expect(await c(connect(uri), alias).countDocuments()).toBe(1000);
+
+  await tilde.run('branch.delete', { alias: child });
+  const data = { failCommands: ['dropUser'], errorCode: 6 };
+  await admin.command({ configureFailPoint: 'failCommand', mode: { times: 1 }, data });
+  await tilde.run('branch.delete', { alias });
+  await admin.command({ updateRole: `tildeRead:${project}`, roles: [] });
+  await tidyCopies(tilde.parts);
+  expect((await admin.command({ usersInfo: new URL(uri).username })).users).toEqual([]);
+  expect((await admin.command({ rolesInfo: `tildeSandbox:${alias}` })).roles).toEqual([]);
+  expect(await c((await userWith([`tildeRead:${project}`])).client, main).countDocuments()).toBe(1000);
 });
 
 test('no password reaches the journal, an event, the log or a backup', async () => {

@@ -16,8 +16,7 @@ const COPY = 'tilde_0123abcd_7';
 const seeded = { seed: 7, numRuns: 100 };
 
 function inspected(bytes, alias, database = COPY) {
-  const routes = new RouteIndex([]);
-  routes.set(routeTo(alias.toLowerCase(), database));
+  const routes = new RouteIndex([], { version: 0, set: [routeTo(alias.toLowerCase(), database)], removed: [] });
   const host = { resolve: async () => {} };
   const context = { routes, host, resolving: new Map(), options: { mapped: [], upstream: { authenticated: false } } };
   const client = new Client(context);

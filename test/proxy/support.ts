@@ -14,7 +14,7 @@ export const newCopy = () => `tilde_${randomBytes(4).toString('hex')}_1`;
 export const newName = (prefix) => `${prefix}${randomBytes(4).toString('hex')}`;
 
 export function routeTo(name, database, more = {}) {
-  const plain = { readOnly: false, protected: false, since: null, unreadable: [], suspended: [] };
+  const plain = { readOnly: false, cursorsOnly: false, protected: false, since: null, unreadable: [], suspended: [] };
   return { name, alias: name, database, ...plain, ...more };
 }
 
@@ -51,10 +51,17 @@ export async function startFixture({ upstream = {}, limits = null, ...options } 
     listen: { host: '127.0.0.1', port: 0 },
     upstream: { hosts: [`127.0.0.1:${sharedMongod().port}`], authenticated: false, ...upstream },
     mapped: [],
+    routes: { version: 0, set: [], removed: [] },
+    shut: [],
     barrier: false,
     ...options,
   };
-  const proxy = await (limits ? serve(settings, host, { ...LIMITS, ...limits }) : startProxy(settings, host));
+  const control = await (limits ? serve(settings, host, { ...LIMITS, ...limits }) : startProxy(settings, host));
+  let { version } = settings.routes;
+  const proxy = Object.assign(control, {
+    setRoute: (route) => control.updateRoutes({ version: ++version, set: [route], removed: [] }),
+    removeRoute: (name) => control.updateRoutes({ version: ++version, set: [], removed: [name] }),
+  });
   onTestFinished(async () => {
     await proxy.close();
     expect(calls.errors).toEqual([]);

@@ -1,39 +1,36 @@
 // Deleting branches: when asked, and when they expire.
 
 import { hasCode, TildeError } from '../../base/errors.ts';
-import { forgetPastNames } from '../../copies/past.ts';
+import { reviewPastNames } from '../../copies/past.ts';
 import { takeFromDeleted } from '../../copies/release.ts';
+import { reclaimSoon } from '../../copies/tidy.ts';
 import { type Branch, checkDeletable, MAIN, markDeleted, reload, SELECT_BRANCHES } from '../../history/branches.ts';
 import { emit } from '../../history/journal/events.ts';
-import { reclaim } from '../../history/reclaim.ts';
 import { eachDespiteFailures } from '../../upstream/each.ts';
 import type { Tilde } from '../tilde.ts';
 import { checkUnprotected } from './locate.ts';
 
-export function reclaimSoon({ jobs, history }: Tilde, project: number): void {
-  jobs.start(`Reclaiming in project ${project}`, () => reclaim(history, project));
-}
-
 /** `check` sees the branch as it is once nothing else is working on it, and may refuse. */
 export async function deleteBranch(tilde: Tilde, given: Branch, check?: (branch: Branch) => void): Promise<void> {
-  const { journal, roles } = tilde;
+  const { journal, roles, routes, log } = tilde;
   using _lock = await tilde.locks.branch.acquire(given.id);
-  const ready = () => {
-    const branch = reload(journal, given);
-    if (branch.name === MAIN) {
-      const hint = `Run: tilde project delete ${branch.alias.split('~')[0]} --yes`;
-      throw new TildeError('PROTECTED', `${branch.alias} is deleted only with its project.`, hint);
-    }
-    checkUnprotected(branch, 'deleted');
-    checkDeletable(journal, branch);
-    check?.(branch);
-    return branch;
-  };
-  // The user goes first, so that no crash can leave it behind.
-  await roles.dropLogin(ready());
-  const branch = ready();
+  const branch = reload(journal, given);
+  if (branch.name === MAIN) {
+    const hint = `Run: tilde project delete ${branch.alias.split('~')[0]} --yes`;
+    throw new TildeError('PROTECTED', `${branch.alias} is deleted only with its project.`, hint);
+  }
+  checkUnprotected(branch, 'deleted');
+  checkDeletable(journal, branch);
+  check?.(branch);
   markDeleted(journal, branch);
-  forgetPastNames(tilde, branch.project);
+  reviewPastNames(tilde, branch.project);
+  // What an outage or a crash leaves of its user and its role, the next review of the roles drops.
+  await roles
+    .dropLogin(branch)
+    .then(() => routes.publish(branch.project))
+    .catch((error: unknown) =>
+      log.warn({ err: error, alias: branch.alias }, "A deleted branch's grants will be revoked later"),
+    );
   await takeFromDeleted(tilde, branch, true);
   reclaimSoon(tilde, branch.project);
 }

@@ -1,12 +1,9 @@
 import type { Task } from '../../base/async/task.ts';
 import { applyChange } from '../../changes/apply.ts';
 import { storeChangeSet } from '../../changes/change-set.ts';
-import { attach, detach, settledCopy } from '../../copies/attach.ts';
-import { type Copy, capturedCopy, type LiveCopy } from '../../copies/copy.ts';
-import { runningExpiries } from '../../copies/expiries.ts';
+import type { LiveCopy } from '../../copies/copy.ts';
+import { jump } from '../../copies/follow.ts';
 import { shutGate } from '../../copies/gate.ts';
-import { backgroundTask } from '../../copies/parts.ts';
-import { discard, moveCopy } from '../../copies/pool.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import type { Position } from '../../history/lineage.ts';
 import { addInverse } from '../../history/operations.ts';
@@ -25,23 +22,6 @@ export interface Reset {
   before: (branch: Branch) => void;
 }
 
-/** The reset stands whatever becomes of the copy. One that cannot be moved is built again on the next command. */
-async function follow(tilde: Tilde, copy: Copy, branch: Branch, to: State, task: Task): Promise<void> {
-  try {
-    using from = new State(tilde.history, { branch: branch.id, lsn: copy.lsn ?? 0 });
-    const resuming = runningExpiries(branch, to.catalog);
-    const moved = await moveCopy(tilde, copy, from, to, resuming, { ...task, signal: backgroundTask(tilde).signal });
-    tilde.routes.publish(await attach(tilde, moved, branch, false));
-  } catch (error) {
-    tilde.log.warn(
-      { err: error, alias: branch.alias },
-      'A working copy could not follow a reset, and will be built again',
-    );
-    tilde.routes.withdraw(copy);
-    if (!capturedCopy(tilde.journal, branch.id)) discard(tilde, copy);
-  }
-}
-
 /** Takes a branch of Tilde's own to a position. The caller holds its lock. */
 export async function resetBranch(
   tilde: Tilde,
@@ -49,25 +29,16 @@ export async function resetBranch(
   { operation, target, before }: Reset,
   task: Task,
 ): Promise<void> {
-  const { journal, history, capture } = tilde;
+  const { journal, history } = tilde;
   using to = new State(history, target);
   to.checkKnown();
-  const reset = () => {
+  const commit = () => {
     const branch = reload(journal, given);
     before(branch);
     const head = appendReset(history, branch.id, to.position.lsn);
     addInverse(journal, operation, { kind: 'reset', branch: branch.id, to: branch.head, head });
-    return branch;
   };
-  const live = await settledCopy(tilde, given.id);
-  if (!live) {
-    journal.transaction(reset);
-    return;
-  }
-  using _gate = await shutGate(tilde, live);
-  await capture.barrier([given.id]);
-  const [copy, branch] = await detach(tilde, live, reset);
-  await follow(tilde, copy, branch, to, task);
+  await jump(tilde, { branch: reload(journal, given), to, commit }, task);
 }
 
 /** An adopted database is never moved. It is changed as a merge would change it, and its history only grows. */

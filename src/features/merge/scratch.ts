@@ -2,9 +2,10 @@
 import { type Document, MongoServerError } from 'mongodb';
 import { BUCKETS, type Definition, indexName, isTimeSeries } from '../../base/catalog/collection.ts';
 import type { Copy } from '../../copies/copy.ts';
+import { insertCopy } from '../../copies/copy.ts';
+import { discard } from '../../copies/lifecycle.ts';
 import { createBare } from '../../copies/load.ts';
 import type { Parts } from '../../copies/parts.ts';
-import { discard, insertCopy } from '../../copies/pool.ts';
 import { createIndexes, dropIndexes } from '../../upstream/ddl.ts';
 import type { Place } from '../../upstream/documents.ts';
 import { isTransient } from '../../upstream/errors.ts';

@@ -1,7 +1,7 @@
 // The metrics that read a running server. A scrape reads what is at hand, and never waits for capture.
 import { statSync } from 'node:fs';
 import { isDegraded } from '../../copies/capture.ts';
-import { capturedCopies } from '../../copies/copy.ts';
+import { allCopies, capturedCopies } from '../../copies/copy.ts';
 import { branchById } from '../../history/branches.ts';
 import { BACKED_UP } from '../backup/format.ts';
 import type { Tilde } from '../tilde.ts';
@@ -19,9 +19,9 @@ export function addGauges(tilde: Tilde): void {
       return [{ project: alias.slice(0, -name.length - 1), branch: name }, head];
     });
   const copies = () =>
-    ['live', 'past', 'spare'].map((role): [Record<string, string>, number] => [
+    (['live', 'past', 'spare'] as const).map((role): [Record<string, string>, number] => [
       { role },
-      count(`SELECT count(*) FROM copies WHERE role = '${role}'`),
+      allCopies(journal, role).length,
     ]);
   metrics.gauge('branch_head_lsn', 'The last LSN of a live branch that is in the journal.', heads, [
     'project',

@@ -6,10 +6,9 @@ import { isTooLong, whyTooLong } from '../../base/catalog/names.ts';
 import { isReserved } from '../../base/database-names.ts';
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
-import { claimFor } from '../../copies/attach.ts';
 import { catalogMovedSince, scanSorted } from '../../copies/compare.ts';
-import { updateCopy } from '../../copies/copy.ts';
-import { discard, insertCopy } from '../../copies/pool.ts';
+import { copyIn, insertCopy } from '../../copies/copy.ts';
+import { attachAdopted, claim, discard } from '../../copies/lifecycle.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { gapError, openGap, openGaps } from '../../history/gaps.ts';
 import { cutAt } from '../../history/gc.ts';
@@ -35,7 +34,7 @@ export async function checkAdoptable(tilde: Tilde, database: string): Promise<vo
       alike ? `Did you mean ${alike}?` : 'Check the name.',
     );
   }
-  if (tilde.journal.get('SELECT 1 FROM copies WHERE database = ?', database)) {
+  if (copyIn(tilde.journal, database)) {
     throw new TildeError('ALREADY_EXISTS', `${database} has been adopted already.`, 'See: tilde project list');
   }
   const [sharded] = await shardedCollections(tilde.upstream, database);
@@ -49,19 +48,15 @@ export async function checkAdoptable(tilde: Tilde, database: string): Promise<vo
 export async function adopt(tilde: Tilde, main: Branch, database: string, task: Task): Promise<string[]> {
   const { journal, history, upstream, capture } = tilde;
   const copy = insertCopy(tilde, main.project, database);
-  const physical = await claimFor(tilde, copy, main)
-    .then(() => readCatalog(upstream, database))
-    .catch((error: unknown) => {
-      discard(tilde, copy);
-      throw error;
-    });
+  await claim(tilde, copy, main);
+  const physical = await readCatalog(upstream, database).catch((error: unknown) => {
+    discard(tilde, copy);
+    throw error;
+  });
   const detail = `the database ${database}`;
-  const { live, collections, start } = await capture.at(() => ({
-    live: updateCopy(journal, copy, { role: 'live', branch: main.id, used: 1 }),
-    ...logOrigin(history, main, physical.values(), 'adopt', detail),
-  }));
-  capture.inspect(main.id);
-  await tilde.roles.sync(main.project);
+  const { collections, start } = await attachAdopted(tilde, copy, main, () =>
+    logOrigin(history, main, physical.values(), 'adopt', detail),
+  );
   await capture.barrier([main.id]);
 
   let disturbed = false;
@@ -97,7 +92,6 @@ export async function adopt(tilde: Tilde, main: Branch, database: string, task: 
     return { lsn, time: reload(journal, main).tipTime };
   });
   if (floor) await cutAt(history, main.project, new Map([[main.id, floor]]), task);
-  tilde.routes.publish(live);
   const next = 'A fork, or a read of the past with a driver, needs a position at which it has been renamed.';
   return collections.flatMap(({ name }) => (isTooLong(name) ? `${whyTooLong(name)} ${next}` : []));
 }

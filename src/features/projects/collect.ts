@@ -3,7 +3,7 @@
 import type { Task } from '../../base/async/task.ts';
 import { capturedCopies } from '../../copies/copy.ts';
 import { backgroundTask } from '../../copies/parts.ts';
-import { forgetPastNames } from '../../copies/past.ts';
+import { reviewPastNames } from '../../copies/past.ts';
 import { weigh } from '../../history/blocks.ts';
 import { findBranchById } from '../../history/branches.ts';
 import { collectGarbage, type Policy, storedBytes } from '../../history/gc.ts';
@@ -35,7 +35,7 @@ export async function collect(tilde: Tilde, project: number, policy: Policy, tas
     if (!dryRun) metrics.collected(sizes.bytesBefore - sizes.bytesAfter);
     return { ...result, ...sizes };
   } finally {
-    if (!dryRun) forgetPastNames(tilde, project);
+    if (!dryRun) reviewPastNames(tilde, project);
   }
 }
 

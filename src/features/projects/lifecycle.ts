@@ -2,7 +2,9 @@
 import { breathe } from '../../base/async/breathe.ts';
 import type { Definition } from '../../base/catalog/collection.ts';
 import { copiesOf } from '../../copies/copy.ts';
-import { discard, dropDiscarded } from '../../copies/pool.ts';
+import { drop } from '../../copies/drop.ts';
+import { discard } from '../../copies/lifecycle.ts';
+import { pastLock } from '../../copies/locks.ts';
 import { retirePast, takeFromDeleted } from '../../copies/release.ts';
 import { type Branch, branchesOf, insertBranch, MAIN } from '../../history/branches.ts';
 import type { History } from '../../history/history.ts';
@@ -16,11 +18,12 @@ import type { Tilde } from '../tilde.ts';
 
 /** It can be repeated after a crash. */
 async function removeProject(tilde: Tilde, project: Project): Promise<void> {
-  const { journal, history, upstream, installation, roles, locks } = tilde;
+  const { journal, history, upstream, installation, roles, routes, locks } = tilde;
   const { id } = project;
   using _removal = await locks.project.acquire(id);
   if (!journal.get("SELECT 1 FROM projects WHERE id = ? AND stage <> 'deleted'", id)) return await reclaim(history, id);
   setStage(journal, id, 'deleting');
+  routes.refresh(id);
   // Children go first, since work in progress on one still reads its ancestors. A fork that was under way may add one.
   for (let branches = branchesOf(journal, id); branches.length > 0; branches = branchesOf(journal, id)) {
     for (const branch of branches.toReversed()) {
@@ -36,13 +39,16 @@ async function removeProject(tilde: Tilde, project: Project): Promise<void> {
     using _lock = await locks.branch.acquire(branch);
   }
   await history.readers.outlast(id);
-  for (const copy of copiesOf(journal, id, 'past')) await retirePast(tilde, copy);
+  for (const copy of copiesOf(journal, id, 'past')) {
+    using _lock = await locks.past.acquire(pastLock(copy));
+    await retirePast(tilde, copy);
+  }
   {
     using _spares = await locks.spares.acquire(id);
     for (const copy of copiesOf(journal, id, 'spare')) discard(tilde, copy);
   }
-  await dropDiscarded(tilde);
-  await roles.dropProject(project);
+  await eachDespiteFailures(copiesOf(journal, id, 'dropping'), (copy) => drop(tilde, copy));
+  await routes.publish(id);
   await releaseProject(upstream, installation, project.name);
   journal.transaction(() => {
     journal.run("UPDATE outputs SET agedOut = 1, data = NULL, preview = '[]' WHERE project = ?", id);
@@ -88,6 +94,7 @@ export async function createProject(
     throw error;
   }
   setStage(journal, project.id, 'ready');
+  tilde.routes.refresh(project.id);
   return projectById(journal, project.id);
 }
 

@@ -6,7 +6,7 @@ import { applyChange } from '../../changes/apply.ts';
 import { loadChangeSet, reversed, storeChangeSet } from '../../changes/change-set.ts';
 import { stale } from '../../changes/stale.ts';
 import { bringLive } from '../../copies/checkout.ts';
-import { forgetPastNames } from '../../copies/past.ts';
+import { reviewPastNames } from '../../copies/past.ts';
 import { type Branch, findBranchById } from '../../history/branches.ts';
 import { descendsFrom } from '../../history/lineage.ts';
 import { addInverse, type InverseStep, inverseOf, markUndone, type OperationRecord } from '../../history/operations.ts';
@@ -109,7 +109,7 @@ function undoPin({ tilde, undone, run }: Undoing, branch: Branch, step: Step<'cr
     addInverse(journal, run.operation, { ...step, kind: pin ? 'create-pin' : 'delete-pin' });
     markUndone(journal, undone, run.operation);
   });
-  forgetPastNames(tilde, branch.project);
+  reviewPastNames(tilde, branch.project);
   return `${pin ? 'Deleted' : 'Restored'} pin ${branch.alias}:${name}.`;
 }
 

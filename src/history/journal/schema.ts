@@ -321,5 +321,25 @@ export const migrations = [
   WHERE result ->> 'code' NOT IN ('INVALID_REFERENCE', 'NOT_FOUND', 'ALREADY_EXISTS', 'IN_USE', 'PROTECTED');
   UPDATE events SET detail = json_replace(detail, '$.input.put', '…', '$.input.delete', '…', '$.input.set', '…')
   WHERE detail ->> 'name' IN ('write', 'merge.resolve');
+
+  ALTER TABLE copies ADD COLUMN overwritten INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE copies ADD COLUMN unquiet INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE copies ADD COLUMN problem TEXT;
+  ALTER TABLE copies ADD COLUMN rules TEXT;
+  -- Format 1 did not record what these once held, or whether a write could still reach them. History builds them again.
+  UPDATE copies SET role = 'dropping', branch = NULL, lsn = NULL WHERE role IN ('past', 'spare');
+  CREATE TABLE copy_names (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    copy INTEGER NOT NULL,
+    branch INTEGER NOT NULL,
+    pin INTEGER
+  ) STRICT;
+  CREATE INDEX copy_names_copy ON copy_names (copy);
+
+  ALTER TABLE branches ADD COLUMN earlierHeldExpiries TEXT NOT NULL DEFAULT '[]';
+  ALTER TABLE branches ADD COLUMN frozen INTEGER NOT NULL DEFAULT 0;
+  UPDATE branches SET frozen = 1 WHERE heldExpiries <> '[]';
+  CREATE INDEX branches_login ON branches (project) WHERE login = 1 AND deleted = 0;
   `,
 ];

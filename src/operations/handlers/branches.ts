@@ -6,8 +6,9 @@ import { hasCode, TildeError } from '../../base/errors.ts';
 import { version } from '../../base/package-files.ts';
 import { checkAliasLength, checkName, parseAlias } from '../../base/refs/reference.ts';
 import { parseDurationMs } from '../../base/refs/units.ts';
-import { checkout } from '../../copies/checkout.ts';
+import { bringLive, checkout } from '../../copies/checkout.ts';
 import { capturedCopies, capturedCopy } from '../../copies/copy.ts';
+import { quarantineError } from '../../copies/lifecycle.ts';
 import { release } from '../../copies/release.ts';
 import { branchOf, caughtUp, checkSameProject, locate } from '../../features/branches/locate.ts';
 import { deleteBranch, sweepExpired } from '../../features/branches/remove.ts';
@@ -55,8 +56,12 @@ function describe(tilde: Tilde, given: Branch) {
 
 function healthOf({ journal, capture, upstream }: Tilde, branch: number) {
   const [gap] = openGaps(journal, branch);
-  const failing = capturedCopy(journal, branch)
-    ? (capture.problem(branch) ?? (upstream.isReachable ? null : UNREACHABLE))
+  const copy = capturedCopy(journal, branch);
+  const quarantine = copy?.problem ? quarantineError(journal, copy) : undefined;
+  const failing = copy
+    ? ((quarantine && `${quarantine.message} ${quarantine.hint}`) ??
+      capture.problem(branch) ??
+      (upstream.isReachable ? null : UNREACHABLE))
     : null;
   const withheld = withheldOn(journal, branch);
   const problem =
@@ -146,7 +151,7 @@ const expiryIn = ({ history }: Tilde, ttl: string) => history.now() + parseDurat
 
 function update(tilde: Tilde, branch: Branch, assignments: string, ...values: unknown[]) {
   tilde.journal.run(`UPDATE branches SET ${assignments} WHERE id = ?`, ...values, branch.id);
-  tilde.routes.refresh(branch.id);
+  tilde.routes.refresh(branch.project);
   return describe(tilde, branch);
 }
 
@@ -222,9 +227,9 @@ export const branchHandlers: Handlers<keyof typeof branchOperations> = {
       expiresAt: expiryIn(tilde, ttl),
     });
     try {
-      if (roles.available) journal.run('UPDATE branches SET login = 1 WHERE id = ?', made.id);
+      using _lock = await tilde.locks.branch.acquire(made.id);
       const login = roles.available ? await roles.createLogin(reload(journal, made)) : undefined;
-      await checkout(tilde, made, run);
+      await bringLive(tilde, made, run);
       const warnings = roles.refusal
         ? [`${roles.refusal}. This URI has no user, so add one that may reach the sandbox.`]
         : [];

@@ -3,7 +3,7 @@ import { hasCode, TildeError } from '../../base/errors.ts';
 import { checkAliasLength, checkName, parseReference } from '../../base/refs/reference.ts';
 import { makeWayForReset } from '../../changes/withheld.ts';
 import { isAdopted, liveCopy } from '../../copies/copy.ts';
-import { forgetPastNames } from '../../copies/past.ts';
+import { reviewPastNames } from '../../copies/past.ts';
 import { branchOf, checkSameProject, checkUnprotected, locate } from '../../features/branches/locate.ts';
 import { deleteBranch } from '../../features/branches/remove.ts';
 import { resetAdopted, resetBranch } from '../../features/branches/reset.ts';
@@ -147,7 +147,7 @@ export const historyHandlers: Handlers<
       deletePin(journal, pin);
       addInverse(journal, operation, { kind: 'create-pin', branch: branch.id, name: pin.name, lsn: pin.lsn });
     });
-    forgetPastNames(tilde, branch.project);
+    reviewPastNames(tilde, branch.project);
     return describePin(tilde, pin);
   },
 
