@@ -4,7 +4,7 @@ import { releaseIdle } from '../copies/idle.ts';
 import { backgroundTask } from '../copies/parts.ts';
 import { tendSpares } from '../copies/spares.ts';
 import { tidyCopies } from '../copies/tidy.ts';
-import { sweepExpired } from '../features/branches/remove.ts';
+import { sweepExpired } from '../features/branches/expiry.ts';
 import { addGauges, SAMPLE_MS, takeSample } from '../features/monitoring/monitor.ts';
 import { OWNERS_MS } from '../features/monitoring/owners.ts';
 import { collector, snapshotter } from '../features/projects/collect.ts';

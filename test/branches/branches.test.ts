@@ -89,6 +89,25 @@ test('the server sweeps an expired family by itself', async () => {
   await refused('sandbox.extend', { alias: main, ttl: '1h' }, 'INVALID_ARGUMENT');
 });
 
+test('neither pins nor sandboxes forked from it keep a sandbox, but an ordinary branch does', async () => {
+  const main = await tilde.project();
+  const project = projectOf(main);
+  const sandbox = (more = {}) => tilde.run('sandbox.create', { project, ...more });
+  const [parent, wanted] = [await sandbox(), await sandbox()];
+  const child = await sandbox({ from: parent.alias, ttl: '30d' });
+  const extended = await tilde.run('sandbox.extend', { alias: child.alias, ttl: '30d' });
+  expect([child.expiresAt, extended.expiresAt]).toEqual([parent.expiresAt, parent.expiresAt]);
+  for (const { alias } of [parent, child, wanted]) await tilde.run('pin.create', { ref: alias, name: 'mine' });
+  const keeper = await tilde.fork(wanted.alias);
+  for (const { alias } of [child, parent, wanted]) await tilde.run('sandbox.extend', { alias, ttl: '0s' });
+  await tilde.run('sandbox.sweep', { project });
+  const { branches } = await tilde.run('branch.list', { project });
+  expect(branches.map(({ alias }) => alias)).toEqual([main, wanted.alias, keeper]);
+  expect((await tilde.run('pin.list', { project })).pins).toMatchObject([{ ref: `${wanted.alias}:mine` }]);
+  await refused('sandbox.extend', { alias: wanted.alias, ttl: '1h' }, 'NOT_FOUND');
+  await refused('sandbox.create', { project, from: wanted.alias }, 'NOT_FOUND');
+});
+
 test('a busy branch delays the expiry of no other', async () => {
   const main = await tilde.project();
   const [idle, busy] = [await tilde.fork(main, 'idle', { ttl: '1h' }), await tilde.fork(main, 'busy', { ttl: '1h' })];

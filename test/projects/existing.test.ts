@@ -42,7 +42,7 @@ test('adoption under writes publishes only exact positions', async () => {
   expect(gaps).toEqual([]);
   expect(await contents(tilde.db(`${main}:${head}`))).toEqual(await contents(db));
   await expect(tilde.run('show', { ref: `${main}:${head - 3}`, collection: 'a' })).rejects.toMatchObject({
-    code: 'HISTORY_RECLAIMED',
+    code: 'POSITION_INVALID',
   });
   expect(await tilde.run('log', { ref: main })).toMatchObject({ entries: [{ op: 'adopt' }], reclaimed: null });
   await tilde.converges(main);

@@ -122,7 +122,8 @@ test('a range that reaches into reclaimed history is refused, and one that start
 test('an adopted database is undone as far as its adoption, and no further', async () => {
   const [main, db] = await t.adopted(numbered(2));
   await db.collection('docs').deleteOne({ _id: 0 });
-  expect(await undo(main, '1h ago')).toMatchObject({ reverted: 1 });
+  await refusal(undo(main, '1h ago'), 'POSITION_INVALID', /unknown/);
+  expect(await undo(main, 0)).toMatchObject({ reverted: 1 });
   expect(await t.read(main)).toEqual(numbered(2));
 });
 

@@ -1,4 +1,5 @@
 // `doctor`: tries the real thing for all that the server depends on.
+
 import { randomBytes } from 'node:crypto';
 import { statSync } from 'node:fs';
 import { type Document, Timestamp } from 'mongodb';
@@ -7,6 +8,7 @@ import { isDegraded } from '../../copies/capture.ts';
 import { capturedCopies, insertCopy } from '../../copies/copy.ts';
 import { discard } from '../../copies/lifecycle.ts';
 import { branchById } from '../../history/branches.ts';
+import { damagedBranch, headProblem } from '../../history/health.ts';
 import { getChunk, hashOf, putChunk } from '../../history/store/cas.ts';
 import { clusterTimeNow } from '../../upstream/change-stream.ts';
 import { copyClaims, ORPHANED } from '../../upstream/claims.ts';
@@ -162,6 +164,15 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
     ],
     ['oplog', 'Check --upstream.', () => oplog(tilde)],
     [
+      'history',
+      '`tilde verify` names all that is lost. Fork a position that can be read, or restore a backup.',
+      () => {
+        const damaged = damagedBranch(journal);
+        if (damaged) throw new Error(headProblem(journal, damaged));
+        return "Each branch's head has the history that it needs.";
+      },
+    ],
+    [
       'disk space',
       'Make room. `tilde gc` with a shorter --retention can, but needs a little itself.',
       () => {
@@ -208,7 +219,7 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
 
 export async function diagnose(tilde: Tilde): Promise<{ ok: boolean; checks: Check[] }> {
   const checks: Check[] = [];
-  const local = new Set(['disk space', 'chunk store']);
+  const local = new Set(['history', 'disk space', 'chunk store']);
   for (const [name, fix, run] of checksOf(tilde)) {
     // Each would only wait for the same time-out.
     if (checks[0]?.outcome === 'failed' && !local.has(name)) continue;

@@ -1,4 +1,5 @@
 // Versions a user's own database in place, while applications go on writing to it.
+
 import { batchesOf } from '../../base/async/batches.ts';
 import type { Task } from '../../base/async/task.ts';
 import { isView, shownName } from '../../base/catalog/collection.ts';
@@ -12,6 +13,7 @@ import { attachAdopted, claim, discard } from '../../copies/lifecycle.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { gapError, openGap, openGaps } from '../../history/gaps.ts';
 import { cutAt } from '../../history/gc.ts';
+import { setOrigin } from '../../history/projects.ts';
 import { type Content, writeSnapshot } from '../../history/snapshots.ts';
 import { appendTo } from '../../history/writer.ts';
 import { databaseNames, readCatalog, shardedCollections } from '../../upstream/catalog.ts';
@@ -88,6 +90,7 @@ export async function adopt(tilde: Tilde, main: Branch, database: string, task: 
     journal.run('DELETE FROM gaps WHERE branch = ?', main.id);
     const { head: lsn } = reload(journal, main);
     if (lsn === start) return undefined;
+    setOrigin(journal, main.project, lsn);
     appendTo(history, main.id, (writer) => writer.meta('adopt', { detail }));
     return { lsn, time: reload(journal, main).tipTime };
   });

@@ -8,7 +8,7 @@ import { pastLock } from '../../copies/locks.ts';
 import { retirePast, takeFromDeleted } from '../../copies/release.ts';
 import { type Branch, branchesOf, insertBranch, MAIN } from '../../history/branches.ts';
 import type { History } from '../../history/history.ts';
-import { insertProject, type Project, projectById, setStage } from '../../history/projects.ts';
+import { insertProject, type Project, projectById, setOrigin, setStage } from '../../history/projects.ts';
 import { reclaim } from '../../history/reclaim.ts';
 import { appendTo } from '../../history/writer.ts';
 import { claimProject, releaseProject } from '../../upstream/claims.ts';
@@ -116,9 +116,9 @@ export function logOrigin(
     writer.atomically();
     // Before this it was not empty, but unknown.
     history.journal.run('UPDATE branches SET createdAt = ? WHERE id = ?', writer.stamp.time, main.id);
-    return {
-      collections: [...definitions].map((definition) => writer.create(definition)),
-      start: writer.meta(op, { detail }),
-    };
+    const collections = [...definitions].map((definition) => writer.create(definition));
+    const start = writer.meta(op, { detail });
+    setOrigin(history.journal, main.project, start);
+    return { collections, start };
   });
 }

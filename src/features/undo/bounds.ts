@@ -5,10 +5,9 @@ import { type At, parseReference } from '../../base/refs/reference.ts';
 import type { Branch } from '../../history/branches.ts';
 import type { History } from '../../history/history.ts';
 import { readLog } from '../../history/log.ts';
-import { headOf, lsnAt } from '../../history/positions.ts';
+import { checkAfterOrigin, lsnAt } from '../../history/positions.ts';
 import { projectById } from '../../history/projects.ts';
 import { onBranch } from '../branches/short-references.ts';
-import { originOf } from './range.ts';
 
 type Bound = string | number;
 type End = 'from' | 'to';
@@ -28,14 +27,19 @@ async function cutTransaction(history: History, branch: Branch, end: End, given:
 /** Where a range is cut off: at the last LSN below its first, or at its last. */
 async function cutAt(history: History, branch: Branch, at: At, end: End): Promise<number> {
   const back = end === 'from' ? 1 : 0;
+  const { createdAt, origin } = projectById(history.journal, branch.project);
   if (at.kind === 'time') {
     const timeMs = at.timeMs - back;
-    const beginning = projectById(history.journal, branch.project).createdAt;
-    return timeMs < beginning ? 0 : lsnAt(history, branch, { kind: 'time', timeMs });
+    if (timeMs >= createdAt) return lsnAt(history, branch, { kind: 'time', timeMs });
+    checkAfterOrigin(history, branch, 0, new Date(at.timeMs).toISOString());
+    return 0;
   }
   // A pin names a state, so a range from it holds only what came after.
   if (at.kind !== 'lsn') return lsnAt(history, branch, at);
   const lsn = Math.min(Math.max(at.lsn - back, 0), branch.head);
+  // From the first LSN means all that was written. An adoption or an import was no write, and is never taken back.
+  if (end === 'from' && lsn === 0) return Math.min(origin, branch.head);
+  checkAfterOrigin(history, branch, lsn, `--${end} ${at.lsn}`);
   try {
     return lsnAt(history, branch, { kind: 'lsn', lsn });
   } catch (error) {
@@ -60,6 +64,5 @@ export async function boundsOf(history: History, branch: Branch, given: { from: 
     const hint = 'Give --from the earlier position, and --to the later.';
     throw new TildeError('INVALID_ARGUMENT', 'The range ends before it begins.', hint);
   }
-  const origin = originOf(history.journal, headOf(branch));
-  return { from: Math.max(from, origin + 1), to: Math.max(to, origin) };
+  return { from, to };
 }

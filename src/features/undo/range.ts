@@ -20,14 +20,6 @@ function positionAt(journal: Journal, head: Position, lsn: number): Position {
   return leg ? { branch: leg.branch, lsn: Math.min(leg.upTo, lsn) } : { branch: head.branch, lsn: 0 };
 }
 
-/** The LSN at which a project's data was adopted or imported, or 0. That was no write, and is never taken back. */
-export function originOf(journal: Journal, head: Position): number {
-  const sql =
-    "SELECT max(lsn) FROM marks INDEXED BY marks_op WHERE branch = ? AND op IN ('adopt', 'import') AND lsn <= ?";
-  const root = [...lineage(journal, head)].at(-1);
-  return (root && journal.column<number | null>(sql, root.branch, root.upTo)[0]) ?? 0;
-}
-
 /** Refuses a range that reaches into reclaimed history. */
 export function rangeOf({ journal }: History, head: Position, from: number, to: number): Range {
   const legs = [...lineage(journal, head)];

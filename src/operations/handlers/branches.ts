@@ -10,8 +10,9 @@ import { bringLive, checkout } from '../../copies/checkout.ts';
 import { capturedCopies, capturedCopy } from '../../copies/copy.ts';
 import { quarantineError } from '../../copies/lifecycle.ts';
 import { release } from '../../copies/release.ts';
+import { expiryUnder, extendedExpiry, sweepExpired } from '../../features/branches/expiry.ts';
 import { branchOf, caughtUp, checkSameProject, locate } from '../../features/branches/locate.ts';
-import { deleteBranch, sweepExpired } from '../../features/branches/remove.ts';
+import { deleteBranch } from '../../features/branches/remove.ts';
 import { besideBranch } from '../../features/branches/short-references.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { uriOf } from '../../features/uri.ts';
@@ -27,6 +28,7 @@ import {
 import { withheldOn } from '../../history/changes.ts';
 import { type Fork, forkBranch } from '../../history/fork.ts';
 import { gapsOf, openGaps } from '../../history/gaps.ts';
+import { damagedBranch, headProblem } from '../../history/health.ts';
 import { discardedRanges } from '../../history/lineage.ts';
 import { headOf } from '../../history/positions.ts';
 import { findProject, projectNamed, readyProjects } from '../../history/projects.ts';
@@ -65,6 +67,7 @@ function healthOf({ journal, capture, upstream }: Tilde, branch: number) {
     : null;
   const withheld = withheldOn(journal, branch);
   const problem =
+    headProblem(journal, branchById(journal, branch)) ??
     failing ??
     (withheld && `${withheld.message} ${withheld.hint}`) ??
     (gap ? `A rescan is under way, since ${gap.reason}.` : null);
@@ -117,7 +120,7 @@ async function serverStatus(tilde: Tilde) {
     const { alias, head } = branchById(journal, branch);
     return { alias, head, database, capture: healthOf(tilde, branch).capture };
   });
-  const degraded = live.find((each) => each.capture === 'degraded');
+  const degraded = live.find((each) => each.capture === 'degraded') ?? damagedBranch(journal);
   const problem = capture.problem() ?? (degraded ? `See: tilde status ${degraded.alias}` : null);
   return {
     version,
@@ -144,7 +147,10 @@ async function fork(
   checkAliasLength(`${project}~${fields.name}`);
   const { branch: parent, at, position } = await locate(tilde, besideBranch(tilde, main, from ?? main.alias));
   checkSameProject(main, parent);
-  return forkBranch(tilde.history, { ...fields, parent, lsn: position.lsn, frozen: at.kind !== 'head' });
+  const expiresAt = fields.sandbox
+    ? expiryUnder(tilde.history, parent, fields.expiresAt ?? Infinity)
+    : (fields.expiresAt ?? null);
+  return forkBranch(tilde.history, { ...fields, expiresAt, parent, lsn: position.lsn, frozen: at.kind !== 'head' });
 }
 
 const expiryIn = ({ history }: Tilde, ttl: string) => history.now() + parseDurationMs(ttl);
@@ -247,14 +253,7 @@ export const branchHandlers: Handlers<keyof typeof branchOperations> = {
 
   'sandbox.extend'(tilde, { alias, ttl }) {
     const branch = branchOf(tilde, alias);
-    if (branch.expiresAt === null) {
-      throw new TildeError(
-        'INVALID_ARGUMENT',
-        `${branch.alias} does not expire.`,
-        'Only a sandbox, or a branch made with --ttl, can be extended.',
-      );
-    }
-    return update(tilde, branch, 'expiresAt = ?', expiryIn(tilde, ttl));
+    return update(tilde, branch, 'expiresAt = ?', extendedExpiry(tilde.history, branch, expiryIn(tilde, ttl)));
   },
 
   'sandbox.keep': (tilde, { alias }) => update(tilde, branchOf(tilde, alias), 'expiresAt = NULL, sandbox = 0'),

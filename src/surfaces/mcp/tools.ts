@@ -45,7 +45,7 @@ const offers: Partial<Record<OperationName, Offer>> = {
   write: { needs: 'branch', overwrites: true, advice: VALUES },
   reset: { needs: 'branch', overwrites: true, without: ['backup'] },
   undo: { needs: 'branch', overwrites: true, advice: 'A dry run works on any branch' },
-  'pin.create': { needs: 'branch', advice: 'A sandbox that has a pin cannot be discarded' },
+  'pin.create': { needs: 'branch', advice: 'A sandbox that has a pin cannot be discarded, but expires with its pins' },
   'pin.list': read,
   'pin.delete': { needs: 'branch' },
   'merge.preview': { needs: 'nothing', advice: "Give the plan's number to a person, who reviews and applies it" },

@@ -1,0 +1,75 @@
+// Branches that expire. A sandbox's expiry wins over all that its holder can do to it. To keep one, a person runs
+// `sandbox keep`, protects it, or forks an ordinary branch from it.
+import { hasCode, TildeError } from '../../base/errors.ts';
+import { type Branch, findBranchById, SELECT_BRANCHES } from '../../history/branches.ts';
+import type { History } from '../../history/history.ts';
+import { emit } from '../../history/journal/events.ts';
+import { deletePinsOf } from '../../history/pins.ts';
+import { eachDespiteFailures } from '../../upstream/each.ts';
+import type { Tilde } from '../tilde.ts';
+import { deleteBranch } from './remove.ts';
+
+/** When a sandbox must be gone. Anything else has no such time. */
+const deadlineOf = (branch: Branch | undefined): number =>
+  branch?.sandbox && !branch.protected ? (branch.expiresAt ?? Infinity) : Infinity;
+
+function checkNotExpired({ now }: History, branch: Branch): void {
+  if (deadlineOf(branch) > now()) return;
+  throw new TildeError('NOT_FOUND', `${branch.alias} has expired.`, 'Create another with: tilde sandbox create');
+}
+
+/** A child holds its parent, so a sandbox expires no later than the sandbox that it is forked from. */
+export function expiryUnder(history: History, parent: Branch, wanted: number): number {
+  checkNotExpired(history, parent);
+  return Math.min(wanted, deadlineOf(parent));
+}
+
+export function extendedExpiry(history: History, branch: Branch, wanted: number): number {
+  if (branch.expiresAt === null) {
+    const hint = 'Only a sandbox, or a branch made with --ttl, can be extended.';
+    throw new TildeError('INVALID_ARGUMENT', `${branch.alias} does not expire.`, hint);
+  }
+  checkNotExpired(history, branch);
+  const parent = branch.sandbox && branch.parent !== null ? findBranchById(history.journal, branch.parent) : undefined;
+  // A parent that has been shortened since does not take away what this one had.
+  return Math.min(wanted, Math.max(deadlineOf(parent), branch.expiresAt));
+}
+
+/** Returns why it stays, if it does. */
+async function expire(tilde: Tilde, given: Branch): Promise<TildeError | undefined> {
+  const { journal, history } = tilde;
+  try {
+    await deleteBranch(tilde, given, (branch) => {
+      if ((branch.expiresAt ?? Infinity) > history.now())
+        throw new TildeError('IN_USE', 'It has just been extended.', '');
+      const hasChild = journal.get('SELECT 1 FROM branches WHERE parent = ? AND deleted = 0', branch.id);
+      if (branch.sandbox && !hasChild) deletePinsOf(journal, branch.id);
+    });
+    emit(journal, 'branch.expired', { alias: given.alias });
+    return undefined;
+  } catch (error) {
+    if (hasCode(error, 'IN_USE', 'PROTECTED', 'NOT_FOUND')) return error;
+    throw error;
+  }
+}
+
+/**
+ * Children come before their parents, so that an expired family goes in one sweep. In a sweep of all projects a busy
+ * branch waits its turn by itself, so that a long merge delays no other expiry, and a stream of calls not its own.
+ */
+export async function sweepExpired(tilde: Tilde, project?: number) {
+  const { journal, history, locks, jobs } = tilde;
+  const expired = journal
+    .all<Branch>(`${SELECT_BRANCHES} WHERE b.expiresAt <= ? AND b.deleted = 0`, history.now())
+    .filter((branch) => project === undefined || branch.project === project)
+    .sort((a, b) => b.id - a.id);
+  const result = { deleted: [] as string[], kept: [] as { alias: string; reason: string }[] };
+  await eachDespiteFailures(expired, async (branch) => {
+    if (project === undefined && locks.branch.isHeld(branch.id))
+      return jobs.start(`Expiring branch ${branch.id}`, () => expire(tilde, branch));
+    const refusal = await expire(tilde, branch);
+    if (!refusal) result.deleted.push(branch.alias);
+    else if (refusal.code !== 'NOT_FOUND') result.kept.push({ alias: branch.alias, reason: refusal.message });
+  });
+  return result;
+}
