@@ -1,6 +1,6 @@
 import type { Settings } from '../base/settings.ts';
 import type { Parts } from '../copies/parts.ts';
-import type { Owners } from './monitoring/owners.ts';
+import type { Owners } from '../upstream/owners.ts';
 
 /** A running server, as `server/start.ts` puts it together. */
 export interface Tilde extends Parts {

@@ -6,12 +6,12 @@ import { tendSpares } from '../copies/spares.ts';
 import { tidyCopies } from '../copies/tidy.ts';
 import { sweepExpired } from '../features/branches/expiry.ts';
 import { addGauges, SAMPLE_MS, takeSample } from '../features/monitoring/monitor.ts';
-import { OWNERS_MS } from '../features/monitoring/owners.ts';
 import { collector, snapshotter } from '../features/projects/collect.ts';
 import { finishRemovals } from '../features/projects/lifecycle.ts';
 import type { Tilde } from '../features/tilde.ts';
 import { readyProjects } from '../history/projects.ts';
 import { eachDespiteFailures } from '../upstream/each.ts';
+import { OWNERS_MS } from '../upstream/owners.ts';
 
 export function startUpkeep(tilde: Tilde): void {
   const { journal, jobs, capture, settings, upstream, proxy } = tilde;

@@ -2,9 +2,9 @@
 // former projects look just like another server's, so all that tells them apart is whether their owner's heart beats.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import { copiesOfProject, copyClaims, projectClaims, wayBack } from '../../upstream/claims.ts';
-import type { Upstream } from '../../upstream/connection.ts';
-import { HEARTBEAT_MS, type Marker, readMarkers } from '../../upstream/installation.ts';
+import { copiesOfProject, copyClaims, projectClaims, wayBack } from './claims.ts';
+import type { Upstream } from './connection.ts';
+import { HEARTBEAT_MS, type Marker, readMarkers } from './installation.ts';
 
 export const OWNERS_MS = 30_000;
 const ABSENT_MS = 2 * HEARTBEAT_MS;
