@@ -2,9 +2,10 @@
 import { mapBatches, rebatch } from '../base/async/batches.ts';
 import { reporting } from '../base/async/reporting.ts';
 import type { Task } from '../base/async/task.ts';
+import { documentKey } from '../base/bson/key.ts';
 import { decodeRecord, encodeRecord } from '../base/bson/record.ts';
 import { type Alteration, planAlteration } from '../base/catalog/alteration.ts';
-import { countsAsView, type Definition, isView, shownName } from '../base/catalog/collection.ts';
+import { countsAsView, type Definition, isView, sameBytes, shownName } from '../base/catalog/collection.ts';
 import { isPrepared } from '../base/catalog/indexes.ts';
 import { checkNamesFit } from '../base/catalog/names.ts';
 import { createBare } from '../copies/load.ts';
@@ -18,10 +19,12 @@ import {
   renameAll,
   startAlteration,
 } from '../upstream/ddl.ts';
+import { findByIds } from '../upstream/documents.ts';
 import { Code, isCode } from '../upstream/errors.ts';
 import { isLocked, lockedError } from '../upstream/locks.ts';
 import { altersCatalog, type ChangeSet, changeBytes, type DocumentChange, differs, eitherSide } from './change-set.ts';
 import { compareAndWrite, needsFreshStart, type Target } from './compare-and-write.ts';
+import { takesTransactions } from './record.ts';
 
 /** Smaller than a change that is one transaction may be, so that a million changes need little memory. */
 export const STEP = { items: 5000, bytes: 8 * 2 ** 20 };
@@ -65,6 +68,15 @@ async function putBack(target: Target, changes: DocumentChange[], refused: Steps
   }
 }
 
+/** One collection's changes after a refused write. Outside a transaction, those before the refused one have been made. */
+async function asTheyStand({ upstream, database, collections }: Target, changes: DocumentChange[]) {
+  const definition = collections[changes[0]?.collection ?? -1];
+  if (!definition || takesTransactions(definition)) return changes;
+  const found = await findByIds({ upstream, database, name: definition.name }, changes.map(eitherSide));
+  const isMade = (change: DocumentChange) => sameBytes(found.get(documentKey(eitherSide(change))), change.after);
+  return changes.map((change) => (isMade(change) ? { ...change, before: change.after } : change));
+}
+
 async function writeDocuments(parts: Parts, target: Target, set: Steps, task: Task): Promise<void> {
   // A value that is unique can be taken before a later batch has given it up. Such documents wait here until the end.
   await using waiting = new Spool(parts.history);
@@ -73,7 +85,10 @@ async function writeDocuments(parts: Parts, target: Target, set: Steps, task: Ta
     for (const own of Map.groupBy(batch, ({ collection }) => collection).values()) {
       await compareAndWrite(target, own, 'in place').catch(async (error: unknown) => {
         if (!needsFreshStart(error)) throw error;
-        const leaving = own.map((change) => (differs(change) ? { ...change, after: undefined } : change));
+        const standing = await asTheyStand(target, own);
+        const leaving = standing.map((change, at) =>
+          differs(own[at] ?? change) ? { ...change, after: undefined } : change,
+        );
         await compareAndWrite(
           target,
           leaving.filter(({ before }) => before),
@@ -124,7 +139,7 @@ export async function perform(
     // Only a client's own write is held to `prepareUnique`. Other changes were judged, and may bring old duplicates back.
     if (!after || !(altersCatalog(change) || (!target.validate && after.indexes.some(isPrepared)))) continue;
     const alteration = planAlteration(before ?? (await createBare(place(after), after)), after);
-    await startAlteration(place(after), alteration);
+    await startAlteration(place(after), after, alteration, task);
     alterations.set(after, alteration);
   }
   await parts.hook?.('change created');

@@ -3,6 +3,7 @@ import type { Batches } from '../base/async/batches.ts';
 import { documentKey, type Key } from '../base/bson/key.ts';
 import { type Catalog, type Collection, type Definition, isSameSpec, isTemporary } from '../base/catalog/collection.ts';
 import { expiriesOf, isAmong, withoutExpiries } from '../base/catalog/expiry.ts';
+import { withoutFields } from '../base/catalog/fields.ts';
 import type { DocumentEntry } from '../history/block.ts';
 import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
 import type { History } from '../history/history.ts';
@@ -63,6 +64,13 @@ export interface CatalogDifference {
   actual: Definition | undefined;
 }
 
+/** In a copy that journal format 1 made, a time series' index lacks its suspended TTL and differs in nothing else. */
+function asSuspendedNow(index: Buffer, logged: Definition, suspended: Definition): Buffer {
+  const at = logged.indexes.findIndex((each) => withoutFields(each, 'expireAfterSeconds').equals(index));
+  const now = suspended.indexes[at];
+  return now && now !== logged.indexes[at] ? now : index;
+}
+
 /** A TTL that the copy was built without is no difference. */
 export function catalogDifferences(
   branch: Branch,
@@ -71,9 +79,10 @@ export function catalogDifferences(
 ): CatalogDifference[] {
   const held = heldExpiriesOf(branch);
   return [...new Set([...catalog.keys(), ...physical.keys()])].flatMap((name): CatalogDifference[] => {
-    const [logged, actual] = [catalog.get(name), physical.get(name)];
-    if (!logged || !actual) return actual && isTemporary(actual) ? [] : [{ logged, actual }];
+    const [logged, found] = [catalog.get(name), physical.get(name)];
+    if (!logged || !found) return found && isTemporary(found) ? [] : [{ logged, actual: found }];
     const suspended = withoutExpiries(logged, held);
+    const actual = { ...found, indexes: found.indexes.map((index) => asSuspendedNow(index, logged, suspended)) };
     if (isSameSpec(suspended, actual) || isSameSpec(logged, actual)) return [];
     // Keep the true value of each TTL that is still only suspended.
     const indexes = actual.indexes.map(

@@ -97,7 +97,7 @@ export async function load(place: Place, state: State, collection: Collection, w
   const made = await createBare(place, withRoom(wanted, state.estimate(collection)));
   if (isView(wanted)) return;
   const alteration = planAlteration(made, wanted);
-  await startAlteration(place, alteration);
+  await startAlteration(place, wanted, alteration, task);
   await fill(place, state, collection, task);
   task.signal.throwIfAborted();
   if (alteration.createIndexes.length > 0) task.progress({ step: `Indexing ${shownName(collection.name)}`, done: 0 });

@@ -16,7 +16,7 @@ import {
   shownName,
 } from '../base/catalog/collection.ts';
 import type { Expiry } from '../base/catalog/expiry.ts';
-import { canClash } from '../base/catalog/indexes.ts';
+import { canClash, readsMeasurements } from '../base/catalog/indexes.ts';
 import { checkNamesFit } from '../base/catalog/names.ts';
 import { type Delta, deltaBytes, difference, estimateDifference } from '../history/difference.ts';
 import type { State } from '../history/state.ts';
@@ -134,6 +134,8 @@ export async function move({ upstream, database, from, to, resuming }: Move, tas
     if (countsAsView(found) ? found.name !== collection.name : !found.images) continue;
     const itsOwn = resuming.filter((expiry) => expiry.collection === collection.id);
     const alteration = planAlteration(withoutPaused(found, itsOwn), wantedOf(collection));
+    // Buckets of mixed schema that stay would keep an index from being built.
+    if (alteration.createIndexes.some((index) => readsMeasurements(found, index))) continue;
     if (alteration.exact && updateCost(from, to, collection) !== undefined)
       kept.set(collection.id, { physical: found, alteration });
   }
@@ -147,7 +149,7 @@ export async function move({ upstream, database, from, to, resuming }: Move, tas
     task.signal.throwIfAborted();
     const [at, wanted, stays] = [place(collection.name), wantedOf(collection), kept.get(collection.id)];
     if (!stays || !from) return await load(at, to, collection, wanted, task);
-    await startAlteration(at, stays.alteration);
+    await startAlteration(at, wanted, stays.alteration, task);
     await update(at, from, to, collection, canClash(stays.physical), task);
     await finishAlteration(at, wanted, stays.alteration, task);
   };

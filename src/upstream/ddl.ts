@@ -8,7 +8,7 @@ import { type Fields, fieldsOf, nestedField, onlyFields, plainField, withoutFiel
 import { collationOf } from '../base/catalog/indexes.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { MAJORITY, type Place } from './documents.ts';
-import { Code, ignoring } from './errors.ts';
+import { Code, ignoring, isCode, isTransient } from './errors.ts';
 import { exactDocument } from './raw-values.ts';
 
 const IMAGES = { changeStreamPreAndPostImages: { enabled: true } };
@@ -85,9 +85,14 @@ export async function createIndexes(place: Place, of: Definition, indexes: Buffe
 }
 
 /** The half of an alteration that comes before the documents change. */
-export async function startAlteration(place: Place, { dropIndexes: names, loosenIndexes }: Alteration): Promise<void> {
-  await dropIndexes(place, names);
-  for (const name of loosenIndexes) await collMod(place, indexCollMod(name, { prepareUnique: false }));
+export async function startAlteration(place: Place, wanted: Definition, alteration: Alteration, options?: RunOptions) {
+  await dropIndexes(place, alteration.dropIndexes);
+  for (const name of alteration.loosenIndexes) await collMod(place, indexCollMod(name, { prepareUnique: false }));
+  if (!isTimeSeries(wanted)) return;
+  // An index on measurements takes buckets of mixed schema, but cannot be built over them. They may be coming or going.
+  await createIndexes(place, wanted, alteration.createIndexes, options).catch((error: unknown) => {
+    if (!isCode(error) || isTransient(error)) throw error;
+  });
 }
 
 /** The half that comes after. */

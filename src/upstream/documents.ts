@@ -73,10 +73,9 @@ async function write(place: Place, command: Document, stores: boolean, options: 
   return await upstream.run(database, command, options);
 }
 
-export async function allowMixedSchema({ upstream, database, name }: Place): Promise<void> {
-  // Older servers have no such flag, and take any bucket.
+async function allowMixedSchema({ upstream, database, name }: Place): Promise<void> {
   const command = { collMod: shownName(name), [MIXED_SCHEMA]: true, writeConcern: MAJORITY };
-  await upstream.run(database, command).catch(ignoring(Code.unknownField));
+  await upstream.run(database, command);
 }
 
 /** Not every server lists whether a time series may hold buckets of mixed schema, so history cannot always know. */

@@ -1,10 +1,12 @@
 import { Decimal128, Double, Long } from 'mongodb';
 import { expect, test } from 'vitest';
 import { decodeSpec, encodeSpec } from '../../src/base/catalog/collection.ts';
-import { isAmong } from '../../src/base/catalog/expiry.ts';
+import { expiriesOf, isAmong } from '../../src/base/catalog/expiry.ts';
+import { withoutFields } from '../../src/base/catalog/fields.ts';
+import { catalogDifferences } from '../../src/copies/compare.ts';
 import { readCatalog } from '../../src/upstream/catalog.ts';
 import { bson } from '../history/samples.ts';
-import { ids, refusal, useTilde } from '../merge/branching.ts';
+import { ids, refusal, set, useTilde } from '../merge/branching.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { uniqueName } from '../support/tilde.ts';
 import { mixedBucket } from './generate.ts';
@@ -119,6 +121,18 @@ test('duplicates under prepareUnique come back, and no new one comes in', async 
   expect(await undoSince(main, inserted, deleted)).toMatchObject({ reverted: 0, skipped: 1 });
 });
 
+test('unique values change places in a capped collection, which takes no transaction', async () => {
+  const [main, fix] = await t.forked(async (db) => {
+    await db.createCollection('docs', { capped: true, size: 4096 });
+    await index(db, 'k', { k: 1 }, { unique: true });
+    await db.collection('docs').insertMany([1, 2, 3].map((_id) => ({ _id, k: _id })));
+  });
+  for (const [_id, k] of Object.entries({ 1: 7, 2: 8, 3: 2 })) await set(t.docs(fix), Number(_id), { k });
+  await set(t.docs(fix), 2, { k: 3 });
+  await t.merge(fix);
+  expect(await t.read(main)).toEqual(await t.read(fix));
+});
+
 test('views change places in a merge, an undo and a reset', async () => {
   const [main, fix] = await t.forked(async (db) => {
     await view(db, 'v1', 'docs');
@@ -171,11 +185,16 @@ test('a bucket of mixed schema is rebuilt and merged', async ({ skip }) => {
   skip(isVersion6(), 'It has no such flag.');
   const [main, fix] = await t.forked((db) => db.createCollection('m', SERIES));
   await t.docs(fix, 'm').insertOne({ at: new Date(0), tag: 1 });
+  // MongoDB keeps such an index over these buckets, but does not build one.
+  await t.docs(fix, 'm').createIndex({ x: 1 });
   await t.db(fix).command({ collMod: 'm', timeseriesBucketsMayHaveMixedSchemaData: true });
   await t.docs(fix, 'system.buckets.m').insertOne(mixedBucket(0));
   await t.converges(fix);
+  const late = await t.fork(main);
   await t.merge(fix);
   expect(await t.contents(main)).toEqual(await t.contents(fix));
+  await t.docs(late, 'm').createIndex({ y: 1 });
+  expect(await t.merge(late, undefined, 'ours')).toMatchObject({ conflicts: 1 });
 });
 
 test('the TTL index of a time series runs on a head, through a reset and a restart, and not in the past', async ({
@@ -201,6 +220,15 @@ test('the TTL index of a time series runs on a head, through a reset and a resta
   await t.docs(frozen, 'm').createIndex({ at: 1 }, ttl);
   expect(await seconds(t.db(frozen))).toBe(3600);
   expect((await t.run('verify', { alias: frozen })).problems).toEqual([]);
+
+  const buckets = 'system.buckets.m';
+  const logged = {
+    id: 1,
+    ...(await readCatalog(t.parts.upstream, (await t.physical(main)).databaseName)).get(buckets),
+  };
+  const ofFormat1 = { ...logged, indexes: logged.indexes.map((each) => withoutFields(each, 'expireAfterSeconds')) };
+  const branch: any = { heldExpiries: JSON.stringify(expiriesOf(logged)) };
+  expect(catalogDifferences(branch, new Map([[buckets, logged]]), new Map([[buckets, ofFormat1]]))).toEqual([]);
 });
 
 test('a text index with a TTL, and one of version 1 under a collation, are rebuilt', async () => {

@@ -32,6 +32,14 @@ export function mixedBucket(second) {
   };
 }
 
+/** MongoDB 7.0 dies when a view is given a capped collection's limits, and 8.3 when a wildcard index is given a TTL. */
+async function wouldCrash(db, { collMod: name, cappedSize, cappedMax, index }) {
+  if ((cappedSize ?? cappedMax ?? index?.expireAfterSeconds) === undefined) return false;
+  const [found] = await db.listCollections({ name }).toArray();
+  if (!found || found.type === 'view') return true;
+  return (await db.collection(name).indexes()).some((each) => each.name === index?.name && '$**' in each.key);
+}
+
 export function generator(seed) {
   const { below, oneIn, pick } = dice(seed);
   const maybe = (n, make) => (oneIn(n) ? make() : {});
@@ -140,7 +148,8 @@ export function generator(seed) {
       ...pick([{}, {}, { granularity: 'minutes' }, { bucketMaxSpanSeconds: number(60), bucketRoundingSeconds: 60 }]),
     },
     ...expiring(3),
-    ...collated(6),
+    // MongoDB 8.3 crashes when a time series is given the simple collation.
+    ...maybe(6, () => ({ collation: pick(COLLATIONS.slice(0, 2)) })),
   });
   const createView = () => ({ create: name('view'), ...view(), ...collated(8) });
   const insert = () => ({
@@ -205,9 +214,7 @@ export function generator(seed) {
   const accepted = [];
   async function send(db, commands) {
     for (const command of [commands].flat()) {
-      // MongoDB 7.0 crashes when a view is given a capped collection's limits.
-      const resizes = 'cappedSize' in command || 'cappedMax' in command;
-      if (resizes && (await db.listCollections({ name: command.collMod, type: 'view' }).toArray()).length > 0) return;
+      if (await wouldCrash(db, command)) return;
       try {
         await ('renameCollection' in command ? db.admin() : db).command(command, { enableUtf8Validation: false });
         accepted.push([db.databaseName, command]);

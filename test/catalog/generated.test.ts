@@ -62,7 +62,12 @@ test.each(Array.from({ length: last - first + 1 }, (_, n) => first + n))('catalo
   // An undo beneath later changes skips what no longer fits.
   await t.run('undo', { alias: main, from: String(undoneAt + 1), to: String(ours.head) });
   await t.converges(main);
-  expect(await t.contents(`${fork}:${changed.head}`), 'in the past').toEqual(changed.contents);
+  const past = await t.contents(`${fork}:${changed.head}`);
+  // The proxy shows a suspended TTL on the clustered index too, as MongoDB does from 7.0 on.
+  for (const { indexes = [] } of t.parts.upstream.version[0] === 6 ? Object.values<any>(past) : []) {
+    for (const index of indexes) if (index.clustered) delete index.expireAfterSeconds;
+  }
+  expect(past, 'in the past').toEqual(changed.contents);
 
   await t.run('reset', { alias: main, to: `${main}:${ours.head}` });
   expect(inPlace(await t.contents(main)), 'main reset').toEqual(inPlace(ours.contents));

@@ -4,6 +4,7 @@ import { dropFalseFlags } from './canonical.ts';
 import { type Definition, indexName, sortIndexes } from './collection.ts';
 import {
   fieldsOf,
+  listField,
   nestedField,
   numberField,
   onlyFields,
@@ -29,6 +30,14 @@ export const indexMeaning = (index: Buffer, ...apartFrom: string[]): string =>
 const keyOf = (index: Buffer) => fieldsOf(nestedField(fieldsOf(index), 'key') ?? documentOf([]));
 
 export const indexedPaths = (index: Buffer): string[] => [...keyOf(index).keys()];
+
+/** A partial index's filter holds only fields, `$and` and `$or`. */
+export function pathsInFilter(filter: Buffer): string[] {
+  const fields = fieldsOf(filter);
+  return [...fields.keys()].flatMap((name) =>
+    name.startsWith('$') ? listField(fields, name).flatMap(pathsInFilter) : name,
+  );
+}
 
 export const isText = (index: Buffer): boolean => keyOf(index).has('_fts');
 
@@ -61,6 +70,16 @@ export function canRefuse(index: Buffer): boolean {
   const [path = '', ...more] = indexedPaths(index);
   const isPlainest = more.length === 0 && isOrdered(index) && !/\.\d+(?:\.|$)/.test(path) && !collationOf(index);
   return !isPlainest || plainField(fieldsOf(index), 'v') === 1;
+}
+
+/** Whether this is a time series, and the index reads more than the time and the metadata. */
+export function readsMeasurements({ options }: Definition, index: Buffer): boolean {
+  const series = nestedField(fieldsOf(options), 'timeseries');
+  const time = series && String(plainField(fieldsOf(series), 'timeField'));
+  const isMeasured = (path: string) =>
+    !/^meta(?:\.|$)/.test(path) && path.replace(/^control\.m(?:in|ax)\./, '') !== time;
+  const filter = nestedField(fieldsOf(index), 'partialFilterExpression');
+  return series !== undefined && [...indexedPaths(index), ...(filter ? pathsInFilter(filter) : [])].some(isMeasured);
 }
 
 /** Whether two documents with different keys can exclude each other. */

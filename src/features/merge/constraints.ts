@@ -5,13 +5,7 @@ import { reporting } from '../../base/async/reporting.ts';
 import type { Task } from '../../base/async/task.ts';
 import { documentKey, type Key } from '../../base/bson/key.ts';
 import { idDocument } from '../../base/bson/raw.ts';
-import {
-  type Definition,
-  indexName,
-  isTimeSeries,
-  meaningfulOptions,
-  shownName,
-} from '../../base/catalog/collection.ts';
+import { type Definition, indexName, meaningfulOptions, shownName } from '../../base/catalog/collection.ts';
 import { withoutTtl } from '../../base/catalog/expiry.ts';
 import { fieldsOf, onlyFields, plainField, withoutFields } from '../../base/catalog/fields.ts';
 import {
@@ -22,6 +16,7 @@ import {
   isOrdered,
   isPrepared,
   isUnique,
+  readsMeasurements,
 } from '../../base/catalog/indexes.ts';
 import { changeBytes, type DocumentChange, differs, eitherSide } from '../../changes/change-set.ts';
 import type { Parts } from '../../copies/parts.ts';
@@ -31,7 +26,7 @@ import { documents } from '../../history/materialize.ts';
 import { type Revision, Sorter, sortChanges } from '../../history/sorter.ts';
 import type { State } from '../../history/state.ts';
 import { createIndexes } from '../../upstream/ddl.ts';
-import { allowMixedSchema, findByIds, type Place } from '../../upstream/documents.ts';
+import { findByIds, type Place } from '../../upstream/documents.ts';
 import { Code } from '../../upstream/errors.ts';
 import { keepsKeys, rivalsOf } from './rivals.ts';
 import { excerpt, Scratch, tryInserting } from './scratch.ts';
@@ -128,15 +123,17 @@ export class Judge implements Disposable {
   ): AsyncGenerator<Violation[]> {
     const names = indexes.map(indexName).join(' or ');
     const isNew = indexes.some((index) => !counterpart(before, index));
+    // The scratch collection refuses each bucket of mixed schema. That matters if such an index must be built over it.
+    const needsOneSchema = isNew && indexes.some((index) => readsMeasurements(after, index));
     const lenient = indexes.map((index) => withoutFields(withoutTtl(index), 'unique', 'prepareUnique'));
     let place: Place | undefined;
     for await (const batch of this.#step('Checking indexes of', after, rebatch(changes, BATCH, changeBytes))) {
       place ??= await this.#scratch.create(onlyFields(after.options, 'timeseries', 'collation'), distinct(lenient));
-      if (isTimeSeries(after)) await allowMixedSchema(place);
       const unchanged = new Set(batch.flatMap((change) => (differs(change) ? [] : eitherSide(change))));
       const failures = await tryInserting(place, batch.map(eitherSide));
       yield failures
         .filter(([, { code }]) => code !== Code.duplicateKey)
+        .filter(([document, { code }]) => code !== Code.mixedSchema || (needsOneSchema && unchanged.has(document)))
         .map(([document, { errmsg }]) => ({
           kind: 'index',
           document,

@@ -2,8 +2,8 @@
 import { MinKey } from 'mongodb';
 import { bytesOf, elements, nameOf, Type, valueOf } from '../../base/bson/raw.ts';
 import { indexName } from '../../base/catalog/collection.ts';
-import { fieldsOf, listField, nestedField, plainField } from '../../base/catalog/fields.ts';
-import { collationOf, indexedPaths } from '../../base/catalog/indexes.ts';
+import { fieldsOf, nestedField, plainField } from '../../base/catalog/fields.ts';
+import { collationOf, indexedPaths, pathsInFilter } from '../../base/catalog/indexes.ts';
 import type { DocumentChange } from '../../changes/change-set.ts';
 import { readAll } from '../../upstream/cursor.ts';
 import type { Place } from '../../upstream/documents.ts';
@@ -55,14 +55,6 @@ export function keepsKeys(indexes: Buffer[]): (change: DocumentChange) => boolea
       elements(document).flatMap((item) => (read.has(nameOf(document, item)) ? bytesOf(document, item) : [])),
     );
   return ({ before, after }) => before !== undefined && after !== undefined && indexed(before).equals(indexed(after));
-}
-
-/** A partial index's filter holds only fields, `$and` and `$or`. */
-function pathsInFilter(filter: Buffer): string[] {
-  const fields = fieldsOf(filter);
-  return [...fields.keys()].flatMap((name) =>
-    name.startsWith('$') ? listField(fields, name).flatMap(pathsInFilter) : name,
-  );
 }
 
 export async function rivalsOf(
