@@ -1,13 +1,13 @@
 // Reads and writes of raw documents.
 import { type Document, MongoServerError, Timestamp } from 'mongodb';
 import { documentKey, type Key } from '../base/bson/key.ts';
-import { documentOf, elementAt, field, find, idDocument, Type, valueOf } from '../base/bson/raw.ts';
+import { documentOf, elementAt, elements, field, idDocument, Type, valueOf } from '../base/bson/raw.ts';
 import { MIXED_SCHEMA } from '../base/catalog/canonical.ts';
 import { shownName } from '../base/catalog/collection.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { batches } from './cursor.ts';
 import { Code, ignoring, unavailable } from './errors.ts';
-import { exactValue, sequence } from './raw-values.ts';
+import { exactDocument, sequence } from './raw-values.ts';
 
 /** A physical collection. */
 export interface Place {
@@ -26,11 +26,23 @@ export function scan({ upstream, database, name }: Place, options?: RunOptions, 
   return batches(upstream, database, { find: name, readConcern }, options);
 }
 
+/** An index scan for an `_id` that holds code with a scope can abort mongod. A lookup by equality does not scan. */
+function holdsScope(bytes: Buffer, at = 0): boolean {
+  return elements(bytes, at).some(
+    ({ type, value }) =>
+      type === Type.codeWithScope || ((type === Type.document || type === Type.array) && holdsScope(bytes, value)),
+  );
+}
+
 function* idGroups(documents: readonly Buffer[]): Generator<Buffer[]> {
   let group: Buffer[] = [];
   let bytes = 0;
   for (const document of documents) {
     const id = idDocument(document);
+    if (holdsScope(id)) {
+      yield [id];
+      continue;
+    }
     bytes += id.length;
     group.push(id);
     if (group.length < IDS_PER_COMMAND && bytes < ID_BYTES_PER_COMMAND) continue;
@@ -39,6 +51,15 @@ function* idGroups(documents: readonly Buffer[]): Generator<Buffer[]> {
     bytes = 0;
   }
   if (group.length > 0) yield group;
+}
+
+function filterFor(ids: Buffer[]): Buffer {
+  if (ids[0] && holdsScope(ids[0])) return ids[0];
+  const values = ids.map((id, index) => {
+    const element = elementAt(id, 4, id.length - 1);
+    return field(element.type, String(index), valueOf(id, element));
+  });
+  return documentOf([field(Type.document, '_id', documentOf([field(Type.array, '$in', documentOf(values))]))]);
 }
 
 /** The stored documents with the `_id`s of these, by key. `at` reads them as they were at a cluster time. */
@@ -50,7 +71,7 @@ export async function findByIds(
   const found = new Map<Key, Buffer>();
   const when = options.at && { readConcern: { level: 'snapshot', atClusterTime: new Timestamp(options.at) } };
   for (const ids of idGroups(documents)) {
-    const filter = { _id: { $in: ids.map((id) => exactValue(id, elementAt(id, 4, id.length - 1))) } };
+    const filter = exactDocument(filterFor(ids));
     const command = { find: name, filter, batchSize: ids.length + 1, ...when };
     for await (const batch of batches(upstream, database, command, options)) {
       for (const document of batch) found.set(documentKey(document), document);
@@ -121,14 +142,7 @@ const NO_LIMIT = field(Type.int32, 'limit', Buffer.alloc(4));
 /** Deletes the documents with the `_id`s of these. */
 export async function remove(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
   if (documents.length === 0) return;
-  const nest = (name: string, inner: Buffer) => field(Type.document, name, documentOf([inner]));
-  const deletes = idGroups(documents).map((ids) => {
-    const values = ids.flatMap((id, index) => {
-      const element = find(id, '_id');
-      return element ? field(element.type, String(index), valueOf(id, element)) : [];
-    });
-    return documentOf([nest('q', nest('_id', field(Type.array, '$in', documentOf(values)))), NO_LIMIT]);
-  });
+  const deletes = idGroups(documents).map((ids) => documentOf([field(Type.document, 'q', filterFor(ids)), NO_LIMIT]));
   await write(place, { delete: place.name, deletes: sequence('deletes', [...deletes]) }, false, options);
 }
 

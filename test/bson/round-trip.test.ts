@@ -9,7 +9,7 @@ import { exactValue } from '../../src/upstream/raw-values.ts';
 import { useTilde } from '../merge/branching.ts';
 import { runCli } from '../support/cli.ts';
 import { startAgent } from '../support/mcp.ts';
-import { encoded, hex, nested, oddFields, oddId, pairs, SEED } from './samples.ts';
+import { codeWithScope, decimal, encoded, hex, nested, oddFields, oddId, pairs, SEED } from './samples.ts';
 import { insertRaw } from './upstream.ts';
 
 const t = useTilde();
@@ -20,6 +20,8 @@ const NAMED_IDS = [
   hex(Type.date, '0100000000000040'),
   nested(['u', hex(Type.undefined, '')]),
   hex(Type.dbPointer, `020000006300${'01'.repeat(12)}`),
+  // An index scan for this one aborts MongoDB 8.0.
+  codeWithScope('a', pairs(['a', decimal('-9007199254740993.1')], ['b', decimal('1E+5967')])),
   encoded(2n ** 40n),
   encoded('42'),
 ];
