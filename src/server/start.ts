@@ -110,7 +110,7 @@ export async function startWith(
   const upstream = stack.use(new Upstream(settings.upstream ?? embedded?.uri ?? ''));
   checkUpstreamUri(upstream);
   const { cursors, quiet } = takeBequest(journal);
-  const { installation, authenticated } = await joinUpstream(settings, history, upstream, log);
+  const { installation, authenticated } = await joinUpstream(settings, history, upstream, log, hook);
   stack.defer(async () => {
     if (upstream.isReachable) await patiently(installation.leave());
   });

@@ -6,6 +6,7 @@ import { clusterTimeNow, parseEvent, streamStage } from '../../src/upstream/chan
 import { readCheckpoint, saveCheckpoint } from '../../src/upstream/checkpoint.ts';
 import { Upstream } from '../../src/upstream/connection.ts';
 import { RawCursor } from '../../src/upstream/cursor.ts';
+import { dieAt } from '../support/crashing.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
 import { backUp, c, restored } from './backups.ts';
@@ -107,3 +108,21 @@ test('a place inside a transaction is kept for the databases that remain', async
     expect((await eventsOf(upstream, start, [kept], 1))[0].id).toEqual(events[next].id);
   }
 });
+
+test.for(['restore claimed', 'restore journaled', 'restore orphaned', 'restore taken over'])(
+  'a crash at "%s" changes nothing',
+  async (step) => {
+    let orphan;
+    const { stateDir, main, other } = await movedOn(async (old, alias, from) => {
+      orphan = (await old.physical(await old.fork(from))).databaseName;
+      await fates.released(old, alias);
+    });
+    await dieAt(stateDir, step);
+    await using tilde = await startTilde({ stateDir });
+    await expectCaughtUp(tilde, main);
+    expect((await tilde.run('status', { alias: other })).gaps).toHaveLength(1);
+    const claim = await tilde.direct.db('tilde_meta').collection('copies').findOne({ _id: orphan });
+    expect(claim.installation).toBe('orphaned');
+    expect(await tilde.direct.db(orphan).collection('c').countDocuments()).toBe(200);
+  },
+);
