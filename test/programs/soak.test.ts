@@ -2,14 +2,16 @@ import { expect, test } from 'vitest';
 import { faults } from '../soak/faults.ts';
 import { soak } from '../soak/soak.ts';
 
-/** One round holds every kind. */
-const ROUND = Object.values(faults).reduce((sum, { weight }) => sum + weight, 0);
+const KINDS = Object.keys(faults);
 
-test('a short soak survives every kind of fault', { timeout: 300_000 }, async () => {
-  const { problems, counts, leftOut } = await soak({ seed: 1, faults: ROUND, seconds: 180, members: 3 });
+// The rate is not held against it, since the machine may be slow.
+test('a short soak survives every kind of fault', { timeout: 400_000 }, async () => {
+  const round = { faults: KINDS.length, eachOnce: true, seconds: 300, pause: 200 };
+  const { problems, counts, leftOut } = await soak({ seed: 1, members: 3, rate: 200, ...round });
   expect(problems).toEqual([]);
   // Only a user who may mount has a disk to fill.
   expect(['', 'disk-full']).toContain(leftOut.join());
-  expect([...Object.keys(counts.faults), ...leftOut].sort()).toEqual(Object.keys(faults).sort());
-  expect(counts.checked.positions).toBeGreaterThan(0);
+  expect([...Object.keys(counts.faults), ...leftOut].sort()).toEqual(KINDS.toSorted());
+  for (const name of ['receipts', 'positions', 'pins by cursor', 'restored branches'])
+    expect(counts.checked[name], name).toBeGreaterThan(0);
 });

@@ -1,7 +1,8 @@
-// Holds a branch's history against what its client was promised. It runs beside the load, ahead of GC.
-import { createHash } from 'node:crypto';
+// Holds a branch's history against what its client was promised. It reads each entry once, beside the load and ahead of
+// GC, and remembers only the receipts that the branch holds now.
+import { hash } from 'node:crypto';
 import { hasCode } from '../../src/base/errors.ts';
-import { MONEY } from './bank.ts';
+import { COLLECTIONS, MONEY, ownerOf, serialOf } from './bank.ts';
 import { until } from './until.ts';
 
 /** What a fault may make any operation answer. */
@@ -12,29 +13,47 @@ export const OUTAGES = [
   'DISK_FULL',
   'TIMEOUT',
 ] as const;
+const PAGE_ITEMS = 10_000;
 
 export const patiently = (what, call) => until(what, call, (error) => hasCode(error, ...OUTAGES));
 
 export const documentsAt = (api, ref, collection) =>
   patiently(`${collection} of ${ref}`, () => Array.fromAsync(api.items('show', { ref, collection, limit: 1e9 })));
 
-/** `read` gives a collection's documents in the order of their ids. */
+/** The same for documents as a driver and as `show` give them. */
+const digestOf = (documents) =>
+  hash('sha1', JSON.stringify(documents.map(({ _id, balance }) => `${_id.$oid ?? _id} ${balance}`).sort()));
+
+/** `read` gives a collection's documents. */
 export async function hashOf(read) {
-  const text = JSON.stringify([await read('accounts'), await read('receipts')]);
-  return createHash('sha256').update(text).digest('hex');
+  const digests = [];
+  for (const collection of COLLECTIONS) digests.push(digestOf(await read(collection)));
+  return digests.join();
 }
 
+export const moneyIn = (accounts) => accounts.reduce((sum, { balance }) => sum + balance, 0);
+
+const some = (ids) => `${[...ids].slice(0, 3).join(', ')}${ids.size > 3 ? ` and ${ids.size - 3} more` : ''}`;
+
 export class Audit {
-  /** Those at which the money was counted. */
-  positions = 0;
+  /** Acknowledged receipts that were found, entries that were read, and positions at which the money was counted. */
+  readonly checked = { receipts: 0, entries: 0, positions: 0, expiries: 0 };
   gaps = [];
+  /** The heads that it has checked and GC has not passed, oldest first. A reset must go to one of these. */
+  heads = [];
+  /** For each other branch, the last serial number that can have come here by a fork or a merge. */
+  readonly kin = new Map<string, number>();
+  /** Whether the branch's TTL must not run. */
+  suspended = false;
   readonly #api;
   readonly #teller;
   readonly #report;
-  /** The LSNs at which each of the teller's receipts was written. */
-  readonly #written = new Map<string, Set<number>>();
-  readonly #checked = new Set<string>();
+  /** The receipts at `#upTo`, by the entries alone. */
+  #held: Set<string> | undefined;
+  /** Digests of the receipts that a reset, or the undoing of one, may bring back. */
+  readonly #earlier = new Set<string>();
   #upTo;
+  #turn = Promise.resolve();
 
   /** `start` is a position at which the accounts are open, and the teller has not yet written. */
   constructor(api, teller, start, report) {
@@ -44,85 +63,156 @@ export class Audit {
     this.#report = (problem) => report(`${teller.alias}: ${problem}`);
   }
 
+  /** Before a fork or a merge can have brought what the other branch has written so far. */
+  admit(other: Audit) {
+    for (const [name, serial] of [...other.kin, [other.#teller.name, other.#teller.ledger.issued]])
+      this.kin.set(name, Math.max(serial, this.kin.get(name) ?? 0));
+  }
+
+  #isStranger(id) {
+    return ownerOf(id) !== this.#teller.name && !(serialOf(id) <= this.kin.get(ownerOf(id)));
+  }
+
   #inGap(lsn) {
     return this.gaps.some(({ from, to }) => from <= lsn && lsn < to);
   }
 
-  async #entriesBelow(lsn) {
-    const entries = [];
-    for (let cursor; ; ) {
-      const ref = `${this.#teller.alias}:${lsn}`;
-      const page = await patiently(`the log of ${ref}`, () => this.#api.log({ ref, limit: 200, cursor }));
-      const fresh = page.entries.filter((entry) => entry.lsn > this.#upTo);
-      entries.push(...fresh);
-      if (!page.next || fresh.length < page.entries.length) return entries;
-      cursor = page.next;
-    }
+  async #receiptsAt(lsn) {
+    const receipts = await documentsAt(this.#api, `${this.#teller.alias}:${lsn}`, 'receipts');
+    return new Set<string>(receipts.map(({ _id }) => _id));
   }
 
-  async #countMoney({ lsn, transaction }, isLastOfTransaction) {
+  #digest() {
+    return hash('sha1', [...this.#held].sort().join());
+  }
+
+  async #entriesUpTo(head) {
+    const entries = new Map();
+    const tips = new Set([head]);
+    for (const tip of tips) {
+      const ref = `${this.#teller.alias}:${tip}`;
+      for (let cursor, below = tip + 1, limit = 100; below > this.#upTo + 1; limit *= 2) {
+        const input = { ref, limit: Math.min(limit, below - this.#upTo - 1, PAGE_ITEMS), cursor };
+        const page = await patiently(`the log of ${ref}`, () => this.#api.log(input));
+        for (const entry of page.entries.filter(({ lsn }) => lsn > this.#upTo)) {
+          entries.set(entry.lsn, entry);
+          // What a reset hides from the log is read from where the branch stood before it.
+          if (entry.op === 'reset') tips.add(entry.lsn - 1);
+        }
+        cursor = page.next;
+        below = cursor ? page.entries.at(-1).lsn : 0;
+      }
+    }
+    return [...entries.values()].sort((a, b) => a.lsn - b.lsn);
+  }
+
+  async #countMoney(lsn, isInsideTransaction) {
     try {
-      const accounts = await documentsAt(this.#api, `${this.#teller.alias}:${lsn}`, 'accounts');
-      const money = accounts.reduce((sum, { balance }) => sum + balance, 0);
+      const money = moneyIn(await documentsAt(this.#api, `${this.#teller.alias}:${lsn}`, 'accounts'));
       if (money !== MONEY) this.#report(`LSN ${lsn} holds ${money} of the ${MONEY} that was paid in.`);
-      this.positions++;
+      this.checked.positions++;
     } catch (error) {
-      if (hasCode(error, 'POSITION_INVALID') && transaction && !isLastOfTransaction) return;
+      if (hasCode(error, 'POSITION_INVALID') && isInsideTransaction) return;
       if (hasCode(error, 'HISTORY_GAP') && this.#inGap(lsn)) return;
       this.#report(`LSN ${lsn} cannot be read: ${error.message}`);
     }
   }
 
-  /** Checks all that is new since the last call, and returns the branch's status as of then. */
-  async advance(isLast = false) {
-    const teller = this.#teller;
-    // No gate holds a write past the proxy. One that falls among a merge's steps is published with them, later.
-    const due = teller.acknowledged.difference(this.#checked).difference(isLast ? new Set() : teller.bypassed);
-    const status = await patiently(`the rescan of ${teller.alias}`, async () => {
-      const now = await this.#api.status({ alias: teller.alias });
-      return now.gaps.every(({ to }) => to !== null) && now;
-    });
-    this.gaps = status.gaps;
-    const entries = new Map();
-    const tips = new Set([status.head]);
-    for (const tip of tips) {
-      for (const entry of await this.#entriesBelow(tip)) {
-        entries.set(entry.lsn, entry);
-        // What a reset hides from the log is read from where the branch stood before it.
-        if (entry.op === 'reset') tips.add(entry.lsn - 1);
-      }
+  /** Only Tilde's own changes, which are transactions, and rescans may bring a receipt back or take a new one away. */
+  #foldReceipt({ lsn, op, id, transaction }) {
+    const { unseen, ledger } = this.#teller;
+    if (op === 'delete') {
+      this.#held.delete(id);
+      if (!transaction && serialOf(id) >= ledger.prunedBelow) this.#report(`LSN ${lsn} deletes ${id}, and nobody did.`);
+      return;
     }
-    const ends = new Map();
-    for (const { lsn, transaction } of entries.values())
-      ends.set(transaction, Math.max(lsn, ends.get(transaction) ?? 0));
-
-    for (const entry of [...entries.values()].sort((a, b) => a.lsn - b.lsn)) {
-      const { lsn, op, collection, id, actor, transaction } = entry;
-      await this.#countMoney(entry, ends.get(transaction) === lsn);
-      // A merge can bring back what a reset took from this branch. It does so under its source's name.
-      if (op !== 'put' || collection !== 'receipts' || !teller.owns(id)) continue;
-      if (actor !== teller.name && this.#written.has(id) && !this.#inGap(lsn)) continue;
-      const lsns = (this.#written.get(id) ?? new Set()).add(lsn);
-      this.#written.set(id, lsns);
-      const certain = [...lsns].filter((each) => !this.#inGap(each));
-      if (certain.length > 1) this.#report(`write ${id} is in the history more than once, at ${certain.join(', ')}.`);
-    }
-    // A write that fell into a gap is logged by the rescan, so none has an excuse.
-    for (const id of due) {
-      this.#checked.add(id);
-      if (!this.#written.has(id)) this.#report(`write ${id} was acknowledged, and is not in the history.`);
-    }
-    this.#upTo = status.head;
-    return status;
+    const isFirst = unseen.delete(id);
+    if (this.#isStranger(id)) this.#report(`LSN ${lsn} holds ${id}, which is another branch's write.`);
+    else if (!isFirst && !this.#inGap(lsn) && (!transaction || this.#held.has(id)))
+      this.#report(`write ${id} is in the history again, at ${lsn}.`);
+    this.#held.add(id);
   }
 
-  /** Once the teller has stopped: the head, rebuilt from whatever GC has left, holds every write that no reset took. */
-  async finish() {
-    const { alias, head, discarded } = await this.advance(true);
-    const held = new Set((await documentsAt(this.#api, `${alias}:${head}`, 'receipts')).map(({ _id }) => _id));
-    const stands = (lsn) => !discarded.some(({ from, to }) => from <= lsn && lsn <= to);
-    for (const [id, lsns] of this.#written) {
-      if (lsns.values().some(stands) && !held.has(id)) this.#report(`write ${id} was logged, and the head lacks it.`);
+  async #foldReset({ lsn }) {
+    const discarded = this.#digest();
+    this.#held = await this.#receiptsAt(lsn);
+    this.#earlier.add(discarded);
+    if (!this.#earlier.has(this.#digest())) this.#report(`the reset at ${lsn} gave a state that the branch never had.`);
+  }
+
+  async #fold(entries) {
+    const ends = new Map(entries.map(({ lsn, transaction }) => [transaction, lsn]));
+    const withMoney = new Set();
+    for (const entry of entries) {
+      const { lsn, op, collection, transaction } = entry;
+      if (op === 'reset') await this.#foldReset(entry);
+      if (collection === 'receipts' && (op === 'put' || op === 'delete')) this.#foldReceipt(entry);
+      if (collection === 'sessions' && op === 'delete' && !transaction) {
+        if (this.suspended) this.#report(`its suspended TTL deleted a document at ${lsn}.`);
+        this.checked.expiries++;
+      }
+      // Other entries leave the money as it was. Of a transaction, the first that moves some is tried, and the last.
+      const moves = collection === 'accounts' || op === 'reset';
+      const isLast = !transaction || ends.get(transaction) === lsn;
+      if (withMoney.has(transaction) ? isLast : moves) await this.#countMoney(lsn, !isLast);
+      if (moves && transaction) withMoney.add(transaction);
     }
+    this.checked.entries += entries.length;
+  }
+
+  async #checkHead(head) {
+    const shown = await this.#receiptsAt(head);
+    const [lacking, extra] = [this.#held.difference(shown), shown.difference(this.#held)];
+    if (lacking.size > 0) this.#report(`LSN ${head} lacks ${some(lacking)}, against its log.`);
+    if (extra.size > 0) this.#report(`LSN ${head} holds ${some(extra)}, against its log.`);
+    this.#held = shown;
+    this.#earlier.add(this.#digest());
+  }
+
+  async #advance(isLast) {
+    const { alias, acknowledged, unseen } = this.#teller;
+    if (!this.#held) {
+      this.#held = await this.#receiptsAt(this.#upTo);
+      const strangers = new Set(this.#held.values().filter((id) => this.#isStranger(id)));
+      if (strangers.size > 0) this.#report(`it began with ${some(strangers)}, of another branch.`);
+      this.#earlier.add(this.#digest());
+      this.heads.push(this.#upTo);
+    }
+    const due = [...acknowledged];
+    const { head, gaps, floor } = await patiently(`the rescan of ${alias}`, async () => {
+      // `status` answers even where the barrier fails, and this does not.
+      await this.#api.log({ ref: alias, limit: 1 });
+      const status = await this.#api.status({ alias });
+      return status.gaps.every(({ to }) => to !== null) && status;
+    });
+    this.gaps = gaps;
+    await this.#fold(await this.#entriesUpTo(head));
+    await this.#checkHead(head);
+    // A write that fell into a gap is logged by the rescan, so none has an excuse.
+    const lost = new Set();
+    for (const [id, bypassed] of due) {
+      // No gate holds a write past the proxy. One that falls among a merge's steps is published with them, later.
+      if (unseen.has(id) && bypassed && !isLast) continue;
+      if (unseen.has(id)) lost.add(id);
+      acknowledged.delete(id);
+      this.checked.receipts++;
+    }
+    if (lost.size > 0) this.#report(`${some(lost)} was acknowledged, and is not in the history.`);
+    this.#upTo = head;
+    this.heads = [...this.heads.filter((lsn) => lsn >= floor && lsn < head), head];
+  }
+
+  /** Checks all that is new since the last call. `isLast` is for when every writer has stopped. */
+  advance(isLast = false) {
+    const advance = () => this.#advance(isLast).catch((error) => this.#report(`it cannot be read: ${error.message}`));
+    this.#turn = this.#turn.then(advance);
+    return this.#turn;
+  }
+
+  /** Below this serial number, no receipt of this branch is still to be found. */
+  get settledBelow() {
+    const { inFlight, acknowledged, ledger } = this.#teller;
+    const open = [...inFlight, ...acknowledged.keys()];
+    return open.reduce((least, id) => Math.min(least, serialOf(id)), ledger.issued + 1);
   }
 }

@@ -1,27 +1,25 @@
-import { spawnSync } from 'node:child_process';
+import { execFile, spawnSync } from 'node:child_process';
 import fs from 'node:fs';
-import path from 'node:path';
+import { promisify } from 'node:util';
 
-const SIZE_BYTES = 96 * 2 ** 20;
+const SIZE_BYTES = 2 ** 30;
 
-/** Mounts a small filesystem in memory, so that filling it harms nothing else. Undefined without the right to mount. */
+/** Mounts a filesystem in memory, so that filling it harms nothing else. Undefined without the right to mount. */
 export function mountDisk(directory) {
   fs.mkdirSync(directory);
   if (spawnSync('mount', ['-t', 'tmpfs', '-o', `size=${SIZE_BYTES}`, 'tmpfs', directory]).status !== 0)
     return undefined;
   const unmount = () => void spawnSync('umount', ['--lazy', directory]);
   process.once('exit', unmount);
-  const filler = path.join(directory, 'filler');
+  const resize = (bytes) => promisify(execFile)('mount', ['-o', `remount,size=${bytes}`, directory]);
   return {
-    /** Leaves about `spareBytes` free, until it is disposed. */
+    /** Shrinks it to leave `spareBytes` free, until that is disposed. Undefined if more than that was written meanwhile. */
     fill(spareBytes) {
-      const { bavail, bsize } = fs.statfsSync(directory);
-      try {
-        fs.writeFileSync(filler, Buffer.alloc(Math.max(Math.min(bavail * bsize, SIZE_BYTES) - spareBytes, 0)));
-      } catch (error) {
-        if (error.code !== 'ENOSPC') throw error;
-      }
-      return { [Symbol.dispose]: () => fs.rmSync(filler) };
+      const { blocks, bfree, bsize } = fs.statfsSync(directory);
+      return resize((blocks - bfree) * bsize + spareBytes).then(
+        () => ({ [Symbol.asyncDispose]: () => resize(SIZE_BYTES) }),
+        () => undefined,
+      );
     },
     [Symbol.dispose]() {
       process.off('exit', unmount);

@@ -1,73 +1,122 @@
-// Each fault strikes, lasts a moment, and is healed by the time it returns. Its weight is its share of a run.
+// Each fault strikes, lasts a moment, and is healed by the time it returns. It returns false if it met nothing, and then
+// does not count. Its weight is its share of a run. Faults overlap, unless they take the same part. One has its
+// parts until it has been survived, or calls `giveBack`.
 import fs from 'node:fs';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { slowWrite } from './slow-write.ts';
+import { until } from './until.ts';
 
-const LIVE_COPIES = "SELECT b.name, c.database FROM copies c JOIN branches b ON b.id = c.branch WHERE c.role = 'live'";
+/** Only a change stream on the whole deployment asks for more from this collection. */
+const STREAM = '$cmd.aggregate';
+/** Tilde promises to replace a silent stream within this time. */
+const SILENCE_MS = 30_000;
 
-/** Capture has these to catch up on, or to find by a rescan. */
-async function writePastTheProxy({ server, upstream, load }) {
-  const databases = new Map(server.rows(LIVE_COPIES).map(({ name, database }) => [name, database]));
-  for (const teller of load.tellers()) {
-    if (databases.has(teller.name))
-      await teller.insert(upstream.client.db(databases.get(teller.name), { timeoutMS: 3000 })).catch(() => {});
-  }
+const moment = (random) => sleep(random.between(50, 300));
+const relaysOf = ({ members }) => members.map(({ relay }) => relay);
+const cut = (relays, chosen = undefined) => relays.filter((relay) => relay.cut(chosen) > 0).length > 0;
+
+async function stall(relays, during) {
+  using stalls = new DisposableStack();
+  const met = relays.filter((relay) => stalls.use(relay.stall()).met).length > 0;
+  await during();
+  return met;
+}
+
+async function restart({ server }, meanwhile = async () => {}) {
+  await server.kill();
+  await meanwhile();
+  // With nothing cached, reads need the store too.
+  fs.rmSync(path.join(server.stateDir, 'cache'), { recursive: true, force: true });
+  await server.start();
 }
 
 export const faults = {
-  'kill-tilde': {
-    weight: 3,
-    async strike(rig) {
-      await rig.server.kill();
-      await writePastTheProxy(rig);
-      // With nothing cached, reads need the store too.
-      fs.rmSync(path.join(rig.server.stateDir, 'cache'), { recursive: true, force: true });
-      await rig.server.start();
+  'kill-tilde': { weight: 2, takes: ['tilde'], strike: (rig) => restart(rig) },
+  'oplog-lost': {
+    weight: 1,
+    takes: ['tilde', 'primary'],
+    strike: (rig) => restart(rig, rig.upstream.rollOplog),
+  },
+  'freeze-tilde': {
+    weight: 9,
+    takes: ['tilde'],
+    async strike({ server }, random) {
+      using _frozen = server.freeze();
+      await moment(random);
+    },
+  },
+  'disk-full': {
+    weight: 5,
+    takes: ['tilde'],
+    needs: 'disk',
+    async strike({ server, disk }, random) {
+      server.shrinkLog();
+      await using full = await disk.fill(random.between(4, 32) * 4096);
+      await sleep(full ? random.between(200, 500) : 0);
+      return full !== undefined;
     },
   },
   'kill-mongod': {
     weight: 1,
+    takes: ['primary'],
     strike: async ({ upstream }) => (await upstream.primary()).killAndRestart(),
   },
-  'step-down': {
-    weight: 3,
-    strike: ({ upstream }) => upstream.stepDown(),
-  },
-  'cut-upstream': {
-    weight: 4,
-    strike: ({ upstream }) => upstream.members.forEach(({ relay }) => relay.cut()),
-  },
-  'cut-clients': {
-    weight: 3,
-    strike: ({ front }) => front.cut(),
-  },
-  'disk-full': {
-    weight: 3,
-    needs: 'disk',
-    async strike({ server, disk }, random) {
-      server.shrinkLog();
-      using _full = disk.fill(random.below(32) * 4096);
-      await sleep(random.between(400, 1200));
-    },
-  },
-  'oplog-lost': {
+  'step-down': { weight: 1, takes: ['primary'], strike: ({ upstream }) => upstream.stepDown() },
+  'freeze-primary': {
     weight: 1,
-    async strike(rig) {
-      await rig.server.kill();
-      await writePastTheProxy(rig);
-      await rig.upstream.rollOplog();
-      await rig.server.start();
+    takes: ['primary'],
+    /** It lasts until another has taken over. */
+    async strike({ upstream }) {
+      const primary = await upstream.primary();
+      const others = upstream.members.filter((member) => member !== primary);
+      using _frozen = primary.freeze();
+      await (others.length > 1 ? upstream.primary(others) : sleep(1000));
     },
+  },
+  'cut-upstream': { weight: 3, takes: ['network'], strike: ({ upstream }) => cut(relaysOf(upstream)) },
+  'cut-some-upstream': {
+    weight: 6,
+    takes: ['network'],
+    strike: ({ upstream }, random) => cut(relaysOf(upstream), () => random.below(8) === 0),
+  },
+  'stall-upstream': {
+    weight: 9,
+    takes: ['network'],
+    strike: ({ upstream }, random) => stall(relaysOf(upstream), () => moment(random)),
+  },
+  'silent-stream': {
+    weight: 1,
+    takes: ['stream'],
+    /** Its connection stays open and never answers again. */
+    async strike({ upstream }) {
+      using link = await upstream.trap(STREAM, () => sleep(SILENCE_MS, undefined, { ref: false }));
+      if (link) await until('Tilde to give up a silent stream', link.isGivenUp, undefined, SILENCE_MS);
+      return link !== undefined;
+    },
+  },
+  'cut-clients': { weight: 7, takes: ['clients'], strike: ({ front }) => cut([front]) },
+  'stall-clients': {
+    weight: 9,
+    takes: ['clients'],
+    strike: ({ front }, random) => stall([front], () => moment(random)),
   },
   'store-stalled': {
-    weight: 2,
+    weight: 5,
+    takes: ['store'],
     needs: 'store',
-    async strike({ store, server }, random) {
-      using _stalled = store.stall();
-      // Whatever else is going on, this needs the store.
-      server.api.snapshot.create({ ref: 'bank~main' }).catch(() => {});
-      await sleep(random.between(500, 1500));
-      if (random.below(2)) store.cut();
-    },
+    strike: ({ store, server, load }, random) =>
+      stall([store], async () => {
+        // Whatever else is going on, this needs the store.
+        server.api.snapshot.create({ ref: load.projects[0].main.alias }).catch(() => {});
+        await moment(random);
+        if (random.below(2)) store.cut();
+      }),
+  },
+  'slow-write': { weight: 1, takes: [], strike: (rig) => slowWrite(rig, async () => {}) },
+  'slow-write-restart': {
+    weight: 1,
+    takes: ['tilde'],
+    strike: (rig, _random, giveBack) => slowWrite(rig, () => restart(rig).then(giveBack)),
   },
 };

@@ -2,13 +2,13 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { META_DATABASE } from '../../src/base/database-names.ts';
 
-const NOT_COPIES = ['admin', 'config', 'local', 'filler', META_DATABASE];
+const NOT_COPIES = ['admin', 'config', 'local', 'filler', 'replicated', META_DATABASE];
 
 /** What a server at rest must not have. It tidies in the background, so some of it may yet go. */
-export async function leftovers({ server, upstream }) {
+export async function leftovers(server, client) {
   const copies = server.rows('SELECT database, role FROM copies');
   const inUse = copies.filter(({ role }) => ['live', 'spare', 'past'].includes(role)).map(({ database }) => database);
-  const { databases } = await upstream.client.db().admin().listDatabases({ nameOnly: true });
+  const { databases } = await client.db().admin().listDatabases({ nameOnly: true });
   const names = new Set([...databases.map(({ name }) => name), ...copies.map(({ database }) => database)]);
   return [
     ...[...names.difference(new Set([...NOT_COPIES, ...inUse]))].map((name) => `Database ${name} is orphaned.`),

@@ -8,7 +8,9 @@ const options = program
   .description('Runs a bank on Tilde while faults strike, and checks that nothing was lost.')
   .option('--seed <n>', 'fixes the faults, writes and operations', wholeNumber, 1)
   .option('--faults <n>', 'how many faults to cause', wholeNumber, 100)
-  .option('--seconds <n>', 'cause no more faults after this long', wholeNumber, 900)
+  .option('--seconds <n>', 'cause no more faults after this long', wholeNumber, 3600)
+  .option('--rate <n>', 'fail with fewer acknowledged writes a second than this, over the whole run', wholeNumber, 500)
+  .option('--pause <ms>', 'the mean time between one fault and the next', wholeNumber, 200)
   .option('--members <n>', 'the size of the replica set', wholeNumber, 3)
   .addOption(new Option('--kinds <kind...>', 'only these faults').choices(Object.keys(faults)))
   .option('--local-store', 'keep chunks in the state directory, where the disk fills, and not in a store that stalls')
@@ -20,15 +22,22 @@ const options = program
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
 
 const say = (line) => console.log(`${new Date().toISOString().slice(11, 23)} ${line}`);
-const { problems, counts, leftOut, directory } = await soak({ ...options, say });
+const { problems, counts, leftOut, directory, rate, seconds } = await soak({ ...options, say });
 for (const [group, named] of Object.entries(counts)) {
   const list = Object.entries(named).map(([name, count]) => `${name} ${count}`);
   console.log(`${group}: ${list.sort().join(', ') || 'none'}`);
 }
 if (leftOut.length > 0)
   console.log(`Left out, for lack of a remote store or the right to mount: ${leftOut.join(', ')}`);
-const struck = Object.values(counts.faults).reduce((sum, count) => sum + count, 0);
-if (problems.length > 0) console.log(`Failed with ${problems.length} problems. Logs and state are in ${directory}`);
-else console.log(`Survived ${struck} faults with seed ${options.seed}.`);
+const total = (group) => Object.values(counts[group] ?? {}).reduce((sum, count) => sum + count, 0);
+const commands = Math.floor(total('commands') / seconds);
+if (seconds > 0)
+  console.log(`Writes: ${Math.floor(rate)} documents a second in ${commands} commands, over ${Math.round(seconds)} s.`);
+const isSlow = rate < options.rate;
+if (problems.length > 0)
+  console.log(`Seed ${options.seed} failed with ${problems.length} problems. Logs and state are in ${directory}`);
+else if (isSlow)
+  console.log(`Failed: nothing was lost in ${total('faults')} faults, but the rate is below ${options.rate}.`);
+else console.log(`Survived ${total('faults')} faults with seed ${options.seed}.`);
 // After a failure, a client may still be retrying.
-process.exit(problems.length > 0 ? 1 : 0);
+process.exit(problems.length > 0 || isSlow ? 1 : 0);

@@ -1,60 +1,81 @@
-// The upstream. Its members know each other by their relays' ports, so every connection to them can be cut.
+// The upstream, which demands a login. Its members are known by their relays' ports, so every client's connection can be cut.
 import path from 'node:path';
 import { MongoClient } from 'mongodb';
 import { findMongod } from '../../src/upstream/embedded/binary.ts';
 import { startMongodProcess } from '../../src/upstream/embedded/process.ts';
-import { formReplicaSet } from '../../src/upstream/embedded/replica-set.ts';
+import { createKeyFile, createUsers, loginUri, QUIET } from '../support/secured.ts';
 import { startRelay } from './relay.ts';
 import { until } from './until.ts';
 
 const NAME = 'soak';
-const OPLOG_MIB = 4;
+/** About half a minute of the load, so that no other fault rolls it over. */
+const OPLOG_MIB = 32;
+const PARAMETERS = {
+  ttlMonitorSleepSecs: 1,
+  // It would throttle all writes for seconds after a member's restart.
+  enableFlowControl: false,
+  // A transaction that a fault has orphaned holds its locks this long.
+  transactionLifetimeLimitSeconds: 4,
+};
 const ARGS = [
-  ...['--wiredTigerCacheSizeGB', '0.25', '--oplogSize', String(OPLOG_MIB), '--syncdelay', '2'],
-  ...['--setParameter', 'diagnosticDataCollectionEnabled=false'],
+  ...['--wiredTigerCacheSizeGB', '0.25', '--oplogSize', String(OPLOG_MIB), '--syncdelay', '5', ...QUIET],
+  ...Object.entries(PARAMETERS).flatMap(([name, value]) => ['--setParameter', `${name}=${value}`]),
 ];
-const QUICK_ELECTIONS = { electionTimeoutMillis: 2000, heartbeatIntervalMillis: 500 };
-const FILLER = 'x'.repeat(2 ** 18);
+const QUICK_ELECTIONS = { electionTimeoutMillis: 1500, heartbeatIntervalMillis: 300, catchUpTimeoutMillis: 500 };
+/** By default a driver that has lost its server looks again only every half second. */
+export const QUICK_DRIVER = 'minHeartbeatFrequencyMS=50&heartbeatFrequencyMS=1000';
+const FILLER = 'x'.repeat(2 ** 20);
+const ANSWER_MS = 2000;
 
-async function startMember(stack, directory) {
-  const options = { binary: await findMongod(console.error), directory, replicaSet: NAME, args: ARGS };
+async function startMember(stack, directory, keyFile) {
+  const args = [...ARGS, '--keyFile', keyFile];
+  const options = { binary: await findMongod(console.error), directory, replicaSet: NAME, args };
   let mongod = await startMongodProcess(options);
   stack.defer(() => mongod.stop('SIGKILL'));
   const relay = stack.use(await startRelay(() => mongod.port));
-  const client = stack.use(new MongoClient(`mongodb://127.0.0.1:${relay.port}/?directConnection=true`));
+  const uri = `mongodb://127.0.0.1:${relay.port}/?directConnection=true&${QUICK_DRIVER}`;
+  const [anonymous, root] = [uri, loginUri(uri, 'root')].map((each) => stack.use(new MongoClient(each)));
   return {
     relay,
-    client,
-    admin: (command) => client.db('admin').command(command),
+    anonymous: anonymous.db('admin'),
+    admin: (command) => root.db('admin').command(command),
     async killAndRestart() {
       await mongod.stop('SIGKILL');
       mongod = await startMongodProcess({ ...options, preferredPort: mongod.port });
     },
+    freeze: () => freeze(mongod.pid),
   };
 }
 
-export async function startReplicaSet(stack, directory, count) {
-  const members = [];
-  for (let index = 0; index < count; index++) members.push(await startMember(stack, path.join(directory, `${index}`)));
-  const uri = await formReplicaSet(
-    NAME,
-    members.map(({ relay }) => relay),
-  );
-  const client = stack.use(new MongoClient(uri, { writeConcern: { w: 'majority' } }));
-  const admin = (command) => client.db('admin').command(command);
-  await until('quick elections', async () => {
-    const { config } = await admin({ replSetGetConfig: 1 });
-    const settings = { ...config.settings, ...QUICK_ELECTIONS };
-    return admin({ replSetReconfig: { ...config, version: config.version + 1, settings } });
-  });
+/** Stops a process until this is disposed, or until we end. */
+export function freeze(pid) {
+  const thaw = () => void process.kill(pid, 'SIGCONT');
+  process.kill(pid, 'SIGSTOP');
+  process.prependOnceListener('exit', thaw);
+  return { [Symbol.dispose]: () => process.off('exit', thaw) && thaw() };
+}
 
-  /** Waits until every member is well. */
-  const primary = () =>
+export async function startReplicaSet(stack, directory, count) {
+  const keyFile = createKeyFile(directory);
+  const members = await Promise.all(
+    Array.from({ length: count }, (_, index) => startMember(stack, path.join(directory, `mongod-${index}`), keyFile)),
+  );
+  const hosts = members.map(({ relay }) => `127.0.0.1:${relay.port}`);
+  const config = { _id: NAME, members: hosts.map((host, _id) => ({ _id, host })), settings: QUICK_ELECTIONS };
+  await members[0].anonymous.command({ replSetInitiate: config });
+  const hello = ({ anonymous }) => anonymous.command({ hello: 1 }, { timeoutMS: ANSWER_MS });
+
+  /** Waits until every one of these members is well, and one of them leads. */
+  const primary = (among = members) =>
     until('the replica set', async () => {
-      const hellos = await Promise.all(members.map((member) => member.admin({ hello: 1 })));
-      const well = hellos.every((hello) => hello.isWritablePrimary || hello.secondary);
-      return well && members[hellos.findIndex((hello) => hello.isWritablePrimary)];
+      const hellos = await Promise.all(among.map(hello));
+      const well = hellos.every((each) => each.isWritablePrimary || each.secondary);
+      return well && among[hellos.findIndex((each) => each.isWritablePrimary)];
     });
+  await primary();
+  const anonymousUri = `mongodb://${hosts.join()}/?replicaSet=${NAME}`;
+  const users = await createUsers(`${anonymousUri}&${QUICK_DRIVER}`, ['tildeServer', 'tildeUsers', 'tildeMonitor']);
+  const client = stack.use(users.root);
 
   async function stepDown() {
     const member = await primary();
@@ -66,25 +87,35 @@ export async function startReplicaSet(stack, directory, count) {
 
   /** Writes until the primary's oplog holds nothing from before this call. */
   async function rollOplog() {
-    const fill = (writeConcern) =>
-      client
-        .db('filler')
-        .collection('filler')
-        .replaceOne({ _id: 0 }, { FILLER, at: performance.now() }, { upsert: true, writeConcern });
+    const admin = (command) => client.db('admin').command(command);
+    const filler = client.db('filler').collection('filler');
+    // No member may fall off the oplog itself.
+    const options = { upsert: true, writeConcern: { w: count } };
     const { operationTime } = await until('the upstream', () => admin({ ping: 1 }));
+    let mebibytes = OPLOG_MIB;
     await until('the oplog to roll over', async () => {
-      // No member may fall off the oplog itself.
-      for (let written = 0; written < OPLOG_MIB * 2 ** 19; written += FILLER.length) await fill({ w: count });
+      for (; mebibytes > 0; mebibytes--)
+        await filler.replaceOne({ _id: 0 }, { FILLER, at: performance.now() }, options);
+      mebibytes = OPLOG_MIB / 8;
       // Only what lies before a checkpoint is cut.
       await admin({ fsync: 1 });
-      const oldest = await client
-        .db('local')
-        .collection('oplog.rs')
-        .findOne({}, { projection: { ts: 1 } });
-      return oldest.ts.greaterThan(operationTime);
+      const oplog = client.db('local').collection('oplog.rs');
+      return (await oplog.findOne({}, { projection: { ts: 1 } })).ts.greaterThan(operationTime);
     });
   }
 
-  await primary();
-  return { uri, client, members, primary, stepDown, rollOplog };
+  /** Silences the next connection to any member that sends this text. Undefined if none does before `otherwise` ends. */
+  async function trap(text, otherwise) {
+    using traps = new DisposableStack();
+    const caught = members.map(({ relay }) => traps.use(relay.trap(text)).caught);
+    return await Promise.race([...caught, otherwise().then(() => undefined)]);
+  }
+
+  return {
+    // Tilde keeps the driver's own timing.
+    ...{ uri: loginUri(anonymousUri, 'tilde'), addUser: users.addUser, client, members },
+    ...{ primary, stepDown, rollOplog, trap },
+    /** It changes with each election. */
+    reign: async () => String((await until('a primary', () => client.db('admin').command({ hello: 1 }))).electionId),
+  };
 }

@@ -6,8 +6,13 @@ import path from 'node:path';
 import { createInterface } from 'node:readline';
 import Database from 'better-sqlite3';
 import { createClient } from '../../src/surfaces/client/index.ts';
+import { freeze } from './replica-set.ts';
 
-const LAUNCHER = path.join(import.meta.dirname, '../../src/launcher.ts');
+export const LAUNCHER = path.join(import.meta.dirname, '../../src/launcher.ts');
+
+/** A developer's own settings must not point this at their real server or store. */
+export const cleanEnvironment = () =>
+  Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('TILDE_')));
 
 /** `report` hears of any end that was not asked for. */
 export async function startServer({ stateDir, logPath, args, report }) {
@@ -18,8 +23,8 @@ export async function startServer({ stateDir, logPath, args, report }) {
 
   async function start() {
     const ports = ['--listen', '127.0.0.1:0', '--admin', '127.0.0.1:0'];
-    // A developer's own settings must not point this at their real server or store.
-    const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('TILDE_')));
+    // The cache spares each restart the stripping of types.
+    const env = { ...cleanEnvironment(), NODE_COMPILE_CACHE: path.join(path.dirname(logPath), 'compiled') };
     const log = fs.openSync(logPath, 'a');
     child = spawn(process.execPath, [LAUNCHER, 'serve', '--json', '--state-dir', stateDir, ...ports, ...args], {
       stdio: ['ignore', 'pipe', log],
@@ -59,11 +64,14 @@ export async function startServer({ stateDir, logPath, args, report }) {
     api: createClient({ stateDir, token: fs.readFileSync(path.join(stateDir, 'token'), 'utf8') }),
     stateDir,
     port: () => port,
+    pid: () => child.pid,
+    freeze: () => freeze(child.pid),
     start,
     kill,
     rows: (sql) => inJournal((journal) => journal.prepare(sql).all()),
     /** SQLite writes its log over again, and would not notice a full disk until that had to grow. */
-    shrinkLog: () => inJournal((journal) => journal.pragma('wal_checkpoint(TRUNCATE)'), { readonly: false }),
+    shrinkLog: () =>
+      inJournal((journal) => journal.pragma('wal_checkpoint(TRUNCATE)'), { readonly: false, timeout: 50 }),
     async [Symbol.asyncDispose]() {
       process.off('exit', endWithUs);
       await kill();

@@ -1,4 +1,4 @@
-// One run: a load, faults one after another, and then every check. The seed fixes all choices, but not the timing.
+// One run: a load, faults that overlap, and then every check. The seed fixes all choices, but not the timing.
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
@@ -7,102 +7,175 @@ import { MongoClient } from 'mongodb';
 // The soak's own clients meet closing sockets too.
 import '../../src/upstream/closed-sockets.ts';
 import { startMongod } from '../support/mongod.ts';
+import { loginUri } from '../support/secured.ts';
+import { patiently } from './audit.ts';
+import { judge } from './clients.ts';
 import { mountDisk } from './disk.ts';
 import { faults } from './faults.ts';
 import { leftovers } from './leftovers.ts';
-import { MAIN, PROJECT, startLoad } from './load.ts';
+import { createProjects, startLoad } from './load.ts';
 import { randomFor } from './random.ts';
 import { startRelay } from './relay.ts';
-import { startReplicaSet } from './replica-set.ts';
+import { QUICK_DRIVER, startReplicaSet } from './replica-set.ts';
+import { checkRestore } from './restore.ts';
 import { startServer } from './server.ts';
 import { until } from './until.ts';
 
 /** Three of the server's rounds of tidying. */
 const TIDYING_MS = 30_000;
+/** So many faults may have struck and not yet been survived. */
+const MAX_OVERLAP = 3;
+/** A fault may be passed over by so many later ones. */
+const LOOKAHEAD = 30;
+const MAX_PROBLEMS = 50;
 
 async function startRig(stack, directory, { members, localStore, barrier }, report) {
-  const upstream = await startReplicaSet(stack, path.join(directory, 'mongod'), members);
-  const storeServer = localStore ? undefined : stack.use(await startMongod());
+  const [upstream, storeServer] = await Promise.all([
+    startReplicaSet(stack, directory, members),
+    localStore ? undefined : startMongod().then((mongod) => stack.use(mongod)),
+  ]);
   const store = storeServer && stack.use(await startRelay(() => storeServer.port));
   const disk = stack.use(mountDisk(path.join(directory, 'disk')));
   const args = [
-    ...['--upstream', upstream.uri, '--project', PROJECT],
+    ...['--upstream', upstream.uri],
     ...(store ? ['--store', `mongodb://127.0.0.1:${store.port}/chunks?directConnection=true`] : []),
     ...(barrier ? ['--barrier'] : []),
   ];
   const [stateDir, logPath] = [path.join(directory, 'disk/state'), path.join(directory, 'tilde.log')];
   const server = stack.use(await startServer({ stateDir, logPath, args, report }));
   const front = stack.use(await startRelay(server.port));
-  const client = stack.use(new MongoClient(`mongodb://127.0.0.1:${front.port}`));
-  return { upstream, store, disk, server, front, client };
+  const uri = `mongodb://127.0.0.1:${front.port}/?${QUICK_DRIVER}`;
+  // It may write anywhere, so that no role keeps its slow write out of a copy that has changed hands.
+  await upstream.addUser('slow', ['readWriteAnyDatabase']);
+  return {
+    ...{ directory, upstream, store, disk, server, front, backupDir: path.join(directory, 'backup') },
+    client: stack.use(new MongoClient(loginUri(uri, 'app'))),
+    slowClient: stack.use(new MongoClient(loginUri(uri, 'slow'), { retryWrites: false })),
+    /** A sandbox's URI, by way of the relay, whose port outlasts a restart. */
+    uriAs: (given) => Object.assign(new URL(given), { port: front.port, search: QUICK_DRIVER }).href,
+  };
 }
 
 /** A fault has been survived once a client has written again, and capture has caught up with that. */
-async function recovery({ server, upstream, load }, kind) {
-  await upstream.primary();
-  const [{ acknowledged }] = load.tellers();
-  const before = acknowledged.size;
-  await until(`a write after ${kind}`, () => acknowledged.size > before);
-  await until(`capture after ${kind}`, async () => (await server.api.status({ alias: MAIN })).capture === 'ok');
+async function recovery({ server: { api }, load: { projects, context } }, kind) {
+  const { teller, db, alias } = projects[0].main;
+  await until(`a write after ${kind}`, () => teller.insert(db).catch((error) => judge(context, alias, error)));
+  await until(`capture after ${kind}`, () => api.log({ ref: alias, limit: 1 }));
 }
 
-async function checkAtRest(rig, report) {
-  await rig.load.check();
-  (await rig.server.api.verify()).problems.forEach(report);
-  const deadlineMs = Date.now() + TIDYING_MS;
-  while ((await leftovers(rig)).length > 0 && Date.now() < deadlineMs) await sleep(500);
-  (await leftovers(rig)).forEach(report);
-}
-
-/** It stops striking after `faults` faults or `seconds`, or at the first problem. Its files stay if there was one. */
-export async function soak(options) {
-  const { seed, kinds = Object.keys(faults), say = () => {} } = options;
-  const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'tilde-soak-'));
-  const problems = [];
-  const counts: Record<string, Record<string, number>> = {
-    faults: {},
-    writes: {},
-    operations: {},
-    refusals: {},
-    checked: {},
-  };
-  const count = (group, name, amount = 1) => void (counts[group][name] = (counts[group][name] ?? 0) + amount);
-  function report(problem) {
-    problems.push(problem);
-    say(`PROBLEM: ${problem}`);
+/** Deals faults until enough have been survived. One that waits for another's part does not hold up the rest. */
+async function strike(rig, weights, options, { problems, count, note, report }) {
+  const random = randomFor(options.seed, 'faults');
+  const deadlineMs = Date.now() + options.seconds * 1000;
+  const dealt = [...random.deal(weights).take(options.faults)];
+  const running = new Map();
+  async function survive(kind, own, giveBack) {
+    const startedMs = Date.now();
+    note(`${kind} strikes`);
+    const met = (await faults[kind].strike(rig, own, giveBack)) !== false;
+    await recovery(rig, kind);
+    // One that met nothing is tried again.
+    if (!met) return void dealt.unshift(kind);
+    count('faults', kind);
+    count('milliseconds', kind, Date.now() - startedMs);
+    note(`${kind} is survived after ${Date.now() - startedMs} ms`);
   }
-  let leftOut = [];
+  for (let struck = 0; dealt.length + running.size > 0 && problems.length === 0 && Date.now() < deadlineMs; ) {
+    // What an earlier one waits for is kept for it, so that none is passed over for ever.
+    const taken = new Set([...running.values()].flat());
+    const next = dealt.slice(0, LOOKAHEAD).findIndex((kind) => {
+      const isFree = faults[kind].takes.every((part) => !taken.has(part));
+      for (const part of faults[kind].takes) taken.add(part);
+      return isFree;
+    });
+    if (next < 0 || running.size >= MAX_OVERLAP) {
+      // A part may be given back before its fault ends.
+      await sleep(20);
+      continue;
+    }
+    const [kind] = dealt.splice(next, 1);
+    const fault = survive(kind, randomFor(options.seed, `fault ${struck++}`), () => void running.set(fault, []))
+      .catch((error) => report(`${kind}: ${error.message}`))
+      .finally(() => running.delete(fault));
+    running.set(fault, faults[kind].takes);
+    await sleep(random.between(0, 2 * options.pause));
+  }
+  await Promise.all(running.keys());
+}
+
+async function checkAtRest(rig, record) {
+  const { server, upstream, load, backupDir } = rig;
+  const { report, counts } = record;
+  await load.check();
+  (await patiently('verify', () => server.api.verify())).problems.forEach(report);
+  // As a rule the backup that is restored was taken under load.
+  if (!counts.operations?.backup) await patiently('a backup', () => server.api.backup({ destination: backupDir }));
+  await checkRestore(rig, record);
+  const deadlineMs = Date.now() + TIDYING_MS;
+  while ((await leftovers(server, upstream.client)).length > 0 && Date.now() < deadlineMs) await sleep(500);
+  (await leftovers(server, upstream.client)).forEach(report);
+}
+
+/** What a run has counted and found. Everything also goes to its timeline. */
+function startRecord(directory, say) {
+  const problems = [];
+  const counts: Record<string, Record<string, number>> = { faults: {} };
+  const timeline = path.join(directory, 'timeline.log');
+  let isOver = false;
+  const note = (line) => isOver || fs.appendFileSync(timeline, `${new Date().toISOString()} ${line}\n`);
+  return {
+    ...{ problems, counts, note },
+    count(group, name, amount = 1) {
+      counts[group] ??= {};
+      counts[group][name] = (counts[group][name] ?? 0) + amount;
+      const survived = group === 'faults' && Object.values(counts.faults).reduce((sum, each) => sum + each);
+      if (survived && survived % 50 === 0) say(`${survived} faults survived`);
+    },
+    report(problem) {
+      if (isOver || problems.length >= MAX_PROBLEMS) return;
+      problems.push(problem);
+      note(`PROBLEM: ${problem}`);
+      say(`PROBLEM: ${problem}`);
+    },
+    /** What fails once the servers are stopping is no finding. */
+    end: () => void (isOver = true),
+  };
+}
+
+/**
+ * It stops striking after `faults` faults or `seconds`, or at the first problem. Its files stay if there was one. With
+ * `eachOnce` the faults are dealt without their weights. `rate` is what the tellers aim for, and the result's is measured.
+ */
+export async function soak(options) {
+  const { kinds = Object.keys(faults), say = () => {} } = options;
+  const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'tilde-soak-'));
+  const record = startRecord(directory, say);
+  const { problems, counts, report } = record;
+  record.note(`The options are ${JSON.stringify(options)}`);
+  const result = { problems, counts, directory, leftOut: [], rate: 0, seconds: 0 };
   {
     await using stack = new AsyncDisposableStack();
     const parts = await startRig(stack, directory, options, report);
-    const load = stack.use(await startLoad({ api: parts.server.api, client: parts.client, seed, report, count }));
-    const rig = { ...parts, load };
-    leftOut = kinds.filter((kind) => faults[kind].needs && !rig[faults[kind].needs]);
-    const weights = kinds.filter((kind) => !leftOut.includes(kind)).map((kind) => [kind, faults[kind].weight]);
-    const random = randomFor(seed, 'faults');
-    const deadlineMs = Date.now() + options.seconds * 1000;
     try {
-      if (weights.length === 0) throw new Error(`None of these faults can be caused here: ${kinds.join(', ')}.`);
-      for (const kind of random.deal(Object.fromEntries(weights)).take(options.faults)) {
-        await sleep(random.between(100, 700));
-        if (problems.length > 0 || Date.now() > deadlineMs) break;
-        const startedMs = Date.now();
-        {
-          using _rush = load.rush();
-          await sleep(random.between(30, 120));
-        }
-        await faults[kind].strike(rig, random);
-        await recovery(rig, kind);
-        count('faults', kind);
-        say(`${kind}: recovered in ${Date.now() - startedMs} ms`);
-      }
-      await load.stop();
-      await checkAtRest(rig, report);
+      await createProjects(parts);
+      const rig = { ...parts, load: stack.use(await startLoad(parts, options, record)) };
+      result.leftOut = kinds.filter((kind) => faults[kind].needs && !rig[faults[kind].needs]);
+      const possible = kinds.filter((kind) => !result.leftOut.includes(kind));
+      if (possible.length === 0) throw new Error(`None of these faults can be caused here: ${kinds.join(', ')}.`);
+      const weights = Object.fromEntries(possible.map((kind) => [kind, options.eachOnce ? 1 : faults[kind].weight]));
+      await strike(rig, weights, options, record);
+      record.note('The faults are over');
+      Object.assign(result, await rig.load.stop());
+      record.note('The load has stopped');
+      // The checks collect garbage, which would take the evidence.
+      if (problems.length === 0) await checkAtRest(rig, record);
     } catch (error) {
-      report(error.message);
+      report(error.stack);
     }
-    if (problems.length > 0) fs.cpSync(rig.server.stateDir, path.join(directory, 'state'), { recursive: true });
+    record.end();
+    await parts.server.kill();
+    if (problems.length > 0) fs.cpSync(parts.server.stateDir, path.join(directory, 'state'), { recursive: true });
   }
   if (problems.length === 0) fs.rmSync(directory, { recursive: true });
-  return { problems, counts, leftOut, directory };
+  return result;
 }

@@ -4,8 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 const PATIENCE_MS = 120_000;
 
 /** Repeats `attempt` until it gives something truthy. Errors that `passes` accepts count as "not yet". */
-export async function until(what, attempt, passes = (_error) => true) {
-  const late = AbortSignal.timeout(PATIENCE_MS);
+export async function until(what, attempt, passes = (_error) => true, patienceMs = PATIENCE_MS) {
+  const late = AbortSignal.timeout(patienceMs);
   const { promise: expired, resolve } = Promise.withResolvers<void>();
   late.onabort = () => resolve();
   let last = 'no answer';
@@ -18,10 +18,10 @@ export async function until(what, attempt, passes = (_error) => true) {
         if (!passes(error)) throw error;
         last = String(error);
       }
-      await sleep(100);
+      await sleep(40);
     }
   } finally {
     late.onabort = null;
   }
-  throw new Error(`Waited ${PATIENCE_MS / 1000} s for ${what}: ${last}`);
+  throw new Error(`Waited ${patienceMs / 1000} s for ${what}: ${last}`);
 }

@@ -1,0 +1,106 @@
+// The applications: a teller's loop on each branch, and readers that keep cursors open on pins.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hashOf } from './audit.ts';
+
+/** Unauthorized, and a failed login. No fault is a reason for either. */
+const LOCKED_OUT = [13, 18];
+/** CursorNotFound, QueryPlanKilled and CursorKilled. */
+const CURSOR_ENDED = [43, 175, 237];
+const BATCH = { least: 10, most: 200 };
+/** Past this many receipts in a project the batches wait. On a slow machine the rate then falls, and nothing piles up. */
+const MAX_RECEIPTS = 4000;
+const PAUSE_MS = { least: 40, most: 200 };
+
+/** Counts a client's failure, and reports it if it is one that no fault explains. */
+export function judge({ report, count }, who, error) {
+  count('client errors', error.codeName ?? error.code ?? error.name);
+  if (LOCKED_OUT.includes(error.code)) report(`${who}: a valid login got code ${error.code}: ${error.message}`);
+}
+
+/** Keeps the acknowledged writes at a rate, over all the time since it was made. After an outage it catches up. */
+export class Pace {
+  written = 0;
+  readonly #startedMs = Date.now();
+  readonly #rate;
+
+  constructor(rate) {
+    this.#rate = rate;
+  }
+
+  get seconds() {
+    return (Date.now() - this.#startedMs) / 1000;
+  }
+
+  /** It aims a tenth higher, so that a fault near the end does not bring the run below the rate. */
+  get owed() {
+    return Math.ceil(this.#rate * 1.1 * this.seconds) - this.written;
+  }
+}
+
+/** Writes until `branch.stopping`. With `direct` it only inserts, into that database, past the proxy. */
+export async function serve(context, branch, random, direct = undefined) {
+  const { pace, count } = context;
+  const { teller, db } = branch;
+  const counted = async (kind, writing) => {
+    const written = await writing;
+    pace.written += written;
+    count('commands', `${kind}${direct ? ' past the proxy' : ''}`);
+    count('documents', `${kind}${direct ? ' past the proxy' : ''}`, written);
+  };
+  // What an outage of Tilde has left owing must go through the proxy.
+  const most = direct ? 2 * BATCH.least : BATCH.most;
+  const batchSize = () => Math.min(Math.max(Math.ceil(pace.owed / 3), BATCH.least), most);
+  const hasRoom = () => teller.ledger.issued - teller.ledger.goneBelow < MAX_RECEIPTS;
+  const writes = {
+    batch: () => pace.owed > 0 && hasRoom() && counted('in batches', teller.insert(direct ?? db, batchSize())),
+    single: () => counted('singly', teller.insert(direct ?? db)),
+    transfer: () => counted('in transfers', teller.transfer(db, random)),
+    session: () => teller.openSession(db),
+  };
+  for (const kind of random.deal(direct ? { batch: 4, single: 4 } : { batch: 4, single: 2, transfer: 1, session: 1 })) {
+    if (branch.stopping) return;
+    try {
+      await writes[kind]();
+    } catch (error) {
+      judge(context, teller.alias, error);
+    }
+    await sleep(random.between(PAUSE_MS.least, PAUSE_MS.most));
+  }
+}
+
+/** Deletes the receipts that have been audited, beside the teller, until `branch.stopping`. */
+export async function prune(context, branch) {
+  const { ledger, alias } = branch.teller;
+  while (!branch.stopping) {
+    if (ledger.goneBelow < ledger.prunedBelow) await ledger.prune(branch.db).catch((e) => judge(context, alias, e));
+    await sleep(PAUSE_MS.most);
+  }
+}
+
+/**
+ * Reads a pin through the proxy, and holds it against its first hash. The cursor on its receipts stays open during
+ * `meanwhile`. Only a restart of Tilde or an election may end that, and either changes `epoch()`.
+ */
+export async function readPin(context, pin, meanwhile = async () => {}) {
+  const { client, epoch, report, count } = context;
+  const began = await epoch();
+  async function read(collection) {
+    await using cursor = client.db(pin.ref).collection(collection).find();
+    if (collection === 'receipts') {
+      await cursor.batchSize(200).hasNext();
+      await meanwhile();
+    }
+    return await cursor.toArray();
+  }
+  try {
+    if ((await hashOf(read)) !== pin.hash) report(`Pin ${pin.ref} no longer has its first hash, in its working copy.`);
+    count('checked', 'pins by cursor');
+    return true;
+  } catch (error) {
+    if (pin.deleted) return false;
+    judge(context, pin.ref, error);
+    if (CURSOR_ENDED.includes(error.code) && (await epoch()) === began)
+      report(`A cursor on ${pin.ref} was ended: ${error.message}`);
+    return false;
+  }
+}
