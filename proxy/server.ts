@@ -24,9 +24,11 @@ function createContext(options: ProxyOptions, host: Context['host'], limits: Lim
   const cursors = new Cursors(limits, options.cursors);
   const unsettled = new Unsettled();
   const transactions = new Transactions(limits, unsettled);
-  const topology = new Topology(options.upstream, host.log.bind(host), limits, () => {
-    cursors.clear();
-    for (const transaction of transactions.open) transactions.lose(transaction);
+  const topology = new Topology(options.upstream, host.log.bind(host), limits, {
+    left() {
+      for (const transaction of transactions.open) transactions.lose(transaction);
+    },
+    replaced: () => cursors.clear(),
   });
   const routes = new RouteIndex(
     options.mapped.map((name) => name.toLowerCase()),

@@ -20,9 +20,18 @@ interface Member {
   /** Set while it takes writes. A later election sorts higher, and all routers are equal. */
   election?: string;
   router?: boolean;
+  /** It changes when the member restarts. */
+  process?: string;
   /** Set while it is asked whether it still takes writes. It gets no new links meanwhile. */
   doubted?: Promise<void>;
   problem?: string;
+}
+
+interface Listener {
+  /** The member in use is given up, and with it every link. It may only be out of reach for a moment. */
+  left(): void;
+  /** Another process takes the writes now, or the same one after an election. */
+  replaced(): void;
 }
 
 export class Topology {
@@ -33,17 +42,18 @@ export class Topology {
   readonly #dial: Dial;
   readonly #log: ProxyHost['log'];
   readonly #limits: Limits;
-  readonly #left: () => void;
+  readonly #listener: Listener;
   /** Just after the start, no member has had the time to answer. */
   readonly #firstLook = Promise.withResolvers<void>();
   #current: Member | undefined;
+  /** The process and the election of the member that was last in use. */
+  #reign: string | undefined;
 
-  /** `left` is called when the member in use is given up, and with it every cursor and transaction. */
-  constructor(upstream: ProxyOptions['upstream'], log: ProxyHost['log'], limits: Limits, left: () => void) {
+  constructor(upstream: ProxyOptions['upstream'], log: ProxyHost['log'], limits: Limits, listener: Listener) {
     this.#dial = dialer(upstream);
     this.#log = log;
     this.#limits = limits;
-    this.#left = left;
+    this.#listener = listener;
     setTimeout(this.#firstLook.resolve, HEARTBEAT_MS).unref();
   }
 
@@ -151,9 +161,10 @@ export class Topology {
     }
   }
 
-  #observe(member: Member, { isWritablePrimary, electionId, msg }: Document): void {
+  #observe(member: Member, { isWritablePrimary, electionId, msg, topologyVersion }: Document): void {
     const election = electionId instanceof ObjectId ? electionId.toHexString() : '';
     member.election = isWritablePrimary ? election : undefined;
+    member.process = String(topologyVersion.processId);
     member.router = msg === 'isdbgrid';
     member.problem = undefined;
     this.#choose();
@@ -187,8 +198,11 @@ export class Topology {
     if (before) {
       this.changes++;
       for (const link of this.#links) link.dismiss(this.#limits.lastReplyMs);
-      this.#left();
+      this.#listener.left();
     }
+    const reign = best ? `${best.process} ${best.election}` : this.#reign;
+    if (this.#reign !== undefined && reign !== this.#reign) this.#listener.replaced();
+    this.#reign = reign;
     if (best) this.#log(this.changes > 0 ? 'info' : 'debug', 'The proxy forwards to a member', { host: best.host });
     else this.#log('warn', 'The proxy has no member that takes writes', {});
   }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { startRelay } from '../soak/relay.ts';
 import { sharedMongod, startMongod } from '../support/mongod.ts';
 import { connect, newName, rawClient, startFixture } from './support.ts';
 
@@ -127,6 +128,20 @@ test('while the upstream is down the proxy stays up, and it recovers by itself',
   await expect.poll(() => metric('held_requests'), patiently).toBe(1);
   await startFixture({ listen: { host: '127.0.0.1', port: router.proxy.port } });
   expect((await hello).isWritablePrimary).toBe(true);
+});
+
+test('a cursor outlives the loss of every connection to a primary that stays', async () => {
+  using relay = await startRelay(() => sharedMongod().port);
+  const { branch, connect: open, metric } = await startFixture({ upstream: { hosts: [hostOf(relay)] } });
+  branch('a~b');
+  const items = (await open()).db('a~b').collection('items');
+  await items.insertMany([{ _id: 1 }, { _id: 2 }]);
+  const cursor = items.find().batchSize(1);
+  await cursor.next();
+  relay.cut();
+  await expect.poll(() => metric('upstream_changes_total'), patiently).toBe(1);
+  await items.findOne();
+  expect(await cursor.toArray()).toEqual([{ _id: 2 }]);
 });
 
 test('work carries on through a restart of the proxy', async () => {
