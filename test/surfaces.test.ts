@@ -3,10 +3,8 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { allOperations } from '../src/operations/arguments.ts';
 import { createProgram } from '../src/surfaces/cli/program.ts';
 import { createClient } from '../src/surfaces/client/index.ts';
-import { tools, withheld } from '../src/surfaces/mcp/tools.ts';
 import { startFakeAdmin } from './support/fake-admin.ts';
 
-const names = allOperations.map(([name]) => name);
 /** These ask or wait, and have tests of their own. */
 const INTERACTIVE = /--follow|--file|^merge\.resolve \d+$/;
 
@@ -48,11 +46,6 @@ test('OpenAPI describes each operation once, with all its arguments', async () =
   // The specification forbids two paths that differ only in what their arguments are called.
   const shapes = Object.keys(paths).map((path) => path.replace(/\{\w+\}/g, '{}'));
   expect([...new Set(shapes)]).toEqual(shapes);
-});
-
-test('each operation is either an MCP tool or withheld on purpose, in src/surfaces/mcp/tools.ts', () => {
-  const decided = [...tools.map((tool) => tool.operation), ...Object.values(withheld).flat()];
-  expect(decided.toSorted()).toEqual(names.toSorted());
 });
 
 test('every command has a description in its help', () => {

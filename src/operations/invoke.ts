@@ -1,4 +1,5 @@
 // The one way in to every operation.
+
 import { z } from 'zod';
 import { TildeError } from '../base/errors.ts';
 import { quote } from '../base/quote.ts';
@@ -9,6 +10,7 @@ import type { Tilde } from '../features/tilde.ts';
 import { recordSoon } from '../history/journal/full-disk.ts';
 import { beginOperation, finishOperation, hasOpenChange } from '../history/operations.ts';
 import { explain } from '../upstream/errors.ts';
+import { authorize } from './authorize.ts';
 import { branchHandlers } from './handlers/branches.ts';
 import { diffHandlers } from './handlers/diff.ts';
 import type { Handlers, Run } from './handlers/handler.ts';
@@ -47,7 +49,7 @@ function operationNamed(name: string): Operation {
   );
 }
 
-export function checkInput(name: string, input: unknown): Record<string, unknown> {
+function checkInput(name: string, input: unknown): Record<string, unknown> {
   const { input: schema } = operationNamed(name);
   const parsed = schema.safeParse(input);
   if (parsed.success) return parsed.data;
@@ -67,6 +69,7 @@ export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<un
 
   const execute: Invoke = async (name, given, call) => {
     const input = checkInput(name, given);
+    authorize(journal, call.role, name as OperationName, input);
     const handler = handlers[name as OperationName] as (
       tilde: Tilde,
       input: unknown,

@@ -21,7 +21,7 @@ import { Journal } from '../history/journal/journal.ts';
 import { findProject } from '../history/projects.ts';
 import { openInstalledStore } from '../history/store/installed.ts';
 import { createInvoke } from '../operations/invoke.ts';
-import type { Invoke } from '../operations/table/define.ts';
+import type { Call, Invoke } from '../operations/table/define.ts';
 import { Upstream } from '../upstream/connection.ts';
 import { startEmbedded } from '../upstream/embedded/server.ts';
 import { unavailable } from '../upstream/errors.ts';
@@ -46,7 +46,7 @@ export interface Server {
   close(): Promise<void>;
   /** For tests and benchmarks. */
   tilde: Tilde;
-  invoke: Invoke;
+  invoke: (name: string, input: unknown, call: Omit<Call, 'role'>) => Promise<unknown>;
 }
 
 const patiently = (step: Promise<unknown>) =>
@@ -81,7 +81,7 @@ export async function startWith(
   const metrics = new Metrics();
 
   // The admin port opens first, so that it can say what the server is waiting for.
-  let running: Pick<Server, 'tilde' | 'invoke'> | undefined;
+  let running: { tilde: Tilde; invoke: Invoke } | undefined;
   let stopping = false;
   const invoke: Invoke = (...call) =>
     running?.invoke(...call) ?? Promise.reject(unavailable('Tilde is still waiting for it'));
@@ -133,7 +133,8 @@ export async function startWith(
   const proxy = await startProxy(
     options,
     proxyHost(started.promise, {
-      command: async (body, user) => surfaces.runCommand(await started.promise, invoke, token, body, user),
+      command: async (body, user) =>
+        surfaces.runCommand({ token, invoke, signal: (await started.promise).jobs.signal }, body, user),
       log: (level, message, fields) => log[level](fields, message),
       failed: fail,
     }),
@@ -159,6 +160,7 @@ export async function startWith(
   const owners = new Owners(upstream, installation.id, log, jobs.signal);
   const tilde: Tilde = { ...parts, owners, installation: installation.id, locks: createLocks() };
   const operations = createInvoke(tilde);
+  const asAdmin: Server['invoke'] = (name, input, call) => operations.invoke(name, input, { ...call, role: 'admin' });
   stack.defer(async () => {
     stopping = true;
     await Promise.all([proxy.close().then((bequest) => saveBequest(journal, bequest, log)), http.close()]);
@@ -171,7 +173,7 @@ export async function startWith(
   await recover(tilde);
   for (const name of settings.projects) {
     if (findProject(journal, name)?.stage !== 'ready')
-      await operations.invoke('project.create', { name }, { caller: 'serve', signal: jobs.signal, progress() {} });
+      await asAdmin('project.create', { name }, { caller: 'serve', signal: jobs.signal, progress() {} });
   }
   startUpkeep(tilde);
   if (settings.tls && tls) {
@@ -182,5 +184,5 @@ export async function startWith(
   started.resolve(tilde);
   log.info({ uri: uriOf(tilde), admin: http.url, upstream: upstream.shown, stateDir: settings.stateDir }, 'Ready');
   const owned = stack.move();
-  return { ...running, uri: uriOf(tilde), adminUrl: http.url, failed, close: () => owned.disposeAsync() };
+  return { tilde, invoke: asAdmin, uri: uriOf(tilde), adminUrl: http.url, failed, close: () => owned.disposeAsync() };
 }

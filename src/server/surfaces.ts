@@ -2,7 +2,6 @@
 import type { Logger } from 'pino';
 import type { Certificate } from '../../proxy/contract.ts';
 import type { Address } from '../base/address.ts';
-import type { Tilde } from '../features/tilde.ts';
 import type { Invoke } from '../operations/table/define.ts';
 
 export interface HttpOptions {
@@ -28,7 +27,14 @@ export interface HttpListener {
   close(): Promise<void>;
 }
 
+export interface CommandOptions {
+  token: string;
+  invoke: Invoke;
+  /** Cancels operations when the server stops. */
+  signal: AbortSignal;
+}
+
 export interface Surfaces {
   startHttp(options: HttpOptions): Promise<HttpListener>;
-  runCommand(tilde: Tilde, invoke: Invoke, token: string, body: Uint8Array, user: string | null): Promise<Uint8Array>;
+  runCommand(options: CommandOptions, body: Uint8Array, user: string | null): Promise<Uint8Array>;
 }

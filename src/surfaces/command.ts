@@ -15,15 +15,10 @@ import {
   valueOf,
 } from '../base/bson/raw.ts';
 import { type ErrorCode, hasCode, TildeError } from '../base/errors.ts';
-import { parseReference } from '../base/refs/reference.ts';
 import { isSameToken } from '../base/state/token.ts';
-import { branchOf } from '../features/branches/locate.ts';
-import type { Tilde } from '../features/tilde.ts';
-import { branchNamed } from '../history/branches.ts';
-import { inverseOf, operationById } from '../history/operations.ts';
-import { checkInput } from '../operations/invoke.ts';
-import type { Invoke } from '../operations/table/define.ts';
-import type { InputOf, OperationName } from '../operations/table/index.ts';
+import { TOKEN_FIELD_HINT } from '../operations/authorize.ts';
+import type { Role } from '../operations/table/define.ts';
+import type { CommandOptions } from '../server/surfaces.ts';
 import { explain } from '../upstream/errors.ts';
 
 /** What drivers add to any command. */
@@ -39,39 +34,10 @@ const MONGODB_CODES: Partial<Record<ErrorCode, number>> = {
 };
 const OPERATION_FAILED = 96;
 
-/** Whether an operation reaches files or other hosts, lifts a protection, or destroys history that is not a sandbox's. */
-const needsToken: { [Name in OperationName]?: (input: InputOf<Name>, tilde: Tilde) => unknown } = {
-  backup: () => true,
-  doctor: () => true,
-  'branch.unprotect': () => true,
-  'op.unpin': () => true,
-  'op.abandon': () => true,
-  'project.delete': () => true,
-  'project.create': (input) => input.import !== undefined,
-  'project.set': ({ retention, maxBytes }) => retention !== undefined || maxBytes !== undefined,
-  gc: ({ dryRun }) => !dryRun,
-  'branch.delete': ({ alias }, tilde) => !branchOf(tilde, alias).sandbox,
-  'sandbox.extend': ({ alias }, tilde) => !branchOf(tilde, alias).sandbox,
-  'pin.delete': ({ ref }, { journal }) => !branchNamed(journal, parseReference(ref)).sandbox,
-  'op.undo': ({ id }, { journal }) => inverseOf(operationById(journal, id)).some(({ kind }) => kind === 'delete-pin'),
-};
-
-function authorize(tilde: Tilde, name: string, input: unknown, given: unknown, token: string): void {
-  if (typeof given === 'string' && isSameToken(given.trim(), token)) return;
-  const rule = needsToken[name as OperationName] as ((input: unknown, tilde: Tilde) => unknown) | undefined;
-  try {
-    if (given === undefined && !rule?.(input, tilde)) return;
-  } catch (error) {
-    // There is nothing to protect, and the operation knows best what to say about that.
-    if (hasCode(error, 'NOT_FOUND')) return;
-    throw error;
-  }
-  const message = given === undefined ? `This ${name} needs the admin token.` : 'The token is wrong.';
-  throw new TildeError(
-    'UNAUTHORIZED',
-    message,
-    "Add the field `token`. It is in the state directory's file `token`, or TILDE_TOKEN.",
-  );
+function roleOf(given: unknown, token: string): Role {
+  if (given === undefined) return 'driver';
+  if (typeof given === 'string' && isSameToken(given.trim(), token)) return 'admin';
+  throw new TildeError('UNAUTHORIZED', 'The token is wrong.', TOKEN_FIELD_HINT);
 }
 
 /** Documents, ids and values keep their bytes. A driver's string is a string, and not text to be parsed. */
@@ -111,9 +77,7 @@ function replyOf(result: unknown): Value {
 }
 
 export async function runCommand(
-  tilde: Tilde,
-  invoke: Invoke,
-  token: string,
+  { invoke, token, signal }: CommandOptions,
   body: Uint8Array,
   user: string | null,
 ): Promise<Uint8Array> {
@@ -129,8 +93,8 @@ export async function runCommand(
     const { token: given, ...input } = Object.fromEntries(
       fields.map(([key, element]) => [key, argumentOf(bytes, element, name, key)]),
     );
-    authorize(tilde, name, checkInput(name, input), given, token);
-    const call = { caller: user === null ? 'driver' : `driver:${user}`, signal: tilde.jobs.signal, progress: () => {} };
+    const caller = user === null ? 'driver' : `driver:${user}`;
+    const call = { caller, role: roleOf(given, token), signal, progress: () => {} };
     const { ok = true, ...result } = (await invoke(name, input, call)) as { ok?: boolean };
     const outcome = ok ? { ok: 1 } : { ok: 0, code: OPERATION_FAILED, errmsg: `tilde: ${name} found problems.` };
     const reply = replyOf({ ...result, ...outcome }).value;

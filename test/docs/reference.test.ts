@@ -1,14 +1,16 @@
 // The generated part of each reference page is current. `npm run docs` rewrites those parts.
+
 import fs from 'node:fs';
 import path from 'node:path';
 import { expect, test } from 'vitest';
 import { z } from 'zod';
 import { errorStatus } from '../../src/base/errors.ts';
 import { allOperations, argumentsOf } from '../../src/operations/arguments.ts';
+import { permissions } from '../../src/operations/permissions.ts';
 import { wordsOf } from '../../src/surfaces/cli/input.ts';
 import { createProgram, examplesOf } from '../../src/surfaces/cli/program.ts';
 import { PATH_ARGUMENT } from '../../src/surfaces/http/protocol.ts';
-import { tools, withheld } from '../../src/surfaces/mcp/tools.ts';
+import { tools } from '../../src/surfaces/mcp/tools.ts';
 import { errorMeanings } from './error-meanings.ts';
 import { code, fill, prose, table } from './markdown.ts';
 
@@ -72,14 +74,40 @@ function mcpTools() {
     list(Object.keys(inputSchema.shape)),
     kind(annotations),
   ]);
+  const withheld = Map.groupBy(
+    Object.entries(permissions).filter(([, { agent }]) => agent.because),
+    ([, { agent }]) => agent.because,
+  );
   return [
     table(['Tool', 'Operation', 'Arguments', 'Hint'], rows),
     'These operations are not tools:',
     table(
       ['Operations', 'Why'],
-      Object.entries(withheld).map(([reason, names]) => [list(names), `${reason}.`]),
+      [...withheld].map(([reason, rows]) => [list(rows.map(([name]) => name)), `${reason}.`]),
     ),
   ].join('\n\n');
+}
+
+const SCOPES = {
+  anything: 'Yes',
+  dryRun: 'A dry run',
+  sandbox: 'On a sandbox',
+  keepingPins: 'Unless it deletes a pin',
+  ownBranch: 'On a branch that it may change',
+  ownSandbox: 'On a sandbox that it may change',
+  ownPlan: 'Its own plan, or one that it may apply',
+  ownTarget: 'If it may change the target',
+};
+
+function whoMayDoWhat() {
+  const cell = ({ because, on, without }) =>
+    because ? 'No' : SCOPES[on] + (without.length > 0 ? `, without ${list(without)}` : '');
+  const rows = Object.entries(permissions).map(([name, row]) => ({ name, cells: Object.values(row).map(cell) }));
+  const alike = [...Map.groupBy(rows, ({ cells }) => cells.join()).values()];
+  return table(
+    ['Operations', 'Admin', 'Driver', 'Agent'],
+    alike.map((group) => [list(group.map(({ name }) => name)), ...group[0].cells]),
+  );
 }
 
 test.each([
@@ -87,6 +115,7 @@ test.each([
   ['api.md', routes],
   ['errors.md', errors],
   ['mcp.md', mcpTools],
+  ['security.md', whoMayDoWhat],
 ])('docs/%s is as `npm run docs` writes it', async (name, generate) => {
   const file = path.join(import.meta.dirname, '../../docs', name);
   await expect(fill(fs.readFileSync(file, 'utf8'), generate())).toMatchFileSnapshot(file);

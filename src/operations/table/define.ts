@@ -29,11 +29,15 @@ export const define = <Input extends z.ZodObject, Output extends z.ZodType>(
   operation: Operation<Input, Output>,
 ): Operation<Input, Output> => operation;
 
+/** A column of `permissions.ts` that a call to the server can have. */
+export type Role = 'admin' | 'driver';
+
 /** Who asked, and how to keep in touch with them while the operation runs. */
 export interface Call extends Task {
   /** The way in, such as `cli` or `http`. */
   caller: string;
+  role: Role;
 }
 
-/** Checks the input, journals the operation if it changes something, and runs it. Rejects with a `TildeError`. */
+/** Checks the input and the role, journals the operation if it changes something, and runs it. Rejects with a `TildeError`. */
 export type Invoke = (name: string, input: unknown, call: Call) => Promise<unknown>;

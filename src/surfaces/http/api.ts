@@ -33,7 +33,7 @@ export async function api(app: FastifyInstance, { token, invoke, closing }: ApiO
       const caller = CALLERS.find((way) => way === request.headers[CALLER_HEADER]) ?? 'http';
       const signal = untilClosed(reply, operation.effect === 'read' ? closing : undefined);
       const run = (given: unknown, progress: Call['progress'] = () => {}) =>
-        invoke(name, given, { caller, signal, progress });
+        invoke(name, given, { caller, role: 'admin', signal, progress });
       const accept = request.headers.accept ?? '';
       if (name === 'events' && accept.includes(EVENT_STREAM)) return sendEvents(reply, input, run, signal);
       if (accept.includes(NDJSON)) return sendWithProgress(reply, (progress) => run(input, progress));

@@ -2,9 +2,9 @@
 
 import { TildeError } from '../../base/errors.ts';
 import { parseAlias, parseReference } from '../../base/refs/reference.ts';
+import type { AgentScope } from '../../operations/permissions.ts';
 import type { OperationName, OutputOf } from '../../operations/table/index.ts';
 import type { Send } from '../client/transport.ts';
-import type { Need } from './tools.ts';
 
 type Branch = OutputOf<'sandbox.create'>;
 type Plan = OutputOf<'merge.show'>;
@@ -32,9 +32,9 @@ export class Grants {
       this.#sandboxes.set(branchOf((result as Branch).alias), (result as Branch).createdAt);
   }
 
-  async check(need: Need, input: Record<string, unknown>): Promise<void> {
-    if (need === 'nothing' || input.dryRun === true) return;
-    if (need === 'plan' || need === 'target') return this.#checkPlan(need, input.plan as number);
+  async check(scope: AgentScope, input: Record<string, unknown>): Promise<void> {
+    if (scope === 'anything' || input.dryRun === true) return;
+    if (scope === 'ownPlan' || scope === 'ownTarget') return this.#checkPlan(scope, input.plan as number);
     const alias = branchOf(input.alias ?? input.ref);
     if (!(await this.#mayChange(alias))) {
       throw forbidden(
@@ -42,18 +42,18 @@ export class Grants {
         `Work in a sandbox from sandbox_create, or ask a person to start \`tilde mcp\` with --allow-write ${alias}.`,
       );
     }
-    // Leave to write to a branch is not leave to delete it, or to make it expire.
-    if (need === 'sandbox' && !(await this.#status(alias)).sandbox) {
+    // `--allow-write` lets an agent write to a branch, but not delete it or make it expire.
+    if (scope === 'ownSandbox' && !(await this.#status(alias)).sandbox) {
       throw forbidden(`${alias} is not a sandbox.`, 'Ask a person to do this with the `tilde` command.');
     }
   }
 
   /** An agent settles the conflicts of its own plans. Applying one takes the right to change its target. */
-  async #checkPlan(need: 'plan' | 'target', plan: number): Promise<void> {
-    if (need === 'plan' && this.#plans.has(plan)) return;
+  async #checkPlan(scope: 'ownPlan' | 'ownTarget', plan: number): Promise<void> {
+    if (scope === 'ownPlan' && this.#plans.has(plan)) return;
     const { target } = (await this.#send('merge.show', { plan, limit: 1 })) as Plan;
     if (await this.#mayChange(branchOf(target))) return;
-    if (need === 'plan') throw forbidden(`Plan ${plan} is not one of yours.`, 'Make your own with merge_preview.');
+    if (scope === 'ownPlan') throw forbidden(`Plan ${plan} is not one of yours.`, 'Make your own with merge_preview.');
     throw forbidden(
       `Plan ${plan} would change ${target}, which you may not.`,
       `Leave it to a person, who reviews it in the console or with \`tilde merge show ${plan}\`, and runs \`tilde merge apply ${plan}\`.`,

@@ -51,12 +51,12 @@ function callOptions({ mcpReq }: ServerContext): CallOptions {
 async function callTool(
   send: Send,
   grants: Grants,
-  { name, operation, needs }: Tool,
+  { name, operation, scope }: Tool,
   input: Record<string, unknown>,
   options: CallOptions,
 ): Promise<CallToolResult> {
   try {
-    await grants.check(needs, input);
+    await grants.check(scope, input);
     const result = await bounded(operation, input, (given) => send(operation, given, options));
     grants.record(operation, result);
     const texts = [
