@@ -9,6 +9,7 @@ const CALLS = {
   proxy: { shut: ['before'], evict: ['after'] },
   store: { get: ['before'], put: ['before'], delete: ['before'] },
 };
+export const isCall = (step) => /^(before|after) \w+\./.test(step);
 /** A loop passes one step many times, and its later rounds are like its first. */
 const MAX_VISITS = 3;
 /** What a call from the proxy's thread runs as, since it brings no context. */
@@ -70,7 +71,7 @@ export class Conductor {
       }
     }
     // GC and its rivals wait for each other here. What is handed a function runs it, and is no wait.
-    for (const object of [history.readers, history.roots, history.turns].filter(Boolean)) {
+    for (const object of [history.roots, history.turns]) {
       for (const name of methodsOf(object)) {
         wrap(this.#stack, object, name, (call, first) => {
           const result = call();

@@ -1,6 +1,7 @@
 import { Option, program } from 'commander';
 import { randomFor } from '../soak/random.ts';
 import { wholeNumber } from '../support/whole-number.ts';
+import { isCall } from './conductor.ts';
 import { operations } from './operations.ts';
 import { startPairs } from './pair.ts';
 
@@ -11,6 +12,9 @@ const options = program
   .addOption(new Option('--first <operation...>', 'only these are held').choices(names).default(names, 'all'))
   .addOption(new Option('--second <operation...>', 'only these run meanwhile').choices(names).default(names, 'all'))
   .option('--step <step>', 'hold only at this step')
+  .addOption(
+    new Option('--only <steps>', "hold only at the server's hooks, or at its calls").choices(['hooks', 'calls']),
+  )
   .option('--shards <n>', 'split the cases into this many parts', wholeNumber, 1)
   .option('--shard <n>', 'run this part, from 1', wholeNumber, 1)
   .option('--seed <n>', 'fixes the order of the cases, and so the parts', wholeNumber, 1)
@@ -20,6 +24,7 @@ const options = program
   .opts();
 if (options.shard < 1 || options.shard > options.shards) program.error('error: --shard must be from 1 to --shards');
 
+const isChosen = (step) => step === (options.step ?? step) && options.only !== (isCall(step) ? 'hooks' : 'calls');
 const deadlineMs = Date.now() + (options.seconds ?? Infinity) * 1000;
 const meetings = {};
 let failed = 0;
@@ -36,7 +41,7 @@ function show(title, { problems, logged }) {
     const alone = await pairs.record(first);
     show(`${first}, alone`, alone);
     console.log(`${first}: ${alone.steps.join(', ')}`);
-    for (const step of alone.steps.filter((each) => each === (options.step ?? each)))
+    for (const step of alone.steps.filter(isChosen))
       for (const second of options.second) cases.push({ first, step, second });
   }
   // A case's place depends on its name alone, so that shards agree even if their recordings differ.

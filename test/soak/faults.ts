@@ -39,7 +39,7 @@ export const faults = {
     strike: (rig) => restart(rig, rig.upstream.rollOplog),
   },
   'freeze-tilde': {
-    weight: 9,
+    weight: 15,
     takes: ['tilde'],
     async strike({ server }, random) {
       using _frozen = server.freeze();
@@ -47,7 +47,7 @@ export const faults = {
     },
   },
   'disk-full': {
-    weight: 5,
+    weight: 8,
     takes: ['tilde'],
     needs: 'disk',
     async strike({ server, disk }, random) {
@@ -74,14 +74,14 @@ export const faults = {
       await (others.length > 1 ? upstream.primary(others) : sleep(1000));
     },
   },
-  'cut-upstream': { weight: 3, takes: ['network'], strike: ({ upstream }) => cut(relaysOf(upstream)) },
+  'cut-upstream': { weight: 5, takes: ['network'], strike: ({ upstream }) => cut(relaysOf(upstream)) },
   'cut-some-upstream': {
-    weight: 6,
+    weight: 12,
     takes: ['network'],
     strike: ({ upstream }, random) => cut(relaysOf(upstream), () => random.below(8) === 0),
   },
   'stall-upstream': {
-    weight: 9,
+    weight: 14,
     takes: ['network'],
     strike: ({ upstream }, random) => stall(relaysOf(upstream), () => moment(random)),
   },
@@ -95,14 +95,14 @@ export const faults = {
       return link !== undefined;
     },
   },
-  'cut-clients': { weight: 7, takes: ['clients'], strike: ({ front }) => cut([front]) },
+  'cut-clients': { weight: 14, takes: ['clients'], strike: ({ front }) => cut([front]) },
   'stall-clients': {
-    weight: 9,
+    weight: 14,
     takes: ['clients'],
     strike: ({ front }, random) => stall([front], () => moment(random)),
   },
   'store-stalled': {
-    weight: 5,
+    weight: 9,
     takes: ['store'],
     needs: 'store',
     strike: ({ store, server, load }, random) =>

@@ -173,6 +173,8 @@ export async function soak(options) {
       report(error.stack);
     }
     record.end();
+    // A driver that closes would look for its server for half a minute.
+    await Promise.all([parts.client.close(), parts.slowClient.close()]);
     await parts.server.kill();
     if (problems.length > 0) fs.cpSync(parts.server.stateDir, path.join(directory, 'state'), { recursive: true });
   }
