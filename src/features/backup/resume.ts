@@ -1,6 +1,7 @@
 // MongoDB resumes a stream only after an event that the stream still shows. A restored journal may have stopped at an
 // event of a copy that has been given up since, and the other copies must not lose their place with it.
 import { find, stringOf } from '../../base/bson/raw.ts';
+import { META_DATABASE } from '../../base/database-names.ts';
 import { parseEvent, type StreamStart, streamStage, timeOfToken } from '../../upstream/change-stream.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { RawCursor } from '../../upstream/cursor.ts';
@@ -16,7 +17,8 @@ async function lastBefore(upstream: Upstream, token: Buffer, databases: string[]
   const time = timeOfToken(token);
   const pipeline = [
     streamStage(time, { allChangesForCluster: true }),
-    { $match: { 'ns.db': { $in: databases } } },
+    // The token may be a marker's. If that were not shown, an idle deployment would take seconds to get past it.
+    { $match: { $or: [...databases, META_DATABASE].map((database) => ({ 'ns.db': database })) } },
     { $project: { _id: 1 } },
   ];
   await using cursor = new RawCursor(upstream, 'admin');
