@@ -16,6 +16,7 @@ import { addChange, type ChangeRecord, changeOn, updateChange, withheldOn } from
 import { headOf } from '../history/positions.ts';
 import { State } from '../history/state.ts';
 import { appendTo } from '../history/writer.ts';
+import { markChanging } from '../upstream/claims.ts';
 import { Code, isCode, isTransient, REFUSAL_CODES } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
 import { altersCatalog, type ChangeSet, changeBytes, differs, type StoredChangeSet } from './change-set.ts';
@@ -132,11 +133,12 @@ async function behindGate(
   await using session = upstream.client.startSession();
   const target = { upstream, database: copy.database, session, validate: how.validate ?? false };
   await compareAll(target, set, task);
-  await capture.at(() => {
+  const change = await capture.at(() => {
     appendTo(history, copy.branch, (writer) => writer.atomically(how.actor).withhold(GATED));
-    recordChange(parts, copy.branch, how, 'gated', session);
+    return recordChange(parts, copy.branch, how, 'gated', session);
   });
   try {
+    await markChanging(upstream, copy.database, change, session);
     await parts.hook?.('change recorded');
     await perform(parts, how.operation, target, set, task);
     await capture.at(() => {

@@ -12,6 +12,7 @@ import type { Journal } from '../history/journal/journal.ts';
 import { addInverse, markUndone } from '../history/operations.ts';
 import { closePlan } from '../history/plans.ts';
 import { appendTo } from '../history/writer.ts';
+import { markWhole } from '../upstream/claims.ts';
 import { dropCollection } from '../upstream/ddl.ts';
 import { isTransient } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
@@ -77,7 +78,9 @@ async function dropSetAside({ upstream }: Parts, { database }: LiveCopy, operati
 }
 
 /** Ends a gated change's transaction with whatever it holds. Only one that got as far as committing counts as applied. */
-export async function publishGated({ journal, history, capture }: Parts, change: ChangeRecord): Promise<void> {
+export async function publishGated(parts: Parts, change: ChangeRecord): Promise<void> {
+  const { journal, history, capture } = parts;
+  await retrying(parts.jobs.signal, () => markWhole(parts.upstream, parts.installation, change.branch));
   await capture.barrier([change.branch]).catch(() => {});
   await capture.at(() => {
     appendTo(history, change.branch, (writer) => {

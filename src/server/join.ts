@@ -98,11 +98,7 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   if (marker) await checkAlone(upstream, marker, home);
   if (!restored) checkCurrent(journal, upstream, marker);
   await indexClaims(upstream);
-  if (restored) {
-    for (const { _id, alias } of await rejoin(history, upstream, id, marker, databases, hook)) {
-      log.warn(`${alias} is newer than the backup. Its data stays in the database ${_id}, which --import can copy.`);
-    }
-  }
+  if (restored) await rejoin(history, upstream, id, marker, databases, { log, hook });
   const claims = new Map(
     (await copyClaims(upstream).find({ installation: id }).toArray()).map((claim) => [claim._id, claim.generation]),
   );

@@ -1,5 +1,6 @@
 // The deployment's record of which installation owns each project and each live copy.
 
+import type { ClientSession } from 'mongodb';
 import { isReserved, META_DATABASE } from '../base/database-names.ts';
 import { TildeError } from '../base/errors.ts';
 import type { Upstream } from './connection.ts';
@@ -23,6 +24,8 @@ export interface CopyClaim {
   alias: string;
   branch: number;
   generation: string;
+  /** Set while the copy may hold part of a gated change. A journal from a backup cannot know whether that one ended. */
+  changing?: { operation: number; startLsn: number; since: Date };
 }
 
 export const projectClaims = (upstream: Upstream) => metaCollection<ProjectClaim>(upstream, 'projects');
@@ -91,6 +94,21 @@ export async function claimCopy(upstream: Upstream, { _id, ...claim }: CopyClaim
       `Use that one. If it is gone, delete the database's document from ${META_DATABASE}.copies.`,
     );
   }
+}
+
+/** It is sent in the change's session, so that whatever ends that session also stops a late delivery. */
+export async function markChanging(
+  upstream: Upstream,
+  database: string,
+  { operation, startLsn }: { operation: number; startLsn: number },
+  session: ClientSession,
+): Promise<void> {
+  const changing = { operation, startLsn, since: '$$NOW' };
+  await copyClaims(upstream).updateOne({ _id: database }, [{ $set: { changing } }], { session });
+}
+
+export async function markWhole(upstream: Upstream, installation: string, branch: number): Promise<void> {
+  await copyClaims(upstream).updateMany({ installation, branch }, { $unset: { changing: true } });
 }
 
 export async function releaseCopy(upstream: Upstream, installation: string, database: string): Promise<void> {

@@ -6,14 +6,14 @@ import { GATED } from '../../changes/record.ts';
 import { type Copy, capturedCopies, capturedCopy, type LiveCopy } from '../../copies/copy.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { findBranchById } from '../../history/branches.ts';
-import { openChanges, removeChange } from '../../history/changes.ts';
+import { changeOn, openChanges, removeChange } from '../../history/changes.ts';
 import { closeGap, findOpenGap, openGap } from '../../history/gaps.ts';
 import type { History } from '../../history/history.ts';
 import { readyProjects } from '../../history/projects.ts';
 import { appendTo } from '../../history/writer.ts';
 import { clusterTimeNow, type StreamStart } from '../../upstream/change-stream.ts';
 import { findCheckpoint, readCheckpoint, saveCheckpoint } from '../../upstream/checkpoint.ts';
-import { type CopyClaim, claimProject, copyClaims, ORPHANED, projectClaims } from '../../upstream/claims.ts';
+import { type CopyClaim, claimProject, copyClaims, markWhole, ORPHANED, projectClaims } from '../../upstream/claims.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { isRewound, type Marker } from '../../upstream/installation.ts';
 import { samePlaceFor } from './resume.ts';
@@ -24,10 +24,22 @@ export const RESTORED = 'restored';
 const LSN_MARGIN = 2 ** 24;
 const LOST = 'the journal or MongoDB was restored from an earlier backup';
 
-/** Ends what was in progress when the backup was taken. `follows` says whether the stream will go on from there. */
-function closeOpenTransactions(history: History, follows: (branch: number) => boolean): void {
+/** Whether the copy is still halfway through the very change that the journal has on record. */
+function isStillChanging({ journal }: History, { branch, changing }: CopyClaim): boolean {
+  const change = changeOn(journal, branch);
+  return change !== undefined && change.operation === changing?.operation && change.startLsn === changing.startLsn;
+}
+
+/**
+ * Ends what was in progress when the backup was taken. The stream will go on from there for the `followed` copies. A
+ * change that one of them is still in stays on record, and ends as after a crash.
+ */
+function closeOpenTransactions(history: History, followed: CopyClaim[]): void {
   const { journal } = history;
+  const follows = (id: number) => followed.some(({ branch }) => branch === id);
+  const changing = new Set(followed.filter((claim) => isStillChanging(history, claim)).map(({ branch }) => branch));
   for (const id of journal.column<number>('SELECT id FROM branches WHERE open IS NOT NULL')) {
+    if (changing.has(id)) continue;
     appendTo(history, id, (writer) => {
       if (follows(id) && writer.origin !== GATED) return;
       if (follows(id)) openGap(journal, writer, null, LOST);
@@ -35,12 +47,14 @@ function closeOpenTransactions(history: History, follows: (branch: number) => bo
       writer.publish();
     });
   }
-  for (const { branch, stage } of openChanges(journal)) if (stage !== 'done') removeChange(journal, branch);
+  for (const { branch, stage } of openChanges(journal)) {
+    if (stage !== 'done' && !changing.has(branch)) removeChange(journal, branch);
+  }
 }
 
 function leaveOldDeployment(history: History): void {
   const { journal } = history;
-  closeOpenTransactions(history, () => false);
+  closeOpenTransactions(history, []);
   journal.run('DELETE FROM copies');
   journal.run("DELETE FROM meta WHERE key = 'checkpoint'");
 }
@@ -81,7 +95,8 @@ function catchUp(
   const known = capturedCopies(journal);
   saveCheckpoint(journal, { start, seq: readCheckpoint(journal).seq });
   journal.run('UPDATE projects SET lastLsn = max(lastLsn, ?) + ?', marker.lsn, LSN_MARGIN);
-  closeOpenTransactions(history, (branch) => unchanged.some((copy) => copy.branch === branch));
+  const isUnchanged = ({ _id }: CopyClaim) => unchanged.some(({ database }) => database === _id);
+  closeOpenTransactions(history, claims.filter(isUnchanged));
   journal.run(
     'DELETE FROM copies WHERE id NOT IN (SELECT value FROM json_each(?))',
     JSON.stringify(unchanged.map(({ id }) => id)),
@@ -95,7 +110,7 @@ function catchUp(
     );
 
   const orphans: CopyClaim[] = [];
-  const changed = claims.filter(({ _id }) => !unchanged.some(({ database }) => database === _id));
+  const changed = claims.filter((claim) => !isUnchanged(claim));
   for (const claim of changed.sort((a, b) => numberOf(b._id) - numberOf(a._id))) {
     const branch = findBranchById(journal, claim.branch);
     // A crash can leave a branch with a claim on a copy that it was giving up, beside the one on its next.
@@ -135,8 +150,8 @@ export async function rejoin(
   installation: string,
   marker: Marker | null,
   databases: string[],
-  hook: Parts['hook'],
-) {
+  { log, hook }: Pick<Parts, 'log' | 'hook'>,
+): Promise<void> {
   const { journal } = history;
   const names = readyProjects(journal).map(({ name }) => name.toLowerCase());
   for (const name of names) await claimProject(upstream, installation, name);
@@ -165,5 +180,15 @@ export async function rejoin(
     { $set: { installation: ORPHANED } },
   );
   await hook?.('restore orphaned');
-  return orphans;
+  for (const { _id, alias } of orphans) {
+    log.warn(`${alias} is newer than the backup. Its data stays in the database ${_id}, which --import can copy.`);
+  }
+  // A change that began after the backup cannot be rolled back, since its inverse was lost with the journal.
+  for (const claim of own) {
+    const { alias, branch, changing } = claim;
+    if (!changing || orphans.includes(claim) || isStillChanging(history, claim)) continue;
+    const reset = `tilde reset ${alias} --to ${alias}:${changing.since.toISOString()}`;
+    log.warn(`${alias} was left halfway through a change that the backup cannot end. To take that back: ${reset}`);
+    await markWhole(upstream, installation, branch);
+  }
 }
