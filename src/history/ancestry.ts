@@ -1,16 +1,12 @@
-// Merges add edges to the tree of positions. This finds what a position has taken in, and where two last agreed.
+// Merges add edges to the tree of positions. This finds where two sides last agreed.
 import { breathe } from '../base/async/breathe.ts';
+import { Descent, runOf } from './descent.ts';
 import type { Journal } from './journal/journal.ts';
-import { descendsFrom, type Leg, lineage, type Position } from './lineage.ts';
+import { descendsFrom, lineage, type Position } from './lineage.ts';
 import type { MetaEntry } from './meta-entries.ts';
-
-/** All that a position descends from: for each unbroken run of a branch's entries, the last one that it includes. */
-export type Ancestry = Map<string, Position>;
 
 /** A merge whose source has been forgotten has a null `source`. */
 export type MergeEntry = Pick<MetaEntry, 'lsn' | 'op' | 'actor' | 'detail' | 'source'> & { target: number };
-
-const runOf = ({ branch, after }: Leg): string => `${branch}:${after}`;
 
 const mergeEntries = (journal: Journal, branch: number, after: number, upTo: number): MergeEntry[] =>
   journal.all<MergeEntry>(
@@ -25,61 +21,26 @@ export function runAt(journal: Journal, position: Position): string {
   return leg ? runOf(leg) : '';
 }
 
-/** Is told of each edge: a run's entries up to `leg.upTo` are taken in by another run, or by the starting position. */
-type OnEdge = (leg: Leg, taker: string | undefined) => void;
+const firstBits = (count: number): bigint => (1n << BigInt(count)) - 1n;
 
-export function ancestryOf(journal: Journal, position: Position, onEdge?: OnEdge): Ancestry {
-  const ancestry: Ancestry = new Map();
-  const cancelled = new Set<number>();
-  // Newest first, so that a merge's cancellation is always met before the merge.
-  const pending: { entry: MergeEntry; run: string }[] = [];
-  const take = (from: Position, firstTaker?: string) => {
-    const found = pending.length;
-    let taker = firstTaker;
-    for (const leg of lineage(journal, from)) {
-      const run = runOf(leg);
-      const known = ancestry.get(run)?.lsn;
-      onEdge?.(leg, taker);
-      if (known === undefined || known < leg.upTo) {
-        ancestry.set(run, { branch: leg.branch, lsn: leg.upTo });
-        for (const entry of mergeEntries(journal, leg.branch, known ?? leg.after, leg.upTo))
-          pending.push({ entry, run });
-      }
-      if (known !== undefined) break;
-      taker = run;
-    }
-    if (pending.length > found) pending.sort((a, b) => a.entry.lsn - b.entry.lsn);
-  };
-  take(position);
-  for (let next = pending.pop(); next; next = pending.pop()) {
-    const { op, lsn, source, target } = next.entry;
-    if (op === 'unmerge') cancelled.add(target);
-    else if (source !== null && !cancelled.has(lsn)) take({ branch: source, lsn: target }, next.run);
-  }
-  return ancestry;
-}
-
-export function union(ancestries: Ancestry[]): Ancestry {
-  const all: Ancestry = new Map();
-  for (const [run, position] of ancestries.flatMap((ancestry) => [...ancestry])) {
-    if (position.lsn > (all.get(run)?.lsn ?? -1)) all.set(run, position);
-  }
-  return all;
-}
-
-/** The shared ancestors from which no other shared one descends, oldest first. Several, where both took in the other. */
-export function mergeBases(journal: Journal, a: Ancestry, b: Ancestry): Position[] {
-  let shared = [...a].flatMap(([run, ours]) => {
-    const theirs = b.get(run);
-    return theirs ? [{ run, position: theirs.lsn < ours.lsn ? theirs : ours }] : [];
-  });
+/**
+ * The shared ancestors from which no other shared one descends, oldest first. Several, where both took in the other. A
+ * side is all that its positions include. The search ends where the sides' pasts become one.
+ */
+export function mergeBases(journal: Journal, ours: Position[], theirs: Position[]): Position[] {
+  const descent = new Descent(journal);
+  const starts = [...ours, ...theirs];
+  for (const [index, position] of starts.entries()) descent.enter(position, 1n << BigInt(index));
+  const [ourBits, sideBits] = [firstBits(ours.length), firstBits(starts.length)];
   const bases: Position[] = [];
-  shared.sort((x, y) => x.position.lsn - y.position.lsn);
-  for (let newest = shared.pop(); newest; newest = shared.pop()) {
-    bases.unshift(newest.position);
-    if (shared.length === 0) break;
-    const below = ancestryOf(journal, newest.position);
-    shared = shared.filter(({ run, position }) => position.lsn > (below.get(run)?.lsn ?? -1));
+  for (const { position, run } of descent.visits()) {
+    // Each base is a start too, so that what it descends from is passed over.
+    if (run.reached & ourBits && run.reached & ~ourBits && run.reached <= sideBits) {
+      run.reached |= 1n << BigInt(starts.length + bases.length);
+      bases.unshift(position);
+    }
+    const all = firstBits(starts.length + bases.length);
+    if (run.reached === all && descent.isAgreed(all)) break;
   }
   return bases;
 }
@@ -104,39 +65,18 @@ export interface View extends Position {
  * a later entry which they share. So it takes two views that came by it in different ways.
  */
 export async function possibleBases(journal: Journal, views: View[]): Promise<Position[]> {
-  // For each run and view: how far each taker reaches into the run.
-  const runs = new Map<string, { branch: number; reaches: Map<View, Map<string, number>> }>();
-  for (const view of views) {
-    ancestryOf(journal, view, (leg, taker = view.taker) => {
-      const run = runs.get(runOf(leg)) ?? { branch: leg.branch, reaches: new Map<View, Map<string, number>>() };
-      const reach = run.reaches.get(view) ?? new Map<string, number>();
-      reach.set(taker, Math.max(reach.get(taker) ?? 0, leg.upTo));
-      run.reaches.set(view, reach);
-      runs.set(runOf(leg), run);
-    });
+  const descent = new Descent(journal);
+  // In this order each joins the end of the queue.
+  for (const [index, view] of views.toSorted((a, b) => a.lsn - b.lsn).entries()) {
+    descent.enter(view, 1n << BigInt(views.length - 1 - index), view.taker);
     await breathe();
   }
   const bases: Position[] = [];
-  for (const { branch, reaches } of runs.values()) {
-    const ends = new Set(reaches.values().map((reach) => reach.values().reduce((a, b) => Math.max(a, b))));
-    for (const lsn of ends) {
-      if (isReachedInSeveralWays(reaches.values(), lsn)) bases.push({ branch, lsn });
-      await breathe();
-    }
+  for (const { position, run, above } of descent.visits()) {
+    if (run.reached !== above && run.ways.values().some((way) => way !== run.reached)) bases.push(position);
+    await breathe();
   }
   return bases;
-}
-
-function isReachedInSeveralWays(reaches: Iterable<Map<string, number>>, lsn: number): boolean {
-  let first: string | undefined;
-  for (const reach of reaches) {
-    const takers = [...reach.keys()].filter((taker) => (reach.get(taker) ?? 0) >= lsn);
-    if (takers.length === 0) continue;
-    const way = takers.sort().join();
-    first ??= way;
-    if (way !== first) return true;
-  }
-  return false;
 }
 
 /** Whether a merge of a branch that is gone leads to nothing else that the merge's own lineage lacks. */

@@ -1,6 +1,6 @@
 // Whether the positions that must be readable are. GC keeps them, so one that is not shows damage.
 import { breathe } from '../base/async/breathe.ts';
-import { ancestryOf, mergeBases } from './ancestry.ts';
+import { mergeBases } from './ancestry.ts';
 import { type Branch, branchesOf, findBranchById } from './branches.ts';
 import type { Journal } from './journal/journal.ts';
 import type { Position } from './lineage.ts';
@@ -31,27 +31,29 @@ export function damagedBranch(journal: Journal): Branch | undefined {
     .find((branch) => headProblem(journal, branch));
 }
 
-/** What of a branch's must be readable, besides its head. */
-function* promisesOf(journal: Journal, branch: Branch): Generator<[what: string, Position]> {
+type Promised = [what: string, Position];
+
+/** What of a branch's must be readable, besides its head and its merge bases with other branches. */
+function* promisesOf(journal: Journal, branch: Branch): Generator<Promised> {
   const { id, alias, parent, base } = branch;
   if (parent !== null) yield [`The fork point of ${alias}`, { branch: parent, lsn: base }];
   for (const pin of journal.all<Position & { name: string }>('SELECT * FROM pins WHERE branch = ?', id))
     yield [`Pin ${alias}:${pin.name}`, pin];
 
-  const own = ancestryOf(journal, headOf(branch));
-  const basesWith = (other: Position) => mergeBases(journal, own, ancestryOf(journal, other));
-  const merged = "SELECT source FROM marks INDEXED BY marks_op WHERE branch = ? AND op = 'merge'";
-  for (const other of new Set([parent, ...journal.column<number | null>(merged, id)])) {
-    const partner = other === null ? undefined : findBranchById(journal, other);
-    for (const position of partner ? basesWith(headOf(partner)) : [])
-      yield [`The merge base of ${alias} and ${partner?.alias}`, position];
-  }
   const plans = `SELECT id AS plan, source AS branch, sourceLsn AS lsn FROM (${OPEN_PLANS}) WHERE target = ?`;
   for (const { plan, ...source } of journal.all<Position & { plan: number }>(plans, id)) {
     // A plan holds its documents itself, so it outlives its source.
     if (findBranchById(journal, source.branch)) yield [`The source of plan ${plan}`, source];
-    for (const position of basesWith(source)) yield [`The merge base of plan ${plan}`, position];
+    for (const position of mergeBases(journal, [headOf(branch)], [source]))
+      yield [`The merge base of plan ${plan}`, position];
   }
+}
+
+function basesBetween(journal: Journal, id: number, other: number): Promised[] {
+  const [branch, partner] = [findBranchById(journal, id), findBranchById(journal, other)];
+  if (!branch || !partner) return [];
+  const what = `The merge base of ${branch.alias} and ${partner.alias}`;
+  return mergeBases(journal, [headOf(branch)], [headOf(partner)]).map((position) => [what, position]);
 }
 
 /** Reports each head, fork point, pin, merge base and side of an open plan that history can no longer give. */
@@ -61,17 +63,23 @@ export async function checkPositions(
   report: (problem: string) => void,
   signal: AbortSignal,
 ): Promise<void> {
-  for (const { id } of branches) {
+  // Each is found and judged in one step, so that no GC comes between.
+  const judge = async (promises: Iterable<Promised>) => {
+    for (const [what, position] of promises) {
+      if (!isReadable(journal, position))
+        report(`${what}, at LSN ${position.lsn}, cannot be read: it has been reclaimed.`);
+    }
     await breathe();
     signal.throwIfAborted();
-    // Each is judged in one step, as it is by then, so that no GC comes between.
+  };
+  const merged = "SELECT source FROM marks INDEXED BY marks_op WHERE branch = ? AND op = 'merge'";
+  for (const { id } of branches) {
     const branch = findBranchById(journal, id);
     if (!branch) continue;
     const problem = headProblem(journal, branch);
     if (problem) report(problem);
-    for (const [what, position] of promisesOf(journal, branch)) {
-      if (!isReadable(journal, position))
-        report(`${what}, at LSN ${position.lsn}, cannot be read: it has been reclaimed.`);
-    }
+    await judge(promisesOf(journal, branch));
+    for (const other of new Set([branch.parent, ...journal.column<number | null>(merged, id)]))
+      if (other !== null) await judge(basesBetween(journal, id, other));
   }
 }

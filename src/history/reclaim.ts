@@ -63,9 +63,11 @@ function deleteSnapshot(journal: Journal, id: number): void {
 async function keepSharedBases(history: History, project: number): Promise<{ id: number; branch: number }[]> {
   const { journal } = history;
   const deleted = new Set(journal.column<number>('SELECT id FROM branches WHERE project = ? AND deleted = 1', project));
-  const anyMerged = `SELECT 1 FROM branches b WHERE project = ? AND deleted > 0
-    AND (EXISTS (SELECT 1 FROM marks WHERE source = b.id) OR EXISTS (SELECT 1 FROM (${OPEN_PLANS}) WHERE source = b.id))`;
-  if (deleted.size === 0 || !journal.get(anyMerged, project)) return [];
+  // It takes two ways into a branch for two sides to meet there. Most have one, which spares the search.
+  const anyShared = `SELECT 1 FROM branches b WHERE project = ? AND deleted = 1
+    AND (SELECT count(*) FROM marks WHERE source = b.id) + (SELECT count(*) FROM branches WHERE parent = b.id)
+      + (SELECT count(*) FROM (${OPEN_PLANS}) WHERE source = b.id) > 1`;
+  if (!journal.get(anyShared, project)) return [];
   const kept = [];
   for (const base of await basesToKeep(journal, project)) {
     if (deleted.has(base.branch) && isReadable(journal, base)) kept.push(await takeSnapshot(history, base));

@@ -3,7 +3,7 @@
 import { documentKey } from '../../src/base/bson/key.ts';
 
 /** A state is a Map from name to `{ id, name, options, indexes, documents }`, and documents are a Map by key. */
-const ROOT = { lsn: 0, branch: null, previous: null, state: new Map() };
+export const ROOT = { lsn: 0, branch: null, previous: null, state: new Map() };
 
 function changeDocuments(state, name, change) {
   const documents = new Map(state.get(name).documents);

@@ -4,7 +4,7 @@ import type { Key } from '../../base/bson/key.ts';
 import { documentOf, field, Type } from '../../base/bson/raw.ts';
 import { type Catalog, type Collection, sameBytes } from '../../base/catalog/collection.ts';
 import { fieldsOf } from '../../base/catalog/fields.ts';
-import { ancestryOf, mergeBases, union } from '../../history/ancestry.ts';
+import { mergeBases } from '../../history/ancestry.ts';
 import { type Delta, deltaBytes, difference, estimateDifference, type Side } from '../../history/difference.ts';
 import { emptyStartOf } from '../../history/empty-start.ts';
 import type { History } from '../../history/history.ts';
@@ -118,9 +118,7 @@ export function openBase(history: History, positions: Position[], fallback: numb
   const { journal } = history;
   const last = positions.at(-1) ?? { branch: fallback, lsn: 0 };
   const earlier = positions.slice(0, -1);
-  const ancestryOfAll = (some: Position[]) => union(some.map((each) => ancestryOf(journal, each)));
-  const agreedWith = (other: Position) =>
-    openBase(history, mergeBases(journal, ancestryOfAll(positions), ancestryOf(journal, other)), fallback);
+  const agreedWith = (other: Position) => openBase(history, mergeBases(journal, positions, [other]), fallback);
   using stack = new DisposableStack();
   if (earlier.length === 0) {
     const state = stack.use(new State(history, last));
@@ -131,12 +129,11 @@ export function openBase(history: History, positions: Position[], fallback: numb
   }
   const newest = stack.use(openBase(history, [last], fallback));
   const others = stack.use(openBase(history, earlier, fallback, depth));
-  const below = mergeBases(journal, ancestryOfAll(earlier), ancestryOf(journal, last));
+  const below = mergeBases(journal, earlier, [last]);
   const known = depth < MAX_DEPTH && below.every((each) => isReadable(journal, each));
   const base = virtual(others, newest, known ? openBase(history, below, fallback, depth + 1) : undefined);
   stack.move();
   return withEmptySides(base, undefined, agreedWith);
 }
 
-export const basesOf = ({ journal }: History, a: Position, b: Position): Position[] =>
-  mergeBases(journal, ancestryOf(journal, a), ancestryOf(journal, b));
+export const basesOf = ({ journal }: History, a: Position, b: Position): Position[] => mergeBases(journal, [a], [b]);
