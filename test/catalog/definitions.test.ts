@@ -121,6 +121,20 @@ test('duplicates under prepareUnique come back, and no new one comes in', async 
   expect(await undoSince(main, inserted, deleted)).toMatchObject({ reverted: 0, skipped: 1 });
 });
 
+test('a wildcard index under prepareUnique judges a merge', async () => {
+  const [main, fix] = await t.forked(async (db) => {
+    await db.collection('docs').insertOne({ _id: 1, k: 'first' });
+    await index(db, 'all', { '$**': 1 });
+    await db.command({ collMod: 'docs', index: { name: 'all', prepareUnique: true } });
+  });
+  await t.docs(main).insertOne({ _id: 2, k: 'taken' });
+  await set(t.docs(fix), 1, { k: 'taken' });
+  await t.docs(fix).insertOne({ _id: 3, k: 'free' });
+  expect((await t.preview(fix)).items).toMatchObject([{ kind: 'unique', id: 1 }]);
+  await t.merge(fix, undefined, 'ours');
+  expect((await t.read(main)).map(({ k }) => k)).toEqual(['first', 'taken', 'free']);
+});
+
 test('unique values change places in a capped collection, which takes no transaction', async () => {
   const [main, fix] = await t.forked(async (db) => {
     await db.createCollection('docs', { capped: true, size: 4096 });

@@ -56,10 +56,10 @@ export const isUnique = (index: Buffer): boolean => find(index, 'unique') !== un
 /** It refuses new duplicates, but may hold old ones. */
 export const isPrepared = (index: Buffer): boolean => find(index, 'prepareUnique') !== undefined;
 
-/** Whether its keys are the documents' own values, as they are not in a text, geo or hashed index. */
+/** Whether its keys are the documents' own values, as they are not in a text, geo, hashed or wildcard index. */
 export function isOrdered(index: Buffer): boolean {
   const key = keyOf(index);
-  return key.keys().every((path) => numberField(key, path) !== undefined);
+  return key.keys().every((path) => numberField(key, path) !== undefined && !path.endsWith('$**'));
 }
 
 /**
