@@ -83,7 +83,7 @@ export function RefPage({ view, reference, parameters, Body }: RefPageProps) {
       {status?.problem && (
         <Notice tone="bad">
           <p>
-            <strong>Capture is degraded.</strong> {status.problem}
+            {status.capture === 'degraded' && <strong>Capture is degraded.</strong>} {status.problem}
           </p>
         </Notice>
       )}

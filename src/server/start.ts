@@ -1,4 +1,5 @@
 // The composition root: the only place that puts the proxy, capture and the rest together.
+
 import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -14,6 +15,7 @@ import { ensureToken } from '../base/state/token.ts';
 import { createLocks } from '../copies/locks.ts';
 import { Roles } from '../copies/roles.ts';
 import { RouteTable } from '../copies/routes.ts';
+import { proxyProblem } from '../features/monitoring/status.ts';
 import type { Tilde } from '../features/tilde.ts';
 import { uriOf } from '../features/uri.ts';
 import { createHistory, type History } from '../history/history.ts';
@@ -93,9 +95,10 @@ export async function startWith(
     metrics: async () => (await Promise.all([metrics.text(), running?.tilde.proxy.metrics()])).join('\n'),
     async ready() {
       if (stopping) return 'Tilde is stopping.';
-      if (!isUp()) return 'Waiting for the upstream.';
-      if (!(await running?.tilde.proxy.reachesPrimary())) return "The proxy reaches no primary. See the server's log.";
-      return running?.tilde.capture.problem() === null ? null : 'Capture has stopped. See `tilde status`.';
+      if (!running || !isUp()) return 'Waiting for the upstream.';
+      const { tilde } = running;
+      const cutOff = await proxyProblem(tilde);
+      return cutOff ?? (tilde.capture.problem() === null ? null : 'Capture has stopped. See `tilde status`.');
     },
   });
   stack.defer(() => http.close());

@@ -14,7 +14,7 @@ import {
   Type,
   valueOf,
 } from '../base/bson/raw.ts';
-import { type ErrorCode, hasCode, TildeError } from '../base/errors.ts';
+import { type ErrorCode, TildeError } from '../base/errors.ts';
 import { isSameToken } from '../base/state/token.ts';
 import { TOKEN_FIELD_HINT } from '../operations/authorize.ts';
 import type { Role } from '../operations/table/define.ts';
@@ -63,15 +63,10 @@ function replyOf(result: unknown): Value {
   if (typeof result !== 'object' || result === null) return encodeValue(result ?? null, spot);
   const isArray = Array.isArray(result);
   const entries = Object.entries(result).filter(([, item]) => isArray || item !== undefined);
-  try {
-    if (entries.some(([name]) => name.startsWith('$'))) return encodeValue(result, spot);
-  } catch (error) {
-    // The journal also keeps input that was refused for being no BSON. That goes back as it was written.
-    if (!hasCode(error, 'INVALID_DOCUMENT')) throw error;
-  }
+  if (entries.some(([name]) => name.startsWith('$'))) return encodeValue(result, spot);
   const fields = entries.map(([name, item]) => {
     const { type, value } = replyOf(item);
-    return field(type, name.replaceAll('\0', '\\u0000'), value);
+    return field(type, name, value);
   });
   return { type: isArray ? Type.array : Type.document, value: documentOf(fields) };
 }

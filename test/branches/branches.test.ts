@@ -95,6 +95,8 @@ test('neither pins nor sandboxes forked from it keep a sandbox, but an ordinary 
   const sandbox = (more = {}) => tilde.run('sandbox.create', { project, ...more });
   const [parent, wanted] = [await sandbox(), await sandbox()];
   const child = await sandbox({ from: parent.alias, ttl: '30d' });
+  await refused('sandbox.extend', { alias: parent.alias, ttl: '31d' }, 'LIMIT_EXCEEDED');
+  await refused('sandbox.create', { project: parent.alias.split('~')[0], ttl: '31d' }, 'LIMIT_EXCEEDED');
   const extended = await tilde.run('sandbox.extend', { alias: child.alias, ttl: '30d' });
   expect([child.expiresAt, extended.expiresAt]).toEqual([parent.expiresAt, parent.expiresAt]);
   for (const { alias } of [parent, child, wanted]) await tilde.run('pin.create', { ref: alias, name: 'mine' });

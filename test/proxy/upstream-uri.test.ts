@@ -39,8 +39,14 @@ test('a Unix socket is followed, and the server is ready only while the proxy ha
   expect(await readiness(tilde)).toBe(200);
   const items = tilde.db(await tilde.project()).collection('c');
   expect((await items.insertOne({ _id: 1 })).insertedId).toBe(1);
+  expect(await tilde.run('status')).toMatchObject({ proxy: 'ok', problem: null });
   vi.spyOn(tilde.parts.proxy, 'reachesPrimary').mockResolvedValue(false);
   expect(await readiness(tilde)).toBe(503);
+  const problem = expect.stringContaining('The proxy reaches no primary');
+  expect(await tilde.run('status')).toMatchObject({ capture: 'ok', proxy: 'degraded', problem });
+  expect(await tilde.run('status', { alias: items.dbName })).toMatchObject({ capture: 'ok', problem });
+  const { checks } = await tilde.run('doctor');
+  expect(checks.filter(({ outcome }) => outcome === 'failed')).toMatchObject([{ name: 'proxy', detail: problem }]);
 });
 
 test.each(['loadBalanced', 'proxyHost', 'minDHSize'])('%s is refused at start, before any connection', async (name) => {

@@ -9,6 +9,18 @@ import { eachDespiteFailures } from '../../upstream/each.ts';
 import type { Tilde } from '../tilde.ts';
 import { deleteBranch } from './remove.ts';
 
+const MAX_SANDBOX_DAYS = 30;
+
+/** Without this bound, whoever may make a sandbox could make a branch that in effect never expires. */
+function checkSandboxExpiry({ now }: History, wanted: number): void {
+  if (wanted <= now() + MAX_SANDBOX_DAYS * 86_400_000) return;
+  throw new TildeError(
+    'LIMIT_EXCEEDED',
+    `A sandbox's time to live is at most ${MAX_SANDBOX_DAYS} days.`,
+    'Give a shorter one and extend it later, or keep the sandbox with: tilde sandbox keep',
+  );
+}
+
 /** When a sandbox must be gone. Anything else has no such time. */
 const deadlineOf = (branch: Branch | undefined): number =>
   branch?.sandbox && !branch.protected ? (branch.expiresAt ?? Infinity) : Infinity;
@@ -20,6 +32,7 @@ function checkNotExpired({ now }: History, branch: Branch): void {
 
 /** A child holds its parent, so a sandbox expires no later than the sandbox that it is forked from. */
 export function expiryUnder(history: History, parent: Branch, wanted: number): number {
+  checkSandboxExpiry(history, wanted);
   checkNotExpired(history, parent);
   return Math.min(wanted, deadlineOf(parent));
 }
@@ -29,6 +42,7 @@ export function extendedExpiry(history: History, branch: Branch, wanted: number)
     const hint = 'Only a sandbox, or a branch made with --ttl, can be extended.';
     throw new TildeError('INVALID_ARGUMENT', `${branch.alias} does not expire.`, hint);
   }
+  if (branch.sandbox) checkSandboxExpiry(history, wanted);
   checkNotExpired(history, branch);
   const parent = branch.sandbox && branch.parent !== null ? findBranchById(history.journal, branch.parent) : undefined;
   // A parent that has been shortened since does not take away what this one had.

@@ -19,6 +19,7 @@ import { checkTested, isUntested, versionOf } from '../../upstream/versions.ts';
 import type { Tilde } from '../tilde.ts';
 import { adviceFor } from './advice.ts';
 import { freeBytes, oplogHeadroomSeconds, oplogStart } from './resources.ts';
+import { proxyProblem } from './status.ts';
 
 interface Check {
   name: string;
@@ -110,6 +111,15 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
         if (!upstream.isReachable) throw new Error(`No member of ${upstream.shown} that takes writes is in reach.`);
         await upstream.describe();
         return `${upstream.shown} is a ${upstream.kind === 'sharded' ? 'sharded cluster' : 'replica set'}, at ${upstream.hosts.join(', ')}.`;
+      },
+    ],
+    [
+      'proxy',
+      "Check that this machine reaches each member by the name that the deployment gives it, with --upstream's options.",
+      async () => {
+        const problem = await proxyProblem(tilde);
+        if (problem) throw new Error(problem);
+        return 'It reaches a member that takes writes.';
       },
     ],
     [

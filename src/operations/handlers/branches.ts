@@ -14,6 +14,7 @@ import { expiryUnder, extendedExpiry, sweepExpired } from '../../features/branch
 import { branchOf, caughtUp, checkSameProject, locate } from '../../features/branches/locate.ts';
 import { deleteBranch } from '../../features/branches/remove.ts';
 import { besideBranch } from '../../features/branches/short-references.ts';
+import { proxyProblem } from '../../features/monitoring/status.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { uriOf } from '../../features/uri.ts';
 import {
@@ -97,10 +98,13 @@ async function branchStatus(tilde: Tilde, alias: string) {
   if (capturedCopy(journal, named.id)) await barrierIfRunning(tilde);
   // A short rescan is waited for, and a long one is shown.
   if (openGaps(journal, named.id).length > 0) await waitUnless(caughtUp(tilde, named), () => true);
+  const cutOff = await proxyProblem(tilde);
   const branch = reload(journal, named);
+  const { capture, problem } = healthOf(tilde, branch.id);
   return {
     ...describe(tilde, branch),
-    ...healthOf(tilde, branch.id),
+    capture,
+    problem: problem ?? cutOff,
     gaps: gapsOf(journal, branch.id).map(({ name, fromLsn: from, toLsn: to, reason }) => ({
       collection: name && shownName(name),
       from,
@@ -116,6 +120,7 @@ async function serverStatus(tilde: Tilde) {
   const { journal, capture, upstream, settings, owners } = tilde;
   await barrierIfRunning(tilde);
   if (!isStopped(tilde)) await waitUnless(owners.findUnowned('start'), () => isStopped(tilde));
+  const cutOff = await proxyProblem(tilde);
   const live = capturedCopies(journal).map(({ branch, database }) => {
     const { alias, head } = branchById(journal, branch);
     return { alias, head, database, capture: healthOf(tilde, branch).capture };
@@ -128,7 +133,8 @@ async function serverStatus(tilde: Tilde) {
     upstream: upstream.shown,
     stateDir: settings.stateDir,
     capture: problem === null ? ('ok' as const) : ('degraded' as const),
-    problem,
+    proxy: cutOff === null ? ('ok' as const) : ('degraded' as const),
+    problem: problem ?? cutOff,
     lagSeconds: capture.lagSeconds(),
     projects: readyProjects(journal).length,
     branches: journal.column<number>('SELECT count(*) FROM branches WHERE deleted = 0')[0] ?? 0,

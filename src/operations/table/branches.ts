@@ -43,6 +43,8 @@ const serverStatus = z.object({
   upstream: z.string(),
   stateDir: z.string(),
   capture,
+  /** Degraded while the proxy reaches no primary. */
+  proxy: capture,
   problem: z.string().nullable(),
   lagSeconds: z.number(),
   projects: z.number(),

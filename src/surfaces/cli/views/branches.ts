@@ -40,8 +40,14 @@ const branchStatus = (branch: Extract<Status, Branch>) => [
   ...section('Discarded by resets', table(branch.discarded)),
 ];
 
-const serverStatus = ({ live, unowned, lagSeconds, capture, problem, ...server }: Exclude<Status, Branch>) => [
-  ...fields({ ...server, capture: verdict(capture), problem, lag: `${lagSeconds.toFixed(1)} s` }),
+const serverStatus = ({ live, unowned, lagSeconds, capture, proxy, problem, ...server }: Exclude<Status, Branch>) => [
+  ...fields({
+    ...server,
+    capture: verdict(capture),
+    proxy: verdict(proxy),
+    problem,
+    lag: `${lagSeconds.toFixed(1)} s`,
+  }),
   ...section('Live branches', table(live.map((branch) => ({ ...branch, capture: verdict(branch.capture) })))),
   ...unowned.map(({ name, fix }) => warning(`No running server owns project ${name}. ${fix}`)),
 ];
