@@ -174,6 +174,16 @@ test('an event that is too large for the stream is read another way, and stops n
   }
 });
 
+test('an _id that no event has room for leaves a gap, after which the branch is right', async () => {
+  const alias = await tilde.project();
+  const c = await tilde.db(alias).createCollection('c');
+  await c.insertOne({ _id: 'k'.repeat(6 * 2 ** 20) });
+  const gaps = async () => (await tilde.run('status', { alias })).gaps;
+  const closed = [{ reason: expect.stringContaining('too large'), to: expect.any(Number) }];
+  await expect.poll(gaps, { timeout: 30_000 }).toMatchObject(closed);
+  await tilde.converges(alias);
+});
+
 test('turning images on does not hold up writers behind an open transaction', async () => {
   const alias = await tilde.project();
   const db = await tilde.physical(alias);
