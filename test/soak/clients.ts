@@ -8,7 +8,7 @@ const LOCKED_OUT = [13, 18];
 const CURSOR_ENDED = [43, 175, 237];
 const BATCH = { least: 10, most: 200 };
 /** Past this many receipts in a project the batches wait. On a slow machine the rate then falls, and nothing piles up. */
-const MAX_RECEIPTS = 15_000;
+const MAX_RECEIPTS = 8000;
 const PAUSE_MS = { least: 20, most: 120 };
 
 /** Counts a client's failure, and reports it if it is one that no fault explains. */

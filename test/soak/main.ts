@@ -1,7 +1,7 @@
 import { Option, program } from 'commander';
 import { wholeNumber } from '../support/whole-number.ts';
 import { faults } from './faults.ts';
-import { soak } from './soak.ts';
+import { soak, totalOf } from './soak.ts';
 
 const options = program
   .name('npm run soak --')
@@ -29,7 +29,7 @@ for (const [group, named] of Object.entries(counts)) {
 }
 if (leftOut.length > 0)
   console.log(`Left out, for lack of a remote store or the right to mount: ${leftOut.join(', ')}`);
-const total = (group) => Object.values(counts[group] ?? {}).reduce((sum, count) => sum + count, 0);
+const total = (group) => totalOf(counts[group]);
 const commands = Math.floor(total('commands') / seconds);
 if (seconds > 0)
   console.log(`Writes: ${Math.floor(rate)} documents a second in ${commands} commands, over ${Math.round(seconds)} s.`);

@@ -135,7 +135,7 @@ async function attempt(name, { run, refusals = [] }, context) {
   const what = `${name} in ${project.name} (${branch.teller.name}, ${fork?.teller.name})`;
   note(`${what} begins`);
   try {
-    count('operations', (await run(context)) === false ? `${name} left out` : name);
+    count((await run(context)) === false ? 'left out' : 'operations', name);
     note(`${what} ends`);
   } catch (error) {
     note(`${what} is refused: ${error.code} ${error.message}`);

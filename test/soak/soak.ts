@@ -29,6 +29,9 @@ const MAX_OVERLAP = 3;
 const LOOKAHEAD = 30;
 const MAX_PROBLEMS = 50;
 
+export const totalOf = (named: Record<string, number> = {}) =>
+  Object.values(named).reduce((sum, each) => sum + each, 0);
+
 async function startRig(stack, directory, { members, localStore, barrier }, report) {
   const [upstream, storeServer] = await Promise.all([
     startReplicaSet(stack, directory, members),
@@ -128,8 +131,9 @@ function startRecord(directory, say) {
     count(group, name, amount = 1) {
       counts[group] ??= {};
       counts[group][name] = (counts[group][name] ?? 0) + amount;
-      const survived = group === 'faults' && Object.values(counts.faults).reduce((sum, each) => sum + each);
-      if (survived && survived % 50 === 0) say(`${survived} faults survived`);
+      if (group !== 'faults' || totalOf(counts.faults) % 50 !== 0) return;
+      const [faults, documents, operations] = ['faults', 'documents', 'operations'].map((key) => totalOf(counts[key]));
+      say(`${faults} faults survived, beside ${documents} writes and ${operations} operations`);
     },
     report(problem) {
       if (isOver || problems.length >= MAX_PROBLEMS) return;
@@ -151,6 +155,7 @@ export async function soak(options) {
   const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'tilde-soak-'));
   const record = startRecord(directory, say);
   const { problems, counts, report } = record;
+  say(`The timeline and the logs are in ${directory}`);
   record.note(`The options are ${JSON.stringify(options)}`);
   const result = { problems, counts, directory, leftOut: [], rate: 0, seconds: 0 };
   {
