@@ -10,3 +10,7 @@ export function isKnownActor(journal: Journal, project: number, actor: string): 
     UNION ALL SELECT 1 FROM actors WHERE project = @project AND name = @actor`;
   return journal.get(sql, { project, actor }) !== undefined;
 }
+
+export function deleteActorsOf(journal: Journal, project: number): void {
+  journal.run('DELETE FROM actors WHERE project = ?', project);
+}

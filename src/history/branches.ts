@@ -79,6 +79,35 @@ export function reload(journal: Journal, { id, alias }: Pick<Branch, 'id' | 'ali
 export const branchesOf = (journal: Journal, project: number): Branch[] =>
   journal.all<Branch>(`${SELECT_BRANCHES} WHERE b.project = ? AND b.deleted = 0 ORDER BY b.id`, project);
 
+export const branchesAfter = (journal: Journal, project: number, after: number, limit: number): Branch[] =>
+  journal.all<Branch>(
+    `${SELECT_BRANCHES} WHERE b.project = ? AND b.deleted = 0 AND b.id > ? ORDER BY b.id LIMIT ?`,
+    ...[project, after, limit],
+  );
+
+export const childrenOf = (journal: Journal, parent: number): Branch[] =>
+  journal.all<Branch>(`${SELECT_BRANCHES} WHERE b.parent = ? AND b.deleted = 0`, parent);
+
+export const branchesExpiredBy = (journal: Journal, timeMs: number): Branch[] =>
+  journal.all<Branch>(`${SELECT_BRANCHES} WHERE b.expiresAt <= ? AND b.deleted = 0`, timeMs);
+
+/** The deleted branches whose history has not been reclaimed yet. */
+export const deletedBranchIds = (journal: Journal, project: number): number[] =>
+  journal.column<number>('SELECT id FROM branches WHERE project = ? AND deleted = 1', project);
+
+export const countBranches = (journal: Journal): number =>
+  journal.column<number>('SELECT count(*) FROM branches WHERE deleted = 0')[0] ?? 0;
+
+export function updateBranch(
+  journal: Journal,
+  id: number,
+  fields: Partial<Pick<Branch, 'protected' | 'sandbox' | 'expiresAt' | 'createdAt'>>,
+): Branch {
+  const assignments = Object.keys(fields).map((name) => `${name} = @${name}`);
+  journal.run(`UPDATE branches SET ${assignments.join(', ')} WHERE id = @id`, { ...fields, id });
+  return branchById(journal, id);
+}
+
 /** The sandboxes that may have a user upstream. */
 export const branchesWithLogins = (journal: Journal): Branch[] =>
   journal.all<Branch>(`${SELECT_BRANCHES} WHERE b.login = 1 AND b.deleted = 0`);
@@ -134,9 +163,7 @@ const NAMES_SHOWN = 10;
 /** Refuses, naming them, while branches or pins depend on this one. */
 export function checkDeletable(journal: Journal, branch: Branch): void {
   const dependants = [
-    ...journal
-      .all<Branch>(`${SELECT_BRANCHES} WHERE b.parent = ? AND b.deleted = 0`, branch.id)
-      .map((child) => `branch ${child.alias}`),
+    ...childrenOf(journal, branch.id).map((child) => `branch ${child.alias}`),
     ...journal
       .column<string>('SELECT name FROM pins WHERE branch = ?', branch.id)
       .map((pin) => `pin ${branch.alias}:${pin}`),
@@ -153,5 +180,10 @@ export function checkDeletable(journal: Journal, branch: Branch): void {
 /** Frees the name at once. `reclaim` removes the history. */
 export function markDeleted(journal: Journal, branch: Branch): void {
   checkDeletable(journal, branch);
-  journal.run('UPDATE branches SET deleted = 1 WHERE id = ?', branch.id);
+  markDeletedUnchecked(journal, branch);
+}
+
+/** For the removal of a whole project, which children and pins do not prevent. */
+export function markDeletedUnchecked(journal: Journal, branch: Branch): void {
+  journal.run('UPDATE branches SET deleted = 1 WHERE id = ? AND deleted = 0', branch.id);
 }

@@ -115,3 +115,7 @@ export async function readChunk(
     throw new TildeError('CORRUPT', message, error.hint, { cause: error });
   }
 }
+
+/** The stored bytes of all projects' chunks. */
+export const chunkBytes = (journal: Journal): number =>
+  journal.column<number>('SELECT total(stored) FROM chunks')[0] ?? 0;

@@ -38,6 +38,13 @@ export const gapsAt = (journal: Journal, { branch, lsn }: Position): Gap[] =>
     { branch, lsn },
   );
 
+export const countGaps = (journal: Journal): number =>
+  journal.column<number>('SELECT count(*) FROM gaps WHERE certain = 1')[0] ?? 0;
+
+export function deleteGapsOf(journal: Journal, branch: number): void {
+  journal.run('DELETE FROM gaps WHERE branch = ?', branch);
+}
+
 export function gapError(journal: Journal, gap: Gap): TildeError {
   const { alias } = branchById(journal, gap.branch);
   const what = gap.name === null ? alias : `collection ${shownName(gap.name)} of ${alias}`;

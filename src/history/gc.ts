@@ -143,7 +143,7 @@ const NO_CUT: Cut = { entries: 0, snapshots: 0, bytes: 0 };
 
 /** What cutting at these floors would delete. */
 async function forecastCut({ journal, locks }: History, project: number, wanted: Floors): Promise<Cut> {
-  using _turn = await locks.acquire(`gc:${project}`);
+  using _turn = await locks.gc.acquire(project);
   const floors = stillRising(journal, wanted);
   const keep = await planCut(journal, project, floors, rootsOf(journal, project, floors));
   return keep ? measureCut(journal, floors, snapshotsBelow(journal, project, floors, keep)) : NO_CUT;
@@ -160,7 +160,7 @@ const stillRising = (journal: Journal, wanted: Floors): Floors =>
  */
 async function snapshotAndRaise(history: History, project: number, wanted: Floors, task?: Task): Promise<Cut> {
   const { journal, roots } = history;
-  using _turn = await history.locks.acquire(`gc:${project}`);
+  using _turn = await history.locks.gc.acquire(project);
   using lookout = roots.lookOut(project);
   for (;;) {
     const floors = stillRising(journal, wanted);

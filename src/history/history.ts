@@ -22,6 +22,14 @@ export interface Sizes {
 const SIZES: Sizes = { blockBytes: 64 * 1024, recentKeys: 512, chunkBytes: 32 * 1024, sortBytes: 16 * 2 ** 20 };
 const CACHE_BYTES = 8 * 2 ** 20;
 
+/** History's locks, in the order in which they are taken. They come after all of the server's. */
+const createLocks = () => ({
+  /** By project: while GC cuts or reclaims its history. */
+  gc: new Locks<number>(),
+  /** One snapshot at a time. */
+  snapshot: new Locks<void>(),
+});
+
 /** Everything that is stored, and what its readers and writers share. It needs no upstream. */
 export interface History {
   journal: Journal;
@@ -31,7 +39,7 @@ export interface History {
   roots: Roots;
   readers: Readers;
   turns: StoreTurns;
-  locks: Locks<'snapshot' | `gc:${number}`>;
+  locks: ReturnType<typeof createLocks>;
   /** Decoded blocks, for point reads. */
   cache: LRUCache<string, Decoded>;
   now: () => number;
@@ -49,7 +57,7 @@ export function createHistory(
     roots: new Roots(),
     readers: new Readers(),
     turns: new StoreTurns(parts.journal),
-    locks: new Locks(),
+    locks: createLocks(),
     cache: new LRUCache({ maxSize: CACHE_BYTES }),
   };
 }

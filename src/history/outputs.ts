@@ -64,6 +64,10 @@ export function noteUse({ journal, now }: History, operation: number): void {
   journal.run('UPDATE outputs SET usedAt = ? WHERE operation = ? AND agedOut = 0', now(), operation);
 }
 
+export function ageOutAllOf(journal: Journal, project: number): void {
+  journal.run("UPDATE outputs SET agedOut = 1, data = NULL, preview = '[]' WHERE project = ?", project);
+}
+
 export function endLease(journal: Journal, operation: number): void {
   const sql =
     "UPDATE outputs SET leaseUntil = 0 WHERE operation = @operation AND NOT EXISTS (SELECT 1 FROM plans WHERE id = @operation AND state = 'open')";

@@ -31,6 +31,12 @@ export function pinNamed(journal: Journal, branch: Branch, name: string): Pin {
   );
 }
 
+export const pinsAfter = (journal: Journal, project: number, after: number, limit: number): Pin[] =>
+  journal.all<Pin>(
+    'SELECT p.* FROM pins p JOIN branches b ON b.id = p.branch WHERE b.project = ? AND p.id > ? ORDER BY p.id LIMIT ?',
+    ...[project, after, limit],
+  );
+
 /** Naming the same position again changes nothing. The caller has checked that it is readable. */
 export function insertPin(journal: Journal, branch: Branch, name: string, lsn: number, createdAt: number): Pin {
   const existing = findPin(journal, branch, name);

@@ -89,3 +89,8 @@ export const resolutionOf = (journal: Journal, plan: number, conflict: number): 
 
 export const resolvedCount = (journal: Journal, plan: number): number =>
   journal.column<number>('SELECT count(*) FROM resolutions WHERE plan = ?', plan)[0] ?? 0;
+
+export function deletePlansOf(journal: Journal, project: number): void {
+  journal.run('DELETE FROM resolutions WHERE plan IN (SELECT id FROM plans WHERE project = ?)', project);
+  journal.run('DELETE FROM plans WHERE project = ?', project);
+}

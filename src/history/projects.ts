@@ -45,6 +45,21 @@ export function projectNamed(journal: Journal, name: string): Project {
 export const readyProjects = (journal: Journal): Project[] =>
   journal.all<Project>("SELECT * FROM projects WHERE stage = 'ready' ORDER BY name");
 
+export const readyProjectsAfter = (journal: Journal, name: string, limit: number): Project[] =>
+  journal.all<Project>("SELECT * FROM projects WHERE stage = 'ready' AND name > ? ORDER BY name LIMIT ?", name, limit);
+
+export const projectsBeingRemoved = (journal: Journal): Project[] =>
+  journal.all<Project>("SELECT * FROM projects WHERE stage IN ('deleting', 'deleted')");
+
+/** The highest LSN that any project has given out. */
+export const highestLsn = (journal: Journal): number =>
+  journal.column<number | null>('SELECT max(lastLsn) FROM projects')[0] ?? 0;
+
+export function saveSettings(journal: Journal, { id, spares, retentionMs, maxBytes }: Project): void {
+  const sql = 'UPDATE projects SET spares = ?, retentionMs = ?, maxBytes = ? WHERE id = ?';
+  journal.run(sql, spares, retentionMs, maxBytes, id);
+}
+
 export function insertProject(journal: Journal, name: string, adopted: string | null, createdAt: number): Project {
   if (findProject(journal, name)) {
     throw new TildeError('ALREADY_EXISTS', `Project ${name} already exists.`, 'Choose another name.');

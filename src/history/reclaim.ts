@@ -177,7 +177,7 @@ async function shrinkJournal({ db }: Journal, thorough: boolean): Promise<void> 
  */
 export async function reclaim(history: History, project: number, thorough = false): Promise<void> {
   const { journal } = history;
-  using _turn = await history.locks.acquire(`gc:${project}`);
+  using _turn = await history.locks.gc.acquire(project);
   // Only what is hidden by now is safe to delete after the wait.
   const branches = journal.all<{ id: number; deleted: 0 | 1; floor: number }>(
     `SELECT id, deleted, floor FROM branches b WHERE project = ? AND (

@@ -22,8 +22,15 @@ export interface Snapshot extends Position {
 
 const PARALLEL_WRITES = 8;
 
-export const SELECT_SNAPSHOTS = `SELECT s.*, total(m.documents) AS documents, total(m.stored) AS bytes FROM snapshots s
+const SELECT_SNAPSHOTS = `SELECT s.*, total(m.documents) AS documents, total(m.stored) AS bytes FROM snapshots s
   LEFT JOIN snapshot_collections c ON c.snapshot = s.id LEFT JOIN manifests m ON m.id = c.manifest`;
+
+/** Newest first. */
+export const snapshotsBefore = (journal: Journal, branch: number, lsn: number, limit: number): Snapshot[] =>
+  journal.all<Snapshot>(
+    `${SELECT_SNAPSHOTS} WHERE s.branch = ? AND s.lsn < ? GROUP BY s.id ORDER BY s.lsn DESC LIMIT ?`,
+    ...[branch, lsn, limit],
+  );
 
 export function findSnapshot(journal: Journal, position: Position): Snapshot | undefined {
   const { branch, lsn } = holderOf(journal, position);
@@ -81,7 +88,7 @@ export async function writeSnapshot(
   task?: Task,
 ): Promise<Snapshot & { created: boolean }> {
   const { journal } = history;
-  using _lock = await history.locks.acquire('snapshot');
+  using _lock = await history.locks.snapshot.acquire();
   const existing = findSnapshot(journal, position);
   if (existing) return { ...existing, created: false };
 

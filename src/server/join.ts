@@ -1,4 +1,5 @@
 // Reaches the upstream at start, and makes sure that this state directory may serve it.
+
 import { BlockList, isIPv6 } from 'node:net';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -11,6 +12,7 @@ import { capturedCopies } from '../copies/copy.ts';
 import type { Parts } from '../copies/parts.ts';
 import { RESTORED, rejoin } from '../features/backup/rejoin.ts';
 import type { History } from '../history/history.ts';
+import { findProject } from '../history/projects.ts';
 import { databaseNames } from '../upstream/catalog.ts';
 import { copyClaims, indexClaims } from '../upstream/claims.ts';
 import type { Upstream } from '../upstream/connection.ts';
@@ -66,9 +68,7 @@ function checkMaps({ maps }: Settings, { journal }: History, databases: string[]
     const { project, branch, at } = parseReference(alias);
     const hidden = databases.find((name) => name.toLowerCase() === database.toLowerCase());
     const itself =
-      at.kind === 'head' &&
-      branch.toLowerCase() === 'main' &&
-      journal.get('SELECT 1 FROM projects WHERE name = ? AND adopted = ?', project, hidden ?? null);
+      at.kind === 'head' && branch.toLowerCase() === 'main' && findProject(journal, project)?.adopted === hidden;
     if (isReserved(database) || (hidden && !itself)) {
       throw refusal(
         `--map ${database} would hide the upstream's database of that name.`,

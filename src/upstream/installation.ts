@@ -1,11 +1,13 @@
 // An installation is one state directory's life on one deployment. Its document upstream is the barrier's marker, and
 // also what gives away a state directory that is stale, doubled, or pointed at the wrong deployment.
+
 import { randomBytes, randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Document, Double, Timestamp } from 'mongodb';
 import { INSTALLATIONS, META_DATABASE } from '../base/database-names.ts';
 import { TildeError } from '../base/errors.ts';
 import type { Journal } from '../history/journal/journal.ts';
+import { highestLsn } from '../history/projects.ts';
 import { operationTime } from './change-stream.ts';
 import { findCheckpoint, readCheckpoint, saveCheckpoint } from './checkpoint.ts';
 import type { Upstream } from './connection.ts';
@@ -116,10 +118,10 @@ export class Installation {
   }
 
   #update(seq: number, filter: Document, home: string | null = this.#home, upsert = false): Document {
-    const [lsn] = this.#journal.column<number | null>('SELECT max(lastLsn) FROM projects');
+    const lsn = highestLsn(this.#journal);
     const journaled = readCheckpoint(this.#journal).seq;
     // A replacement, since only that has an image in a collection without them.
-    const u = { boot: this.#boot, home, seq: new Double(seq), journaled, lsn: lsn ?? 0, at: NOW };
+    const u = { boot: this.#boot, home, seq: new Double(seq), journaled, lsn, at: NOW };
     return { update: INSTALLATIONS, updates: [{ q: { _id: this.id, ...filter }, u, upsert }], writeConcern: MAJORITY };
   }
 

@@ -1,12 +1,14 @@
 // Branches that expire. A sandbox's expiry wins over all that its holder can do to it. To keep one, a person runs
 // `sandbox keep`, protects it, or forks an ordinary branch from it.
+
 import { hasCode, TildeError } from '../../base/errors.ts';
-import { type Branch, findBranchById, SELECT_BRANCHES } from '../../history/branches.ts';
+import { parseDurationMs } from '../../base/refs/units.ts';
+import type { Parts } from '../../copies/parts.ts';
+import { type Branch, branchesExpiredBy, childrenOf, findBranchById, updateBranch } from '../../history/branches.ts';
 import type { History } from '../../history/history.ts';
 import { emit } from '../../history/journal/events.ts';
 import { deletePinsOf } from '../../history/pins.ts';
 import { eachDespiteFailures } from '../../upstream/each.ts';
-import type { Tilde } from '../tilde.ts';
 import { deleteBranch } from './remove.ts';
 
 const MAX_SANDBOX_DAYS = 30;
@@ -21,7 +23,9 @@ function checkSandboxExpiry({ now }: History, wanted: number): void {
   );
 }
 
-/** When a sandbox must be gone. Anything else has no such time. */
+export const expiryIn = ({ now }: History, ttl: string): number => now() + parseDurationMs(ttl);
+
+/** When a sandbox must be gone. It is infinite for a protected sandbox, and for any other branch. */
 const deadlineOf = (branch: Branch | undefined): number =>
   branch?.sandbox && !branch.protected ? (branch.expiresAt ?? Infinity) : Infinity;
 
@@ -37,7 +41,7 @@ export function expiryUnder(history: History, parent: Branch, wanted: number): n
   return Math.min(wanted, deadlineOf(parent));
 }
 
-export function extendedExpiry(history: History, branch: Branch, wanted: number): number {
+function extendedExpiry(history: History, branch: Branch, wanted: number): number {
   if (branch.expiresAt === null) {
     const hint = 'Only a sandbox, or a branch made with --ttl, can be extended.';
     throw new TildeError('INVALID_ARGUMENT', `${branch.alias} does not expire.`, hint);
@@ -45,18 +49,29 @@ export function extendedExpiry(history: History, branch: Branch, wanted: number)
   if (branch.sandbox) checkSandboxExpiry(history, wanted);
   checkNotExpired(history, branch);
   const parent = branch.sandbox && branch.parent !== null ? findBranchById(history.journal, branch.parent) : undefined;
-  // A parent that has been shortened since does not take away what this one had.
+  // If the parent's expiry has been moved earlier, this branch keeps the time that it had.
   return Math.min(wanted, Math.max(deadlineOf(parent), branch.expiresAt));
 }
 
-/** Returns why it stays, if it does. */
-async function expire(tilde: Tilde, given: Branch): Promise<TildeError | undefined> {
-  const { journal, history } = tilde;
+export function extendBranch(history: History, branch: Branch, ttl: string): Branch {
+  const expiresAt = extendedExpiry(history, branch, expiryIn(history, ttl));
+  return updateBranch(history.journal, branch.id, { expiresAt });
+}
+
+export function keepBranch({ journal, routes }: Pick<Parts, 'journal' | 'routes'>, branch: Branch): Branch {
+  const kept = updateBranch(journal, branch.id, { expiresAt: null, sandbox: 0 });
+  routes.refresh(branch.project);
+  return kept;
+}
+
+/** Deletes an expired branch, or returns the reason why it stays. */
+async function expire(parts: Parts, given: Branch): Promise<TildeError | undefined> {
+  const { journal, history } = parts;
   try {
-    await deleteBranch(tilde, given, (branch) => {
+    await deleteBranch(parts, given, (branch) => {
       if ((branch.expiresAt ?? Infinity) > history.now())
         throw new TildeError('IN_USE', 'It has just been extended.', '');
-      const hasChild = journal.get('SELECT 1 FROM branches WHERE parent = ? AND deleted = 0', branch.id);
+      const hasChild = childrenOf(journal, branch.id).length > 0;
       if (branch.sandbox && !hasChild) deletePinsOf(journal, branch.id);
     });
     emit(journal, 'branch.expired', { alias: given.alias });
@@ -68,20 +83,20 @@ async function expire(tilde: Tilde, given: Branch): Promise<TildeError | undefin
 }
 
 /**
- * Children come before their parents, so that an expired family goes in one sweep. In a sweep of all projects a busy
- * branch waits its turn by itself, so that a long merge delays no other expiry, and a stream of calls not its own.
+ * Children come before their parents, so that an expired family goes in one sweep. In a sweep of all projects, a busy
+ * branch queues for its lock in a job of its own. So a long merge delays no other branch's expiry, and a branch that is
+ * always busy still expires.
  */
-export async function sweepExpired(tilde: Tilde, project?: number) {
-  const { journal, history, locks, jobs } = tilde;
-  const expired = journal
-    .all<Branch>(`${SELECT_BRANCHES} WHERE b.expiresAt <= ? AND b.deleted = 0`, history.now())
+export async function sweepExpired(parts: Parts, project?: number) {
+  const { journal, history, locks, jobs } = parts;
+  const expired = branchesExpiredBy(journal, history.now())
     .filter((branch) => project === undefined || branch.project === project)
     .sort((a, b) => b.id - a.id);
   const result = { deleted: [] as string[], kept: [] as { alias: string; reason: string }[] };
   await eachDespiteFailures(expired, async (branch) => {
     if (project === undefined && locks.branch.isHeld(branch.id))
-      return jobs.start(`Expiring branch ${branch.id}`, () => expire(tilde, branch));
-    const refusal = await expire(tilde, branch);
+      return jobs.start(`Expiring branch ${branch.id}`, () => expire(parts, branch));
+    const refusal = await expire(parts, branch);
     if (!refusal) result.deleted.push(branch.alias);
     else if (refusal.code !== 'NOT_FOUND') result.kept.push({ alias: branch.alias, reason: refusal.message });
   });

@@ -1,12 +1,13 @@
 // From what a user names to a branch and a position, with the barrier in between where the branch is live.
 
 import { TildeError } from '../../base/errors.ts';
-import { type At, parseAlias, parseReference, type Reference } from '../../base/refs/reference.ts';
+import { type At, checkName, parseAlias, parseReference, type Reference } from '../../base/refs/reference.ts';
 import { capturedCopy } from '../../copies/copy.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { type Branch, branchById, branchNamed, reload } from '../../history/branches.ts';
 import type { Position } from '../../history/lineage.ts';
 import { headOf, lsnAt } from '../../history/positions.ts';
-import type { Tilde } from '../tilde.ts';
+import { type Project, projectNamed } from '../../history/projects.ts';
 
 export interface Located {
   branch: Branch;
@@ -14,11 +15,18 @@ export interface Located {
   position: Position;
 }
 
-export const branchOf = ({ journal }: Tilde, alias: string): Branch => branchNamed(journal, parseAlias(alias));
+/** The parts that it takes to find a position. */
+export type Locator = Pick<Parts, 'journal' | 'history' | 'capture'>;
+
+export const projectOf = ({ journal }: Pick<Parts, 'journal'>, name: string): Project =>
+  projectNamed(journal, checkName('project', name));
+
+export const branchOf = ({ journal }: Pick<Parts, 'journal'>, alias: string): Branch =>
+  branchNamed(journal, parseAlias(alias));
 
 /** The branches as they are once every write made so far is in the journal. Their heads are held until the call ends. */
 export async function caughtUp<Branches extends Branch[]>(
-  { journal, history, capture }: Pick<Tilde, 'journal' | 'history' | 'capture'>,
+  { journal, history, capture }: Locator,
   ...branches: Branches
 ): Promise<Branches> {
   const live = branches.filter(({ id }) => capturedCopy(journal, id)).map(({ id }) => id);
@@ -28,18 +36,18 @@ export async function caughtUp<Branches extends Branch[]>(
   return now as Branches;
 }
 
-export async function locate(tilde: Tilde, reference: string | Reference): Promise<Located> {
+export async function locate(parts: Locator, reference: string | Reference): Promise<Located> {
   const { at, ...names } = typeof reference === 'string' ? parseReference(reference) : reference;
-  let branch = branchNamed(tilde.journal, names);
+  let branch = branchNamed(parts.journal, names);
   const settled =
     at.kind === 'pin' ||
     (at.kind === 'lsn' && at.lsn < branch.head) ||
     (at.kind === 'time' && at.timeMs < branch.tipTime);
-  if (!settled) [branch] = await caughtUp(tilde, branch);
-  return { branch, at, position: { branch: branch.id, lsn: lsnAt(tilde.history, branch, at) } };
+  if (!settled) [branch] = await caughtUp(parts, branch);
+  return { branch, at, position: { branch: branch.id, lsn: lsnAt(parts.history, branch, at) } };
 }
 
-export function parentOf({ journal }: Tilde, branch: Branch, hint: string): Branch {
+export function parentOf({ journal }: Pick<Parts, 'journal'>, branch: Branch, hint: string): Branch {
   if (branch.parent !== null) return branchById(journal, branch.parent);
   throw new TildeError('INVALID_ARGUMENT', `${branch.alias} has no parent.`, hint);
 }
@@ -48,10 +56,4 @@ export function checkSameProject(a: Branch, b: Branch): void {
   if (a.project === b.project) return;
   const hint = 'Name branches of one project. `tilde project create NAME --import URI` copies data into a new one.';
   throw new TildeError('INVALID_REFERENCE', `${a.alias} and ${b.alias} belong to different projects.`, hint);
-}
-
-export function checkUnprotected(branch: Branch, what: string): void {
-  if (!branch.protected) return;
-  const message = `${branch.alias} is protected, so it cannot be ${what}.`;
-  throw new TildeError('PROTECTED', message, `Lift that with: tilde branch unprotect ${branch.alias}`);
 }

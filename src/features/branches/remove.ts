@@ -1,15 +1,15 @@
 import { TildeError } from '../../base/errors.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { reviewPastNames } from '../../copies/past.ts';
 import { takeFromDeleted } from '../../copies/release.ts';
 import { reclaimSoon } from '../../copies/tidy.ts';
 import { type Branch, checkDeletable, MAIN, markDeleted, reload } from '../../history/branches.ts';
-import type { Tilde } from '../tilde.ts';
-import { checkUnprotected } from './locate.ts';
+import { checkUnprotected } from './protection.ts';
 
 /** `check` sees the branch as it is once nothing else is working on it, and may refuse, or clear the way. */
-export async function deleteBranch(tilde: Tilde, given: Branch, check?: (branch: Branch) => void): Promise<void> {
-  const { journal, roles, routes, log } = tilde;
-  using _lock = await tilde.locks.branch.acquire(given.id);
+export async function deleteBranch(parts: Parts, given: Branch, check?: (branch: Branch) => void): Promise<void> {
+  const { journal, roles, routes, log } = parts;
+  using _lock = await parts.locks.branch.acquire(given.id);
   const branch = reload(journal, given);
   if (branch.name === MAIN) {
     const hint = `Run: tilde project delete ${branch.alias.split('~')[0]} --yes`;
@@ -19,7 +19,7 @@ export async function deleteBranch(tilde: Tilde, given: Branch, check?: (branch:
   check?.(branch);
   checkDeletable(journal, branch);
   markDeleted(journal, branch);
-  reviewPastNames(tilde, branch.project);
+  reviewPastNames(parts, branch.project);
   // What an outage or a crash leaves of its user and its role, the next review of the roles drops.
   await roles
     .dropLogin(branch)
@@ -27,6 +27,6 @@ export async function deleteBranch(tilde: Tilde, given: Branch, check?: (branch:
     .catch((error: unknown) =>
       log.warn({ err: error, alias: branch.alias }, "A deleted branch's grants will be revoked later"),
     );
-  await takeFromDeleted(tilde, branch, true);
-  reclaimSoon(tilde, branch.project);
+  await takeFromDeleted(parts, branch, true);
+  reclaimSoon(parts, branch.project);
 }

@@ -1,21 +1,39 @@
-import type { Task } from '../../base/async/task.ts';
+import type { OperationTask, Task } from '../../base/async/task.ts';
+import { hasCode, TildeError } from '../../base/errors.ts';
+import { checkAliasLength, checkName } from '../../base/refs/reference.ts';
 import { applyChange } from '../../changes/apply.ts';
 import { storeChangeSet } from '../../changes/change-set.ts';
-import type { LiveCopy } from '../../copies/copy.ts';
+import { makeWayForReset } from '../../changes/withheld.ts';
+import { isAdopted, type LiveCopy, liveCopy } from '../../copies/copy.ts';
 import { jump } from '../../copies/follow.ts';
 import { shutGate } from '../../copies/gate.ts';
-import { type Branch, reload } from '../../history/branches.ts';
+import type { Parts } from '../../copies/parts.ts';
+import { type Branch, findBranch, reload } from '../../history/branches.ts';
+import { forkBranch } from '../../history/fork.ts';
+import type { Journal } from '../../history/journal/journal.ts';
 import type { Position } from '../../history/lineage.ts';
 import { addInverse } from '../../history/operations.ts';
 import { headOf } from '../../history/positions.ts';
-import { appendReset } from '../../history/reset.ts';
+import { appendReset, checkResetTarget } from '../../history/reset.ts';
 import { State } from '../../history/state.ts';
 import { stateBase } from '../merge/base.ts';
 import { changeSetBetween } from '../merge/diff.ts';
+import { overviewOf } from '../merge/overview.ts';
 import { reverseMerges } from '../merge/reverse.ts';
-import type { Tilde } from '../tilde.ts';
+import { branchOf, checkSameProject, locate } from './locate.ts';
+import { checkUnprotected } from './protection.ts';
+import { deleteBranch } from './remove.ts';
+import { onBranch } from './short-references.ts';
 
-export interface Reset {
+interface ResetRequest {
+  alias: string;
+  to: string;
+  backup?: string | undefined;
+  dryRun?: boolean | undefined;
+  writersStopped?: boolean | undefined;
+}
+
+interface Reset {
   operation: number;
   target: Position;
   /** Runs in the transaction that resets, with the branch as it is just before. It may refuse. */
@@ -24,12 +42,12 @@ export interface Reset {
 
 /** Takes a branch of Tilde's own to a position. The caller holds its lock. */
 export async function resetBranch(
-  tilde: Tilde,
+  parts: Parts,
   given: Branch,
   { operation, target, before }: Reset,
   task: Task,
 ): Promise<void> {
-  const { journal, history } = tilde;
+  const { journal, history } = parts;
   using to = new State(history, target);
   to.checkKnown();
   const commit = () => {
@@ -38,21 +56,21 @@ export async function resetBranch(
     const head = appendReset(history, branch.id, to.position.lsn);
     addInverse(journal, operation, { kind: 'reset', branch: branch.id, to: branch.head, head });
   };
-  await jump(tilde, { branch: reload(journal, given), to, commit }, task);
+  await jump(parts, { branch: reload(journal, given), to, commit }, task);
 }
 
 /** An adopted database is never moved. It is changed as a merge would change it, and its history only grows. */
 export async function resetAdopted(
-  tilde: Tilde,
+  parts: Parts,
   given: Branch,
   copy: LiveCopy,
   { operation, target, before, writersStopped }: Reset & { writersStopped: boolean | undefined },
   task: Task,
 ): Promise<void> {
-  const { journal, history } = tilde;
+  const { journal, history } = parts;
   // Writes that come through the proxy would otherwise keep making the change stale.
-  using _gate = await shutGate(tilde, copy);
-  await tilde.capture.barrier([given.id]);
+  using _gate = await shutGate(parts, copy);
+  await parts.capture.barrier([given.id]);
   const branch = reload(journal, given);
   using from = stateBase(new State(history, headOf(branch)));
   using to = new State(history, target);
@@ -60,11 +78,74 @@ export async function resetAdopted(
   journal.transaction(() => before(branch));
   const closing = reverseMerges(journal, headOf(branch), target, headOf(branch));
   await applyChange(
-    tilde,
+    parts,
     branch,
     copy,
     set,
     { operation, actor: branch.actor, closing, writersStopped, gateShut: true },
     task,
   );
+}
+
+function checkBackupName(journal: Journal, branch: Branch, given: string): string {
+  const project = branch.alias.slice(0, -branch.name.length);
+  const name = checkName(
+    'branch',
+    given.toLowerCase().startsWith(project.toLowerCase()) ? given.slice(project.length) : given,
+  );
+  checkAliasLength(project + name);
+  if (!findBranch(journal, branch.project, name)) return name;
+  throw new TildeError('ALREADY_EXISTS', `Branch ${project}${name} already exists.`, 'Give --backup another name.');
+}
+
+export async function reset(
+  parts: Parts,
+  { alias, to, backup, dryRun = false, writersStopped }: ResetRequest,
+  task: OperationTask,
+) {
+  const { journal, history } = parts;
+  const { operation } = task;
+  const named = branchOf(parts, alias);
+  using _lock = await parts.locks.branch.acquire(named.id);
+  const { branch: holder, position: target } = await locate(parts, onBranch(named, to));
+  const { branch } = await locate(parts, named.alias);
+  checkSameProject(branch, holder);
+  checkUnprotected(branch, 'reset');
+  checkResetTarget(history, branch, target);
+  const name = backup === undefined ? undefined : checkBackupName(journal, branch, backup);
+  using head = new State(history, headOf(branch));
+  using wanted = new State(history, target);
+  const { summary } = await overviewOf(changeSetBetween(stateBase(head), wanted));
+
+  const result = {
+    alias: branch.alias,
+    dryRun,
+    from: branch.head,
+    to: target.lsn,
+    backup: null as string | null,
+    summary,
+    operation,
+  };
+  const before = (now: Branch) => {
+    checkUnprotected(now, 'reset');
+    result.from = now.head;
+    if (name === undefined) return;
+    const saved = forkBranch(history, { name, parent: now, lsn: now.head, frozen: true });
+    addInverse(journal, operation, { kind: 'delete-branch', branch: saved.id });
+    result.backup = saved.alias;
+  };
+  // After a refusal the backup is deleted, or its name would make the same command fail the next time.
+  const dropBackup = async (error: unknown) => {
+    if (result.backup && hasCode(error, 'CONFIRMATION_REQUIRED', 'STALE', 'WRITE_REJECTED', 'TIMEOUT'))
+      await deleteBranch(parts, branchOf(parts, result.backup));
+    throw error;
+  };
+  const copy = liveCopy(journal, branch.id);
+  if (dryRun) return { ...result, head: branch.head };
+  await makeWayForReset(parts, branch.id);
+  if (head.position.lsn === wanted.position.lsn) journal.transaction(() => before(branch));
+  else if (copy && isAdopted(copy))
+    await resetAdopted(parts, branch, copy, { operation, target, before, writersStopped }, task).catch(dropBackup);
+  else await resetBranch(parts, branch, { operation, target, before }, task);
+  return { ...result, head: reload(journal, branch).head };
 }

@@ -1,9 +1,9 @@
 // References as people shorten them, where another argument has named the project or the branch already.
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { type Branch, findBranch, MAIN } from '../../history/branches.ts';
 import { findProject } from '../../history/projects.ts';
-import type { Tilde } from '../tilde.ts';
 
 const projectOf = ({ alias, name }: Branch): string => alias.slice(0, -name.length - 1);
 
@@ -20,7 +20,7 @@ export function onBranch(branch: Branch, given: string): string {
 }
 
 /** For any branch of the same project: `fix` is `shop~fix`. A position alone is refused, since it could be on any. */
-export function besideBranch({ journal }: Tilde, branch: Branch, given: string): string {
+export function besideBranch({ journal }: Pick<Parts, 'journal'>, branch: Branch, given: string): string {
   const text = given.trim();
   const [name = ''] = text.split(':');
   const project = projectOf(branch);

@@ -13,11 +13,11 @@ import { applyChange, applyOffline } from '../../changes/apply.ts';
 import { type DocumentChange, storeChangeSet } from '../../changes/change-set.ts';
 import { bringLive } from '../../copies/checkout.ts';
 import { capturedCopy } from '../../copies/copy.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { lookUp } from '../../history/lookup.ts';
 import { headOf } from '../../history/positions.ts';
 import { State } from '../../history/state.ts';
-import type { Tilde } from '../tilde.ts';
 import { caughtUp } from './locate.ts';
 
 /** An application may write one of the documents between the look and the transaction. */
@@ -62,8 +62,8 @@ interface Writes {
   writersStopped?: boolean | undefined;
 }
 
-export async function writeDocuments(tilde: Tilde, given: Branch, input: Writes, run: OperationTask) {
-  const { journal, history } = tilde;
+export async function writeDocuments(parts: Parts, given: Branch, input: Writes, run: OperationTask) {
+  const { journal, history } = parts;
   const { collection: name, writersStopped } = input;
   checkCollectionName(name);
   const puts = input.put.flatMap(parseDocuments);
@@ -76,9 +76,9 @@ export async function writeDocuments(tilde: Tilde, given: Branch, input: Writes,
   }
   const how = { operation: run.operation, actor: input.actor ?? given.actor, validate: true, writersStopped };
 
-  using _lock = await tilde.locks.branch.acquire(given.id);
+  using _lock = await parts.locks.branch.acquire(given.id);
   for (let attempt = 1; ; attempt++) {
-    const [branch] = await caughtUp(tilde, given);
+    const [branch] = await caughtUp(parts, given);
     using state = new State(history, headOf(branch));
     const before = findCollection(state.catalog, name);
     state.checkKnown(before ?? null);
@@ -98,8 +98,8 @@ export async function writeDocuments(tilde: Tilde, given: Branch, input: Writes,
     // Only MongoDB can say what an index, a validator or any other option makes of a document.
     const plain = !before || (before.indexes.length === 0 && sameBytes(before.options, documentOf([])));
     try {
-      if (plain && !capturedCopy(journal, branch.id)) await applyOffline(tilde, branch, set, how);
-      else await applyChange(tilde, branch, await bringLive(tilde, branch, run), set, how, run);
+      if (plain && !capturedCopy(journal, branch.id)) await applyOffline(parts, branch, set, how);
+      else await applyChange(parts, branch, await bringLive(parts, branch, run), set, how, run);
       return { ...counts, head: reload(journal, branch).head };
     } catch (error) {
       if (!hasCode(error, 'STALE') || attempt >= TRIES) throw error;

@@ -39,7 +39,7 @@ const SHORT_IMAGE_SECONDS = 3600;
 const hours = (seconds: number) => `${(seconds / 3600).toFixed(1)} hours`;
 
 /** It does not wait out a capture that is known to have stopped. */
-async function barrier({ capture }: Tilde): Promise<void> {
+async function barrier({ capture }: Pick<Tilde, 'capture'>): Promise<void> {
   const problem = capture.problem();
   if (problem) throw new Error(problem);
   await capture.barrier();
@@ -55,7 +55,7 @@ async function inScratch(tilde: Tilde, work: (database: string) => Promise<Findi
   }
 }
 
-async function images(tilde: Tilde, database: string): Promise<Finding> {
+async function images(tilde: Pick<Tilde, 'upstream' | 'capture'>, database: string): Promise<Finding> {
   const { upstream } = tilde;
   await enableImages({ upstream, database, name: 'c' }, 10_000);
   const collection = upstream.client.db(database).collection('c');
@@ -79,7 +79,7 @@ async function images(tilde: Tilde, database: string): Promise<Finding> {
   ];
 }
 
-async function oplog(tilde: Tilde): Promise<Finding> {
+async function oplog(tilde: Pick<Tilde, 'journal' | 'upstream'>): Promise<Finding> {
   const oldest = await oplogStart(tilde).catch(ignoring(...REFUSAL_CODES));
   if (!oldest) {
     const why = tilde.upstream.kind === 'sharded' ? 'A router does not show it.' : "Tilde's user may not read it.";
@@ -91,7 +91,7 @@ async function oplog(tilde: Tilde): Promise<Finding> {
   return seconds < SHORT_OPLOG_SECONDS ? [detail, (await adviceFor(tilde.upstream)).enlargeOplog] : detail;
 }
 
-async function projects({ owners }: Tilde): Promise<Finding> {
+async function projects({ owners }: Pick<Tilde, 'owners'>): Promise<Finding> {
   const unowned = await owners.findUnowned('now');
   const [first, ...more] = unowned;
   if (!first) return 'Each on this deployment has a running server.';

@@ -1,8 +1,11 @@
 // The metrics that read a running server. A scrape reads what is at hand, and never waits for capture.
+
 import { statSync } from 'node:fs';
 import { isDegraded } from '../../copies/capture.ts';
 import { allCopies, capturedCopies } from '../../copies/copy.ts';
-import { branchById } from '../../history/branches.ts';
+import { branchById, countBranches } from '../../history/branches.ts';
+import { chunkBytes } from '../../history/chunks.ts';
+import { countGaps } from '../../history/gaps.ts';
 import { BACKED_UP } from '../backup/format.ts';
 import type { Tilde } from '../tilde.ts';
 import { freeBytes, oplogHeadroomSeconds } from './resources.ts';
@@ -10,9 +13,8 @@ import { freeBytes, oplogHeadroomSeconds } from './resources.ts';
 export const SAMPLE_MS = 30_000;
 const KEPT_SAMPLES = 86_400_000 / SAMPLE_MS;
 
-export function addGauges(tilde: Tilde): void {
+export function addGauges(tilde: Pick<Tilde, 'journal' | 'capture' | 'settings' | 'metrics'>): void {
   const { journal, capture, settings, metrics } = tilde;
-  const count = (sql: string) => journal.column<number>(sql)[0] ?? 0;
   const heads = () =>
     capturedCopies(journal).map(({ branch }): [Record<string, string>, number] => {
       const { alias, name, head } = branchById(journal, branch);
@@ -35,9 +37,7 @@ export function addGauges(tilde: Tilde): void {
   metrics.gauge('capture_degraded', 'Live branches with an open gap, or that capture is failing for.', () =>
     degraded(tilde),
   );
-  metrics.gauge('capture_gaps', 'Gaps that history lists, open or closed.', () =>
-    count('SELECT count(*) FROM gaps WHERE certain = 1'),
-  );
+  metrics.gauge('capture_gaps', 'Gaps that history lists, open or closed.', () => countGaps(journal));
   metrics.gauge(
     'oplog_headroom_seconds',
     "From the oplog's oldest entry to capture's place in it.",
@@ -49,9 +49,7 @@ export function addGauges(tilde: Tilde): void {
   });
   metrics.gauge('copies', 'Working copies.', copies, ['role']);
   metrics.gauge('copies_limit', 'The most working copies that there may be.', () => settings.maxCopies);
-  metrics.gauge('branches', 'Branches of all projects.', () =>
-    count('SELECT count(*) FROM branches WHERE deleted = 0'),
-  );
+  metrics.gauge('branches', 'Branches of all projects.', () => countBranches(journal));
   const sizes = (): [Record<string, string>, number][] => [
     [{ kind: 'journal' }, journalBytes(tilde)],
     [{ kind: 'chunks' }, metrics.samples.at(-1)?.chunkBytes ?? 0],
@@ -62,7 +60,7 @@ export function addGauges(tilde: Tilde): void {
   );
 }
 
-export async function takeSample(tilde: Tilde): Promise<void> {
+export async function takeSample(tilde: Pick<Tilde, 'journal' | 'capture' | 'upstream' | 'metrics'>): Promise<void> {
   const { journal, capture, metrics } = tilde;
   const entries = capture.entries();
   metrics.samples.push({
@@ -71,7 +69,7 @@ export async function takeSample(tilde: Tilde): Promise<void> {
     entriesPerSecond: ((entries - metrics.sampled.entries) * 1000) / SAMPLE_MS,
     degraded: degraded(tilde),
     journalBytes: journalBytes(tilde),
-    chunkBytes: journal.column<number>('SELECT total(stored) FROM chunks')[0] ?? 0,
+    chunkBytes: chunkBytes(journal),
   });
   metrics.sampled.entries = entries;
   if (metrics.samples.length > KEPT_SAMPLES) metrics.samples.shift();
@@ -80,10 +78,10 @@ export async function takeSample(tilde: Tilde): Promise<void> {
     : undefined;
 }
 
-const degraded = (tilde: Tilde): number =>
+const degraded = (tilde: Pick<Tilde, 'journal' | 'capture'>): number =>
   capturedCopies(tilde.journal).filter(({ branch }) => isDegraded(tilde, branch)).length;
 
-const journalBytes = ({ journal }: Tilde): number =>
+const journalBytes = ({ journal }: Pick<Tilde, 'journal'>): number =>
   ['', '-wal'].reduce(
     (sum, suffix) => sum + (statSync(journal.db.name + suffix, { throwIfNoEntry: false })?.size ?? 0),
     0,

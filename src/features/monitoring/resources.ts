@@ -18,7 +18,7 @@ export async function oplogStart({ upstream }: Pick<Tilde, 'upstream'>) {
 }
 
 /** Undefined while the oplog has dropped nothing, since its age then says nothing about its reach. */
-export async function oplogHeadroomSeconds(tilde: Tilde): Promise<number | undefined> {
+export async function oplogHeadroomSeconds(tilde: Pick<Tilde, 'journal' | 'upstream'>): Promise<number | undefined> {
   const oldest = await oplogStart(tilde);
   const { start } = readCheckpoint(tilde.journal);
   return oldest?.rolled ? secondsOf(start) - oldest.seconds : undefined;

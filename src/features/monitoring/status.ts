@@ -1,7 +1,110 @@
+// How the server and its branches are doing. It must answer during an outage, so no wait here is unbounded then.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { shownName } from '../../base/catalog/collection.ts';
+import { capturedCopies, capturedCopy } from '../../copies/copy.ts';
+import { quarantineError } from '../../copies/lifecycle.ts';
 import type { Parts } from '../../copies/parts.ts';
+import { type Branch, branchById, countBranches, reload } from '../../history/branches.ts';
+import { withheldOn } from '../../history/changes.ts';
+import { gapsOf, openGaps } from '../../history/gaps.ts';
+import { damagedBranch, headProblem } from '../../history/health.ts';
+import { discardedRanges } from '../../history/lineage.ts';
+import { headOf } from '../../history/positions.ts';
+import { readyProjects } from '../../history/projects.ts';
+import { caughtUp } from '../branches/locate.ts';
+import type { Tilde } from '../tilde.ts';
+
+const PATIENCE_MS = 3000;
+const UNREACHABLE = 'MongoDB has no primary that Tilde can reach.';
+
+type Watched = Pick<Parts, 'journal' | 'capture' | 'upstream'>;
+
+const verdictOn = (problem: string | null): 'ok' | 'degraded' => (problem === null ? 'ok' : 'degraded');
 
 /** The proxy has connections of its own, so it can be cut off while capture and operations work. */
 export const proxyProblem = async ({ proxy }: Pick<Parts, 'proxy'>): Promise<string | null> =>
   (await proxy.reachesPrimary())
     ? null
     : "The proxy reaches no primary, so clients' commands fail. See the server's log.";
+
+function healthOf({ journal, capture, upstream }: Watched, branch: number) {
+  const [gap] = openGaps(journal, branch);
+  const copy = capturedCopy(journal, branch);
+  const quarantine = copy?.problem ? quarantineError(journal, copy) : undefined;
+  const failing = copy
+    ? ((quarantine && `${quarantine.message} ${quarantine.hint}`) ??
+      capture.problem(branch) ??
+      (upstream.isReachable ? null : UNREACHABLE))
+    : null;
+  const withheld = withheldOn(journal, branch);
+  const problem =
+    headProblem(journal, branchById(journal, branch)) ??
+    failing ??
+    (withheld && `${withheld.message} ${withheld.hint}`) ??
+    (gap ? `A rescan is under way, since ${gap.reason}.` : null);
+  return { capture: verdictOn(problem), problem };
+}
+
+/** Waits for something until `giveUp` says otherwise, which is asked at intervals. */
+async function waitUnless(wait: Promise<unknown>, giveUp: () => boolean): Promise<void> {
+  const done = wait.then(
+    () => true,
+    () => true,
+  );
+  for (;;) {
+    const isDone = await Promise.race([done, sleep(PATIENCE_MS, false, { ref: false })]);
+    if (isDone || giveUp()) return;
+  }
+}
+
+const isStopped = ({ capture, upstream }: Watched): boolean => capture.problem() !== null || !upstream.isReachable;
+
+/** Waits for capture to catch up, unless it has stopped. Callers must answer in an outage too. */
+export const barrierIfRunning = (parts: Watched): Promise<void> =>
+  waitUnless(parts.capture.barrier(), () => isStopped(parts));
+
+export async function statusOfBranch(parts: Watched & Pick<Parts, 'history' | 'proxy'>, named: Branch) {
+  const { journal } = parts;
+  if (capturedCopy(journal, named.id)) await barrierIfRunning(parts);
+  // This waits for a short rescan. A long one is reported as a problem.
+  if (openGaps(journal, named.id).length > 0) await waitUnless(caughtUp(parts, named), () => true);
+  const cutOff = await proxyProblem(parts);
+  const branch = reload(journal, named);
+  const { capture, problem } = healthOf(parts, branch.id);
+  return {
+    branch,
+    capture,
+    problem: problem ?? cutOff,
+    gaps: gapsOf(journal, branch.id).map(({ name, fromLsn: from, toLsn: to, reason }) => ({
+      collection: name && shownName(name),
+      from,
+      to,
+      reason,
+    })),
+    discarded: discardedRanges(journal, headOf(branch)),
+    floor: branch.floor,
+  };
+}
+
+export async function statusOfServer(parts: Watched & Pick<Tilde, 'owners' | 'proxy'>) {
+  const { journal, capture, owners } = parts;
+  await barrierIfRunning(parts);
+  if (!isStopped(parts)) await waitUnless(owners.findUnowned('start'), () => isStopped(parts));
+  const cutOff = await proxyProblem(parts);
+  const live = capturedCopies(journal).map(({ branch, database }) => {
+    const { alias, head } = branchById(journal, branch);
+    return { alias, head, database, capture: healthOf(parts, branch).capture };
+  });
+  const degraded = live.find((each) => each.capture === 'degraded') ?? damagedBranch(journal);
+  const problem = capture.problem() ?? (degraded ? `See: tilde status ${degraded.alias}` : null);
+  return {
+    capture: verdictOn(problem),
+    proxy: verdictOn(cutOff),
+    problem: problem ?? cutOff,
+    lagSeconds: capture.lagSeconds(),
+    projects: readyProjects(journal).length,
+    branches: countBranches(journal),
+    live,
+    unowned: owners.unowned,
+  };
+}

@@ -10,24 +10,24 @@ import { quote } from '../../base/quote.ts';
 import { catalogMovedSince, scanSorted } from '../../copies/compare.ts';
 import { copyIn, insertCopy } from '../../copies/copy.ts';
 import { attachAdopted, claim, discard } from '../../copies/lifecycle.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { type Branch, reload } from '../../history/branches.ts';
-import { gapError, openGap, openGaps } from '../../history/gaps.ts';
+import { deleteGapsOf, gapError, openGap, openGaps } from '../../history/gaps.ts';
 import { cutAt } from '../../history/gc.ts';
 import { setOrigin } from '../../history/projects.ts';
 import { type Content, writeSnapshot } from '../../history/snapshots.ts';
 import { appendTo } from '../../history/writer.ts';
 import { databaseNames, readCatalog, shardedCollections } from '../../upstream/catalog.ts';
 import { CUT_SCAN_CODES, ignoring } from '../../upstream/errors.ts';
-import type { Tilde } from '../tilde.ts';
 import { logOrigin } from './lifecycle.ts';
 
-export async function checkAdoptable(tilde: Tilde, database: string): Promise<void> {
+export async function checkAdoptable(parts: Pick<Parts, 'journal' | 'upstream'>, database: string): Promise<void> {
   const refuse = (why: string, hint: string) =>
     new TildeError('UNSUPPORTED', `${quote(database)} cannot be adopted: ${why}.`, hint);
   if (isReserved(database) || ['admin', 'config', 'local'].includes(database))
     throw refuse("it is MongoDB's or Tilde's own", 'Name a database of yours.');
   if (database.includes('~')) throw refuse('a name with ~ reads as an alias', 'Copy it with --import instead.');
-  const names = await databaseNames(tilde.upstream);
+  const names = await databaseNames(parts.upstream);
   if (!names.includes(database)) {
     const alike = names.find((name) => name.toLowerCase() === database.toLowerCase());
     throw new TildeError(
@@ -36,10 +36,10 @@ export async function checkAdoptable(tilde: Tilde, database: string): Promise<vo
       alike ? `Did you mean ${alike}?` : 'Check the name.',
     );
   }
-  if (copyIn(tilde.journal, database)) {
+  if (copyIn(parts.journal, database)) {
     throw new TildeError('ALREADY_EXISTS', `${database} has been adopted already.`, 'See: tilde project list');
   }
-  const [sharded] = await shardedCollections(tilde.upstream, database);
+  const [sharded] = await shardedCollections(parts.upstream, database);
   if (sharded) throw refuse(`its collection ${sharded} is sharded`, 'Copy it with --import instead.');
 }
 
@@ -47,16 +47,16 @@ export async function checkAdoptable(tilde: Tilde, database: string): Promise<vo
  * Capture starts first. The scan then stands in for the state at that start: it is wrong only about documents that have
  * been written since, and their entries put that right. Main's history begins once those are all in. Returns warnings.
  */
-export async function adopt(tilde: Tilde, main: Branch, database: string, task: Task): Promise<string[]> {
-  const { journal, history, upstream, capture } = tilde;
-  const copy = insertCopy(tilde, main.project, database);
-  await claim(tilde, copy, main);
+export async function adopt(parts: Parts, main: Branch, database: string, task: Task): Promise<string[]> {
+  const { journal, history, upstream, capture } = parts;
+  const copy = insertCopy(parts, main.project, database);
+  await claim(parts, copy, main);
   const physical = await readCatalog(upstream, database).catch((error: unknown) => {
-    discard(tilde, copy);
+    discard(parts, copy);
     throw error;
   });
   const detail = `the database ${database}`;
-  const { collections, start } = await attachAdopted(tilde, copy, main, () =>
+  const { collections, start } = await attachAdopted(parts, copy, main, () =>
     logOrigin(history, main, physical.values(), 'adopt', detail),
   );
   await capture.barrier([main.id]);
@@ -68,7 +68,7 @@ export async function adopt(tilde: Tilde, main: Branch, database: string, task: 
       const scanning = scanSorted(history, { upstream, database, name: collection.name }, task);
       await using sorter = await scanning.catch(ignoring(...CUT_SCAN_CODES));
       disturbed ||= !sorter;
-      await tilde.hook?.('scanned');
+      await parts.hook?.('scanned');
       yield* sorter?.sorted() ?? [];
     }
     return { collection, source: isView(collection) ? batchesOf : source };
@@ -87,7 +87,7 @@ export async function adopt(tilde: Tilde, main: Branch, database: string, task: 
     const problem = capture.problem(main.id);
     if (problem) throw new TildeError('UPSTREAM_ERROR', problem, 'Run `tilde doctor`.');
     if (gap) throw gapError(journal, gap);
-    journal.run('DELETE FROM gaps WHERE branch = ?', main.id);
+    deleteGapsOf(journal, main.id);
     const { head: lsn } = reload(journal, main);
     if (lsn === start) return undefined;
     setOrigin(journal, main.project, lsn);

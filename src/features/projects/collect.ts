@@ -2,7 +2,7 @@
 
 import type { Task } from '../../base/async/task.ts';
 import { capturedCopies } from '../../copies/copy.ts';
-import { backgroundTask } from '../../copies/parts.ts';
+import { backgroundTask, type Parts } from '../../copies/parts.ts';
 import { reviewPastNames } from '../../copies/past.ts';
 import { weigh } from '../../history/blocks.ts';
 import { findBranchById } from '../../history/branches.ts';
@@ -14,13 +14,12 @@ import { projectById, readyProjects } from '../../history/projects.ts';
 import { takeSnapshot } from '../../history/snapshots.ts';
 import { State } from '../../history/state.ts';
 import { eachDespiteFailures } from '../../upstream/each.ts';
-import type { Tilde } from '../tilde.ts';
 
-export async function collect(tilde: Tilde, project: number, policy: Policy, task: Task) {
-  const { journal, history, metrics } = tilde;
+async function collect(parts: Parts, project: number, policy: Policy, task: Task) {
+  const { journal, history, metrics } = parts;
   const { maxBytes, retentionMs, dryRun } = policy;
   const outputsBefore = outputBytes(journal, project);
-  // Outputs go before history does, since history can stand in for most of them.
+  // Outputs are reclaimed first, since most of them can be computed again from history.
   const excess = maxBytes === null ? 0 : storedBytes(journal, project) + outputsBefore - maxBytes;
   if (!dryRun) ageOutputs(history, project, history.now() - retentionMs, excess);
   const outputs = outputBytes(journal, project);
@@ -35,40 +34,48 @@ export async function collect(tilde: Tilde, project: number, policy: Policy, tas
     if (!dryRun) metrics.collected(sizes.bytesBefore - sizes.bytesAfter);
     return { ...result, ...sizes };
   } finally {
-    if (!dryRun) reviewPastNames(tilde, project);
+    if (!dryRun) reviewPastNames(parts, project);
   }
+}
+
+/** GC on request, after the writes made so far. It is how a full disk gets room again, so it runs without capture too. */
+export async function collectNow(parts: Parts, project: number, policy: Policy, task: Task) {
+  const { journal, capture } = parts;
+  const live = capturedCopies(journal).flatMap((copy) => (copy.project === project ? copy.branch : []));
+  if (capture.problem() === null) await capture.barrier(live);
+  return await collect(parts, project, policy, task);
 }
 
 /** Each cut costs a snapshot of every branch that it moves, so history may outlive its window by this long. */
 const COLLECT_EVERY_MS = 3_600_000;
 
 /** Collects where the window has moved on by an hour, or the budget is exceeded by more than it was last time. */
-export function collector(tilde: Tilde): () => Promise<void> {
+export function collector(parts: Parts): () => Promise<void> {
   const last = new Map<number, { atMs: number; bytes: number }>();
   return async () => {
-    const { journal, history } = tilde;
+    const { journal, history } = parts;
     forgetOldRecords(journal);
     await eachDespiteFailures(readyProjects(journal), async (project) => {
       const { atMs, bytes } = last.get(project.id) ?? { atMs: 0, bytes: 0 };
       const due = history.now() - atMs >= Math.min(COLLECT_EVERY_MS, project.retentionMs);
       const size = () => storedBytes(journal, project.id) + outputBytes(journal, project.id);
       if (!due && (project.maxBytes === null || size() <= Math.max(project.maxBytes, bytes * 1.1))) return;
-      const { bytesAfter, overBudget } = await collect(tilde, project.id, project, backgroundTask(tilde));
+      const { bytesAfter, overBudget } = await collect(parts, project.id, project, backgroundTask(parts));
       last.set(project.id, { atMs: history.now(), bytes: overBudget ? bytesAfter : 0 });
     });
   };
 }
 
-/** Less than this replays in a few milliseconds. */
+/** Fewer bytes than this replay in a few milliseconds, so a snapshot would gain nothing. */
 const WORTHWHILE_BYTES = 4 * 2 ** 20;
 /** A branch that is never quiet gets its snapshot once this much has piled up. */
 const OVERDUE_BYTES = 1024 * 2 ** 20;
 
 /** Snapshots the live branches whose entries since the last snapshot outweigh the cost of the next. */
-export function snapshotter(tilde: Tilde): () => Promise<void> {
+export function snapshotter(parts: Pick<Parts, 'journal' | 'history' | 'jobs'>): () => Promise<void> {
   let seen = new Map<number, { head: number; judged: boolean }>();
   return async () => {
-    const { journal, history } = tilde;
+    const { journal, history } = parts;
     const before = seen;
     seen = new Map();
     await eachDespiteFailures(capturedCopies(journal), async ({ branch: id, project }) => {
@@ -81,7 +88,7 @@ export function snapshotter(tilde: Tilde): () => Promise<void> {
       const stored = state.manifests.values().reduce((sum, { bytes }) => sum + bytes, 0);
       const needed = quiet ? Math.max(WORTHWHILE_BYTES, stored / 2) : Math.max(OVERDUE_BYTES, stored * 2);
       if (state.gaps.length === 0 && weigh(journal, state.tail).bytes >= needed)
-        await takeSnapshot(history, state.position, backgroundTask(tilde));
+        await takeSnapshot(history, state.position, backgroundTask(parts));
     });
   };
 }

@@ -133,13 +133,13 @@ async function* readAgain(
 }
 
 async function copy(
-  tilde: Tilde,
+  parts: Pick<Tilde, 'history' | 'hook'>,
   main: Branch,
   given: Omit<Source, 'definitions' | 'largest'>,
   follows: boolean,
   warn: (warning: string) => void,
 ) {
-  const { history } = tilde;
+  const { history } = parts;
   const { upstream, database, progress } = given;
   const start = follows ? await clusterTimeNow(upstream) : undefined;
   const definitions = [...(await readCatalog(upstream, database)).values()].filter((each) => !isTemporary(each));
@@ -164,7 +164,7 @@ async function copy(
       done += batch.length;
       progress({ step: `Reading ${shownName(name)}`, done, total });
     }
-    await tilde.hook?.('scanned');
+    await parts.hook?.('scanned');
   }
   await using written = new Sorter(history);
   await using newer = new Sorter(history);
@@ -217,7 +217,7 @@ function databaseOf(uri: string): string {
 
 /** Returns warnings. */
 export async function importDatabase(
-  tilde: Tilde,
+  parts: Pick<Tilde, 'history' | 'hook' | 'settings'>,
   main: Branch,
   uri: string,
   { signal, progress }: Task,
@@ -227,14 +227,14 @@ export async function importDatabase(
   const warnings = new Set<string>();
   try {
     await upstream.describe();
-    checkTested(upstream, tilde.settings.allowUntestedMongodb);
+    checkTested(upstream, parts.settings.allowUntestedMongodb);
     const why = await whyNoStream(upstream, database);
     if (why)
       warnings.add(
         `The source has no change stream (${why}), so the copy is consistent only if nothing wrote to it meanwhile.`,
       );
     for (let attempt = 0; attempt < TRIES; attempt++) {
-      const copying = copy(tilde, main, { upstream, database, signal, progress }, !why, (warning) =>
+      const copying = copy(parts, main, { upstream, database, signal, progress }, !why, (warning) =>
         warnings.add(warning),
       );
       if (await copying.catch(ignoring(...CUT_SCAN_CODES))) return [...warnings];

@@ -12,12 +12,12 @@ import {
   type StoredChangeSet,
   storeChangeSet,
 } from '../../changes/change-set.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { difference } from '../../history/difference.ts';
 import { lookUp } from '../../history/lookup.ts';
 import { refusedDefinitions } from '../merge/combinations.ts';
 import { Judge, leftAlone, type Subject } from '../merge/constraints.ts';
 import { keyIn } from '../merge/outcome.ts';
-import type { Tilde } from '../tilde.ts';
 import { type Skipped, skippedDocument, type Undo } from './compensate.ts';
 
 /** A document that is skipped keeps its value, which can put it in the way of another, and so on. */
@@ -65,9 +65,9 @@ async function* violationsIn(judge: Judge, undo: Undo, sides: Pick<Subject, 'bef
   yield* judge.clashing(subject);
 }
 
-async function findClashes(tilde: Tilde, undo: Undo, { project }: Owner, set: StoredChangeSet) {
+async function findClashes(parts: Parts, undo: Undo, { project }: Owner, set: StoredChangeSet) {
   const clashes = new Map<string, Clash>();
-  using judge = new Judge(tilde, project, undo.task);
+  using judge = new Judge(parts, project, undo.task);
   let readers: ReturnType<typeof readersOf> | undefined;
   for (const [collection, { before, after }] of set.collections.entries()) {
     if (!before || !after) continue;
@@ -107,12 +107,12 @@ async function withoutFailingIndexes(undo: Undo, set: StoredChangeSet, clashes: 
 
 /** The set without the definitions that no longer go with those made since, if there are any. */
 async function withoutRefused(
-  tilde: Tilde,
+  parts: Parts,
   undo: Undo,
   { project }: Owner,
   set: ChangeSet,
 ): Promise<ChangeSet | undefined> {
-  const refusals = await refusedDefinitions(tilde, project, undo.head.catalog, set.collections);
+  const refusals = await refusedDefinitions(parts, project, undo.head.catalog, set.collections);
   if (refusals.size === 0) return undefined;
   const notes: Skipped[] = [];
   const places = new Map<number, number>();
@@ -135,27 +135,27 @@ async function withoutRefused(
 }
 
 /** Stores the set again without what MongoDB would refuse. */
-export async function withoutClashes(tilde: Tilde, undo: Undo, owner: Owner, stored: StoredChangeSet) {
+export async function withoutClashes(parts: Parts, undo: Undo, owner: Owner, stored: StoredChangeSet) {
   let set = stored;
   for (let round = 0; round < ROUNDS; round++) {
     const current = set;
-    const valid = await withoutRefused(tilde, undo, owner, current);
+    const valid = await withoutRefused(parts, undo, owner, current);
     if (valid) {
-      set = await storeChangeSet(tilde.history, owner, valid, undo.task);
+      set = await storeChangeSet(parts.history, owner, valid, undo.task);
       continue;
     }
-    const clashes = await findClashes(tilde, undo, owner, current);
+    const clashes = await findClashes(parts, undo, owner, current);
     if (clashes.size === 0) break;
     const collections = await withoutFailingIndexes(undo, current, clashes);
     if (collections) {
-      set = await storeChangeSet(tilde.history, owner, { ...current, collections }, undo.task);
+      set = await storeChangeSet(parts.history, owner, { ...current, collections }, undo.task);
       continue;
     }
     const documents = () =>
       mapBatches(current.documents(), (change) =>
         clashes.has(keyIn(change.collection, eitherSide(change))) ? [] : change,
       );
-    set = await storeChangeSet(tilde.history, owner, { ...current, documents }, undo.task);
+    set = await storeChangeSet(parts.history, owner, { ...current, documents }, undo.task);
     await undo.skip([...clashes.values()].map(({ skipped }) => skipped));
   }
   return set;

@@ -6,6 +6,7 @@ import { applyChange } from '../../changes/apply.ts';
 import { loadChangeSet, reversed, storeChangeSet } from '../../changes/change-set.ts';
 import { stale } from '../../changes/stale.ts';
 import { bringLive } from '../../copies/checkout.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { reviewPastNames } from '../../copies/past.ts';
 import { type Branch, findBranchById } from '../../history/branches.ts';
 import { descendsFrom } from '../../history/lineage.ts';
@@ -13,31 +14,31 @@ import { addInverse, type InverseStep, inverseOf, markUndone, type OperationReco
 import { deletePin, findPin, insertPin } from '../../history/pins.ts';
 import { headOf } from '../../history/positions.ts';
 import { checkWhole } from '../../history/state.ts';
-import { caughtUp, checkUnprotected } from '../branches/locate.ts';
+import { caughtUp } from '../branches/locate.ts';
+import { checkUnprotected } from '../branches/protection.ts';
 import { deleteBranch } from '../branches/remove.ts';
 import { resetBranch } from '../branches/reset.ts';
 import { reverseMerges } from '../merge/reverse.ts';
-import type { Tilde } from '../tilde.ts';
 
 type Step<Kind> = Extract<InverseStep, { kind: Kind }>;
 
 interface Undoing {
-  tilde: Tilde;
+  parts: Parts;
   undone: number;
   run: OperationTask;
   writersStopped: boolean | undefined;
 }
 
 async function undoChange(
-  { tilde, undone, run, writersStopped }: Undoing,
+  { parts, undone, run, writersStopped }: Undoing,
   given: Branch,
   { startLsn, endLsn }: Step<'change'>,
 ) {
-  const { journal, history } = tilde;
+  const { journal, history } = parts;
   const original = await loadChangeSet(history, undone);
-  using _lock = await tilde.locks.branch.acquire(given.id);
-  const copy = await bringLive(tilde, given, run);
-  const [branch] = await caughtUp(tilde, given);
+  using _lock = await parts.locks.branch.acquire(given.id);
+  const copy = await bringLive(parts, given, run);
+  const [branch] = await caughtUp(parts, given);
   const start = { branch: branch.id, lsn: startLsn };
   const end = { branch: branch.id, lsn: endLsn };
   if (!descendsFrom(journal, headOf(branch), end)) {
@@ -53,7 +54,7 @@ async function undoChange(
   const closing = reverseMerges(journal, headOf(branch), start, end);
   const how = { operation: run.operation, actor: branch.actor, closing, undoes: undone, writersStopped };
   try {
-    await applyChange(tilde, branch, copy, set, how, run);
+    await applyChange(parts, branch, copy, set, how, run);
   } catch (error) {
     const hint = `To take back all but what has changed since, run: tilde undo ${branch.alias} --from ${startLsn + 1} --to ${endLsn}`;
     throw hasCode(error, 'STALE') ? new TildeError('STALE', error.message, hint) : error;
@@ -61,9 +62,9 @@ async function undoChange(
   return `Reversed the changes to ${branch.alias} at LSNs ${startLsn + 1} to ${endLsn}.`;
 }
 
-async function undoReset({ tilde, undone, run }: Undoing, given: Branch, { to, head }: Step<'reset'>) {
-  const { journal } = tilde;
-  using _lock = await tilde.locks.branch.acquire(given.id);
+async function undoReset({ parts, undone, run }: Undoing, given: Branch, { to, head }: Step<'reset'>) {
+  const { journal } = parts;
+  using _lock = await parts.locks.branch.acquire(given.id);
   const check = (branch: Branch) => {
     checkUnprotected(branch, 'reset');
     if (branch.head === head) return;
@@ -73,21 +74,21 @@ async function undoReset({ tilde, undone, run }: Undoing, given: Branch, { to, h
       `Its earlier state can be forked with --from ${branch.alias}:${to}.`,
     );
   };
-  const [branch] = await caughtUp(tilde, given);
+  const [branch] = await caughtUp(parts, given);
   check(branch);
   const before = (now: Branch) => {
     check(now);
     markUndone(journal, undone, run.operation);
   };
-  await resetBranch(tilde, branch, { operation: run.operation, target: { branch: branch.id, lsn: to }, before }, run);
+  await resetBranch(parts, branch, { operation: run.operation, target: { branch: branch.id, lsn: to }, before }, run);
   return `Took ${branch.alias} back to LSN ${to}.`;
 }
 
 /** A reset's backup goes only if nobody has made use of it. */
-async function undoBackup({ tilde }: Undoing, given: Branch) {
+async function undoBackup({ parts }: Undoing, given: Branch) {
   try {
-    await caughtUp(tilde, given);
-    await deleteBranch(tilde, given, ({ head, base, alias }) => {
+    await caughtUp(parts, given);
+    await deleteBranch(parts, given, ({ head, base, alias }) => {
       if (head !== base) throw new TildeError('IN_USE', `${alias} has been written.`, '');
     });
     return `Deleted the backup ${given.alias}.`;
@@ -97,8 +98,8 @@ async function undoBackup({ tilde }: Undoing, given: Branch) {
   }
 }
 
-function undoPin({ tilde, undone, run }: Undoing, branch: Branch, step: Step<'create-pin' | 'delete-pin'>) {
-  const { journal, history } = tilde;
+function undoPin({ parts, undone, run }: Undoing, branch: Branch, step: Step<'create-pin' | 'delete-pin'>) {
+  const { journal, history } = parts;
   const { kind, name, lsn } = step;
   const pin = findPin(journal, branch, name);
   if (kind === 'delete-pin' ? pin?.lsn !== lsn : pin) throw stale(`Pin ${branch.alias}:${name}`);
@@ -109,12 +110,12 @@ function undoPin({ tilde, undone, run }: Undoing, branch: Branch, step: Step<'cr
     addInverse(journal, run.operation, { ...step, kind: pin ? 'create-pin' : 'delete-pin' });
     markUndone(journal, undone, run.operation);
   });
-  reviewPastNames(tilde, branch.project);
+  reviewPastNames(parts, branch.project);
   return `${pin ? 'Deleted' : 'Restored'} pin ${branch.alias}:${name}.`;
 }
 
 export async function undoOperation(
-  tilde: Tilde,
+  parts: Parts,
   record: OperationRecord,
   run: OperationTask,
   writersStopped?: boolean,
@@ -133,10 +134,10 @@ export async function undoOperation(
       'A finished merge, undo, reset or write that changed something has one, and so has creating or deleting a pin.';
     throw new TildeError('UNSUPPORTED', `Operation ${id} (${name}) has no inverse.`, hint);
   }
-  const undoing = { tilde, undone: id, run, writersStopped };
+  const undoing = { parts, undone: id, run, writersStopped };
   const done: string[] = [];
   for (const step of steps) {
-    const branch = findBranchById(tilde.journal, step.branch);
+    const branch = findBranchById(parts.journal, step.branch);
     if (!branch && step.kind === 'delete-branch') continue;
     if (!branch)
       throw new TildeError('NOT_FOUND', `The branch of operation ${id} has been deleted.`, 'That cannot be undone.');

@@ -8,6 +8,7 @@ import { applyChange } from '../../changes/apply.ts';
 import { altersCatalog, storeChangeSet } from '../../changes/change-set.ts';
 import { bringLive } from '../../copies/checkout.ts';
 import { shutGate } from '../../copies/gate.ts';
+import type { Parts } from '../../copies/parts.ts';
 import { isKnownActor } from '../../history/actors.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { identitiesNamed } from '../../history/log.ts';
@@ -19,7 +20,6 @@ import { caughtUp } from '../branches/locate.ts';
 import { overviewOf } from '../merge/overview.ts';
 import { reverseMerges } from '../merge/reverse.ts';
 import { Scratch } from '../merge/scratch.ts';
-import type { Tilde } from '../tilde.ts';
 import { boundsOf } from './bounds.ts';
 import { withoutClashes } from './clashes.ts';
 import { compensate, type Skipped } from './compensate.ts';
@@ -40,7 +40,7 @@ export interface UndoRequest {
   reasonsShown: number;
 }
 
-function checkFilters({ journal }: Tilde, branch: Branch, { actor, collection }: UndoRequest): void {
+function checkFilters({ journal }: Pick<Parts, 'journal'>, branch: Branch, { actor, collection }: UndoRequest): void {
   if (collection !== undefined && identitiesNamed(journal, headOf(branch), collection).length === 0) {
     throw new TildeError(
       'NOT_FOUND',
@@ -64,8 +64,8 @@ interface Attempt {
   gateShut: boolean;
 }
 
-async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, input: UndoRequest, run: OperationTask) {
-  const { journal, history } = tilde;
+async function attempt(parts: Parts, { branch, from, to, gateShut }: Attempt, input: UndoRequest, run: OperationTask) {
+  const { journal, history } = parts;
   const { actor, collection, dryRun, writersStopped } = input;
   const owner = { operation: run.operation, project: branch.project };
   using head = new State(history, headOf(branch));
@@ -81,10 +81,10 @@ async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, in
     skipped += batch.filter(({ id }) => id).length;
     return spool.add(batch.map((each) => encodeRecord({ ...each })));
   };
-  const database = async () => (await bringLive(tilde, branch, run)).database;
-  using scratch = new Scratch(tilde, branch.project);
+  const database = async () => (await bringLive(parts, branch, run)).database;
+  using scratch = new Scratch(parts, branch.project);
   const undo = { scratch, before, head, selection: { range, actor, collection }, skip, database, task: run };
-  const set = await withoutClashes(tilde, undo, owner, await storeChangeSet(history, owner, compensate(undo), run));
+  const set = await withoutClashes(parts, undo, owner, await storeChangeSet(history, owner, compensate(undo), run));
   const { summary, collections } = await overviewOf(set);
   await writeOutput(history, { ...owner, name: 'skipped' }, spool.records(), MAX_SKIPPED_BYTES);
 
@@ -92,7 +92,7 @@ async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, in
   const closing = collection === undefined ? reverseMerges(journal, head.position, range.before, range.end, actor) : [];
   if (!dryRun && (set.count > 0 || closing.length > 0 || set.collections.some(altersCatalog))) {
     const how = { operation: run.operation, actor: branch.actor, closing, writersStopped, gateShut };
-    await applyChange(tilde, branch, await bringLive(tilde, branch, run), set, how, run);
+    await applyChange(parts, branch, await bringLive(parts, branch, run), set, how, run);
   }
   return {
     reverted: summary.added + summary.modified + summary.removed,
@@ -102,20 +102,20 @@ async function attempt(tilde: Tilde, { branch, from, to, gateShut }: Attempt, in
   };
 }
 
-export async function undoRange(tilde: Tilde, named: Branch, input: UndoRequest, run: OperationTask) {
+export async function undoRange(parts: Parts, named: Branch, input: UndoRequest, run: OperationTask) {
   using held = new DisposableStack();
-  held.use(await tilde.locks.branch.acquire(named.id));
-  let [branch] = await caughtUp(tilde, named);
-  checkFilters(tilde, branch, input);
-  const bounds = await boundsOf(tilde.history, branch, input);
+  held.use(await parts.locks.branch.acquire(named.id));
+  let [branch] = await caughtUp(parts, named);
+  checkFilters(parts, branch, input);
+  const bounds = await boundsOf(parts.history, branch, input);
   for (let tries = 1; ; tries++) {
     try {
-      const result = await attempt(tilde, { branch, ...bounds, gateShut: tries > 1 }, input, run);
-      return { ...bounds, head: reload(tilde.journal, branch).head, ...result };
+      const result = await attempt(parts, { branch, ...bounds, gateShut: tries > 1 }, input, run);
+      return { ...bounds, head: reload(parts.journal, branch).head, ...result };
     } catch (error) {
       if (!hasCode(error, 'STALE') || tries >= TRIES) throw error;
-      if (tries === 1) held.use(await shutGate(tilde, await bringLive(tilde, branch, run)));
-      [branch] = await caughtUp(tilde, branch);
+      if (tries === 1) held.use(await shutGate(parts, await bringLive(parts, branch, run)));
+      [branch] = await caughtUp(parts, branch);
     }
   }
 }

@@ -1,9 +1,8 @@
 import { z } from 'zod';
 import { batchesOf, firstItems, mapBatches } from '../../base/async/batches.ts';
 import { displayId } from '../../base/bson/display.ts';
-import { checkName } from '../../base/refs/reference.ts';
 import { changeBytes, differs } from '../../changes/change-set.ts';
-import { branchOf, caughtUp, parentOf } from '../../features/branches/locate.ts';
+import { branchOf, caughtUp, parentOf, projectOf } from '../../features/branches/locate.ts';
 import { besideBranch } from '../../features/branches/short-references.ts';
 import { applyPlan } from '../../features/merge/apply.ts';
 import { showChange, showValue } from '../../features/merge/overview.ts';
@@ -14,12 +13,11 @@ import { changesOf, statusOf } from '../../features/merge/status.ts';
 import { overviewOfPlan } from '../../features/merge/tally.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { type Plan, planById, plansBefore, resolutionOf } from '../../history/plans.ts';
-import { projectNamed } from '../../history/projects.ts';
 import { DEFAULT_PAGE_ITEMS } from '../table/fields.ts';
 import type { reviewOperations } from '../table/review.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 
-function describePlan({ journal }: Tilde, plan: Plan) {
+function describePlan({ journal }: Pick<Tilde, 'journal'>, plan: Plan) {
   const { state, unresolved, expiresAtMs } = statusOf(journal, plan);
   return {
     plan: plan.id,
@@ -35,7 +33,7 @@ function describePlan({ journal }: Tilde, plan: Plan) {
   };
 }
 
-function describeConflict({ journal }: Tilde, plan: Plan, conflict: NumberedConflict) {
+function describeConflict({ journal }: Pick<Tilde, 'journal'>, plan: Plan, conflict: NumberedConflict) {
   const { number, kind, name, id, message, shown } = conflict;
   const resolution = resolutionOf(journal, plan.id, number);
   const [base, ours, theirs, value] = [conflict.base, conflict.ours, conflict.theirs, resolution?.value].map((side) =>
@@ -54,7 +52,13 @@ function describeConflict({ journal }: Tilde, plan: Plan, conflict: NumberedConf
   };
 }
 
-async function showPlan(tilde: Tilde, plan: Plan, after: number, limit: number, unresolved = false) {
+async function showPlan(
+  tilde: Pick<Tilde, 'journal' | 'history'>,
+  plan: Plan,
+  after: number,
+  limit: number,
+  unresolved = false,
+) {
   // A plan without conflicts can be shown after its outputs have aged out.
   const all = plan.conflicts > 0 ? readConflicts(tilde.history, plan, after) : batchesOf<never>();
   const wanted = mapBatches(all, (conflict) =>
@@ -110,7 +114,7 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
 
   'merge.list'(tilde, { project, limit, cursor }) {
     const { journal } = tilde;
-    const { id: projectId } = projectNamed(journal, checkName('project', project));
+    const { id: projectId } = projectOf(tilde, project);
     const before = decodeCursor(cursor, z.int()) ?? Number.MAX_SAFE_INTEGER;
     const { rows, next } = pageOf(plansBefore(journal, projectId, before, limit + 1), limit, ({ id }) => id);
     return { plans: rows.map((plan) => describePlan(tilde, plan)), next };

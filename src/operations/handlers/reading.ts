@@ -8,9 +8,8 @@ import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import { parseReference } from '../../base/refs/reference.ts';
 import { parseTimeMs } from '../../base/refs/units.ts';
-import { branchOf, locate } from '../../features/branches/locate.ts';
+import { branchOf, type Locator, locate } from '../../features/branches/locate.ts';
 import { verify } from '../../features/monitoring/verify.ts';
-import type { Tilde } from '../../features/tilde.ts';
 import { branchById } from '../../history/branches.ts';
 import { type Entry, identitiesNamed, type LogFilter, readLog } from '../../history/log.ts';
 import { lookUp } from '../../history/lookup.ts';
@@ -21,7 +20,7 @@ import { decodeCursor, encodeCursor, type Handlers, instant } from './handler.ts
 const NAMES_SHOWN = 10;
 
 /** Later pages read the position that the first did, wherever the head is by then. */
-const locatePage = (tilde: Tilde, ref: string, lsn: number | undefined) =>
+const locatePage = (tilde: Locator, ref: string, lsn: number | undefined) =>
   locate(tilde, lsn === undefined ? ref : { ...parseReference(ref), at: { kind: 'lsn', lsn } });
 
 function collectionIn(state: State, ref: string, name: string): Collection {
