@@ -13,6 +13,7 @@ import type { Parts } from '../copies/parts.ts';
 import { weigh } from '../history/blocks.ts';
 import { type Branch, branchById } from '../history/branches.ts';
 import { addChange, type ChangeRecord, changeOn, updateChange, withheldOn } from '../history/changes.ts';
+import { heldExpiriesAt } from '../history/held-expiries.ts';
 import { headOf } from '../history/positions.ts';
 import { State } from '../history/state.ts';
 import { appendTo } from '../history/writer.ts';
@@ -25,6 +26,7 @@ import { concludeChange, settleTransaction } from './conclude.ts';
 import { perform, STEP } from './perform.ts';
 import { type ClosingEntry, completeChange, GATED, sessionId, takesTransactions } from './record.ts';
 import { checkDocuments, checkKnown, staleCollection, startingFrom } from './stale.ts';
+import { withoutSuspended } from './suspended.ts';
 import { endGated } from './withheld.ts';
 
 export interface Application {
@@ -38,6 +40,8 @@ export interface Application {
   writersStopped?: boolean | undefined;
   /** The caller has shut the gate already. */
   gateShut?: boolean;
+  /** For an undo: the LSN whose state it brings back. TTLs that were suspended there do not start. */
+  restores?: number;
 }
 
 /** A transaction that a failover cuts off is tried again, once capture has shown that it did not commit. */
@@ -126,7 +130,8 @@ async function behindGate(
   const names = stored.collections.flatMap(({ before }) => before?.name ?? []);
   using _gate = how.gateShut ? undefined : await shutGate(parts, copy, names);
   await capture.barrier([copy.branch]);
-  using head = new State(history, headOf(branchById(journal, copy.branch)));
+  const branch = branchById(journal, copy.branch);
+  using head = new State(history, headOf(branch));
   checkKnown(head, stored.collections);
   const set = { ...stored, collections: startingFrom(stored.collections, head.catalog) };
   await checkDocuments(head, set, ({ after }) => !after);
@@ -140,7 +145,9 @@ async function behindGate(
   try {
     await markChanging(upstream, copy.database, change, session);
     await parts.hook?.('change recorded');
-    await perform(parts, how.operation, target, set, task);
+    const suspended = how.restores === undefined ? [] : heldExpiriesAt(history, branch, how.restores);
+    const collections = withoutSuspended(set.collections, suspended);
+    await perform(parts, how.operation, target, { ...set, collections }, task);
     await capture.at(() => {
       // The gate cannot hold a writer that bypasses the proxy, and its write must not go with a dropped collection.
       const since = [{ branch: copy.branch, after: head.position.lsn, upTo: branchById(journal, copy.branch).tip }];

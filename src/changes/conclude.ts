@@ -20,6 +20,7 @@ import { type ChangeSet } from './change-set.ts';
 import { canBeRenamed, droppedName } from './perform.ts';
 import { completeChange, sessionId } from './record.ts';
 import { rollBack } from './roll-back.ts';
+import { logSuspended } from './suspended.ts';
 
 /** Removes a branch's record of a change, and notes what that did if it was done. Returns whether it was. */
 export function concludeChange(journal: Journal, branch: number): boolean {
@@ -78,18 +79,20 @@ async function dropSetAside({ upstream }: Parts, { database }: LiveCopy, operati
 }
 
 /** Ends a gated change's transaction with whatever it holds. Only one that got as far as committing counts as applied. */
-export async function publishGated(parts: Parts, change: ChangeRecord): Promise<void> {
-  const { journal, history, capture } = parts;
+export async function publishGated(parts: Parts, change: ChangeRecord, set?: ChangeSet): Promise<void> {
+  const { journal, history, capture, routes } = parts;
   await retrying(parts.jobs.signal, () => markWhole(parts.upstream, parts.installation, change.branch));
   await capture.barrier([change.branch]).catch(() => {});
   await capture.at(() => {
     appendTo(history, change.branch, (writer) => {
       writer.stamp = { ...writer.stamp, time: history.now() };
-      if (change.stage === 'committing') completeChange(journal, writer, change);
-      else writer.publish();
+      if (change.stage !== 'committing') return writer.publish();
+      logSuspended(history, writer, set?.collections ?? []);
+      completeChange(journal, writer, change);
     });
     concludeChange(journal, change.branch);
   });
+  routes.catalogChanged(change.branch);
 }
 
 /** Finishes a gated change that got as far as committing, and rolls back any other. A failed rollback publishes nothing. */
@@ -102,7 +105,7 @@ export async function finishGated(parts: Parts, copy: LiveCopy, set: ChangeSet):
       async (cause: unknown) => {
         if (jobs.signal.aborted || isTransient(cause)) throw cause;
         // The change is whole all the same.
-        await publishGated(parts, change);
+        await publishGated(parts, change, set);
         const { alias } = branchById(journal, copy.branch);
         const why = (cause as Error).message.replaceAll(copy.database, alias);
         const hint = `See what is left with: tilde diff ${alias}:${change.startLsn} ${alias}`;
@@ -114,5 +117,5 @@ export async function finishGated(parts: Parts, copy: LiveCopy, set: ChangeSet):
   } else {
     await retrying(jobs.signal, () => takeBack(parts, copy, set), OUTAGE_TRIES);
   }
-  await publishGated(parts, change);
+  await publishGated(parts, change, set);
 }

@@ -28,7 +28,9 @@ import {
   capturedCopies,
   capturedCopy,
   copyById,
+  copyIn,
   isAdopted,
+  isCaptured,
   type LiveCopy,
   markUnquiet,
   transition,
@@ -173,6 +175,14 @@ export async function hold(parts: Parts, copy: Copy, changing?: LockScope): Prom
 export async function evict({ proxy, journal }: Pick<Parts, 'proxy' | 'journal'>, copy: Copy): Promise<void> {
   const { quiet } = await proxy.evict(copy.database);
   if (!quiet && copy.role !== 'past') markUnquiet(journal, copy);
+}
+
+/** One of Tilde's own writes to this database was not answered. A copy in any other role is dropped after that. */
+export function noteUnanswered({ journal, jobs }: Pick<Parts, 'journal' | 'jobs'>, database: string): void {
+  recordSoon(jobs, `Marking ${database}`, () => {
+    const copy = copyIn(journal, database);
+    if (copy && isCaptured(copy)) markUnquiet(journal, copy);
+  });
 }
 
 /** A TTL pass that has begun outlives the pause. Returns false if the copy may still be losing documents. */

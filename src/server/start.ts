@@ -12,6 +12,7 @@ import type { Settings } from '../base/settings.ts';
 import { writeAddress, writeCertificatePath } from '../base/state/address.ts';
 import { openStateDir } from '../base/state/directory.ts';
 import { ensureToken } from '../base/state/token.ts';
+import { noteUnanswered } from '../copies/lifecycle.ts';
 import { createLocks } from '../copies/locks.ts';
 import { Roles } from '../copies/roles.ts';
 import { RouteTable } from '../copies/routes.ts';
@@ -148,6 +149,7 @@ export async function startWith(
     metrics.jobFailures.inc();
     log.error({ err }, `${job} failed`);
   });
+  upstream.lostTrack = (database) => noteUnanswered({ journal, jobs }, database);
   const catalogChanged = (branch: number) => routes.catalogChanged(branch);
   const capture = startCapture({
     history,

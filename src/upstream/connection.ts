@@ -20,6 +20,18 @@ const ROUTER_TIMEOUT_MS = 3000;
 /** A frozen server is noticed after their sum, which is 40 seconds by the driver's defaults. */
 const MONITORING = { heartbeatFrequencyMS: 2000, connectTimeoutMS: 10_000 };
 
+/** The commands that Tilde sends to a working copy and that change nothing there. */
+const READS = new Set([
+  'find',
+  'getMore',
+  'aggregate',
+  'count',
+  'killCursors',
+  'listCollections',
+  'listIndexes',
+  'dbStats',
+]);
+
 export interface RunOptions {
   session?: ClientSession | undefined;
   signal?: AbortSignal | undefined;
@@ -61,6 +73,8 @@ export class Upstream implements AsyncDisposable {
   keepsEmptyTimestamps = false;
   /** Whether capture's stream shows the documents that MongoDB copies into a capped collection. */
   showsCopiedDocuments = false;
+  /** Is told of each database on which MongoDB may still be running a write whose answer was lost. */
+  lostTrack: (database: string) => void = () => {};
   readonly #uri: string;
   readonly #routers = new Map<string, MongoClient>();
   #topology: TopologyDescription | undefined;
@@ -135,7 +149,14 @@ export class Upstream implements AsyncDisposable {
   async run(database: string, command: Document, options: RunOptions = {}): Promise<Document> {
     const { client = this.client, raw = false, session } = options;
     const signal = this.#orTermEnd(options.signal);
-    const reply = await this.#db(client, database).command(command, { raw, signal, ...(session && { session }) });
+    const reply = await this.#db(client, database)
+      .command(command, { raw, signal, ...(session && { session }) })
+      .catch((error: unknown) => {
+        // A statement of a transaction ends with its session.
+        const lasts = !session?.inTransaction() && !READS.has(Object.keys(command)[0] ?? '');
+        if (lasts && !(error instanceof MongoServerError)) this.lostTrack(database);
+        throw error;
+      });
     const failure =
       (options.partial ? undefined : (reply.writeErrors as Document[] | undefined)?.[0]) ?? reply.writeConcernError;
     if (failure) throw new MongoServerError(failure as Document);

@@ -113,6 +113,41 @@ test('a reset, and its undo, leave each TTL as suspended as it was at the target
   await tilde.converges(alias);
 });
 
+test.each([
+  ['a dropped index', (alias) => c(alias).dropIndex('at_1')],
+  ['a dropped collection', (alias) => c(alias).drop()],
+  [
+    'a new expiry',
+    (alias) => tilde.db(alias).command({ collMod: 'c', index: { name: 'at_1', expireAfterSeconds: 9 } }),
+  ],
+])('an undo of %s brings a suspended TTL back suspended', async (_, change) => {
+  const main = await filled();
+  await c(main).createIndex({ at: 1 }, { expireAfterSeconds: 5 });
+  const alias = await tilde.fork((await tilde.run('pin.create', { ref: main, name: 'kept' })).ref);
+  const start = await tilde.head(alias);
+  await change(alias);
+  const { operation } = await tilde.run('undo', { alias, from: String(start + 1) });
+  const ttls = async () => [await physicalTtl(alias), (await c(alias).indexes())[1].expireAfterSeconds];
+  expect(await ttls()).toEqual([undefined, 5]);
+  await tilde.run('op.undo', { id: (await tilde.run('op.undo', { id: operation })).operation });
+  expect(await ttls()).toEqual([undefined, 5]);
+  await tilde.converges(alias);
+});
+
+test("a copy is not moved after one of Tilde's own writes to it went unanswered", async () => {
+  const main = await filled();
+  await c(main).createIndex({ n: 1 });
+  const to = await tilde.head(main);
+  await c(main).dropIndex('n_1');
+  const database = await databaseOf(main);
+  const data = { failCommands: ['createIndexes'], closeConnection: true };
+  await admin.command({ configureFailPoint: 'failCommand', mode: { times: 1 }, data });
+  await expect(tilde.run('undo', { alias: main, from: String(to + 1) })).rejects.toThrow(/unavailable/);
+  await tilde.run('reset', { alias: main, to: String(to) });
+  expect(await databaseOf(main)).not.toBe(database);
+  await tilde.converges(main);
+});
+
 test('a copy that cannot settle is quarantined alone, is shown, and stops no start', async () => {
   const main = await filled();
   await c(main).createIndex({ at: 1 }, { expireAfterSeconds: 60 });

@@ -54,7 +54,7 @@ async function undoChange(
   const closing = reverseMerges(journal, headOf(branch), start, end);
   const how = { operation: run.operation, actor: branch.actor, closing, undoes: undone, writersStopped };
   try {
-    await applyChange(parts, branch, copy, set, how, run);
+    await applyChange(parts, branch, copy, set, { ...how, restores: startLsn }, run);
   } catch (error) {
     const hint = `To take back all but what has changed since, run: tilde undo ${branch.alias} --from ${startLsn + 1} --to ${endLsn}`;
     throw hasCode(error, 'STALE') ? new TildeError('STALE', error.message, hint) : error;

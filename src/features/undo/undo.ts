@@ -92,7 +92,8 @@ async function attempt(parts: Parts, { branch, from, to, gateShut }: Attempt, in
   const closing = collection === undefined ? reverseMerges(journal, head.position, range.before, range.end, actor) : [];
   if (!dryRun && (set.count > 0 || closing.length > 0 || set.collections.some(altersCatalog))) {
     const how = { operation: run.operation, actor: branch.actor, closing, writersStopped, gateShut };
-    await applyChange(parts, branch, await bringLive(parts, branch, run), set, how, run);
+    const copy = await bringLive(parts, branch, run);
+    await applyChange(parts, branch, copy, set, { ...how, restores: range.before.lsn }, run);
   }
   return {
     reverted: summary.added + summary.modified + summary.removed,
