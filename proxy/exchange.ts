@@ -25,7 +25,7 @@ import { streamBatch } from './wire/batch-stream.ts';
 import { type Channel, retain } from './wire/channel.ts';
 import type { Diversion } from './wire/framer.ts';
 import { OP_QUERY, opReply, QUERY_COMMANDS, queryAsMessage } from './wire/legacy.ts';
-import { bodyOf, Flag, Message, opCodeAt, opMsg, streamedMsg } from './wire/message.ts';
+import { bodyOf, Flag, Message, messageIn, opCodeAt, opMsg, streamedMsg } from './wire/message.ts';
 import { giveBack } from './wire/spare-buffers.ts';
 
 /** No shorter message has enough names to outgrow MongoDB's limit. */
@@ -336,6 +336,8 @@ export class Exchange implements ReplyReader {
     const greeting = this.#greeting;
     this.client.link = this.#greeting = undefined;
     if (greeting && this.state === 'sent' && performance.now() - this.beganAtMs < this.#context.limits.primaryWaitMs) {
+      // The bytes of the request that was sent have been read over since.
+      this.#request = new Request(messageIn(greeting), this.#context, this.client);
       return this.#hold(new Wait('primary', sleep(PRIMARY_POLL_MS)), greeting);
     }
     this.#lost = true;

@@ -144,6 +144,19 @@ test('a cursor outlives the loss of every connection to a primary that stays', a
   expect(await cursor.toArray()).toEqual([{ _id: 2 }]);
 });
 
+test('a first hello whose link is lost is sent again, whatever the proxy has read since', async () => {
+  using relay = await startRelay(() => sharedMongod().port);
+  const { proxy } = await startFixture({ upstream: { hosts: [hostOf(relay)] } });
+  const [first, other] = [await rawClient(proxy.port), await rawClient(proxy.port)];
+  using trap = relay.trap('trapped');
+  const greeted = first.run({ hello: 1, comment: 'trapped', $db: 'admin' });
+  {
+    using _link = await trap.caught;
+    await other.run({ ping: 1, $db: 'admin' });
+  }
+  expect(await greeted).toMatchObject({ ok: 1, msg: 'isdbgrid' });
+});
+
 test('work carries on through a restart of the proxy', async () => {
   const before = await startFixture();
   const workload = await startWorkload(await before.connect(), newName('restarted'));
