@@ -28,6 +28,8 @@ const MAX_OVERLAP = 3;
 /** A fault may be passed over by so many later ones. */
 const LOOKAHEAD = 30;
 const MAX_PROBLEMS = 50;
+/** After a problem, what is under way gets this long. It may be waiting for a server that has ended. */
+const WIND_DOWN_MS = 15_000;
 
 export const totalOf = (named: Record<string, number> = {}) =>
   Object.values(named).reduce((sum, each) => sum + each, 0);
@@ -124,10 +126,11 @@ function startRecord(directory, say) {
   const problems = [];
   const counts: Record<string, Record<string, number>> = { faults: {} };
   const timeline = path.join(directory, 'timeline.log');
+  const { promise: failed, resolve: fail } = Promise.withResolvers<void>();
   let isOver = false;
   const note = (line) => isOver || fs.appendFileSync(timeline, `${new Date().toISOString()} ${line}\n`);
   return {
-    ...{ problems, counts, note },
+    ...{ problems, counts, note, failed },
     count(group, name, amount = 1) {
       counts[group] ??= {};
       counts[group][name] = (counts[group][name] ?? 0) + amount;
@@ -138,6 +141,7 @@ function startRecord(directory, say) {
     report(problem) {
       if (isOver || problems.length >= MAX_PROBLEMS) return;
       problems.push(problem);
+      fail();
       note(`PROBLEM: ${problem}`);
       say(`PROBLEM: ${problem}`);
     },
@@ -161,7 +165,7 @@ export async function soak(options) {
   {
     await using stack = new AsyncDisposableStack();
     const parts = await startRig(stack, directory, options, report);
-    try {
+    const run = async () => {
       await createProjects(parts);
       const rig = { ...parts, load: stack.use(await startLoad(parts, options, record)) };
       result.leftOut = kinds.filter((kind) => faults[kind].needs && !rig[faults[kind].needs]);
@@ -174,9 +178,9 @@ export async function soak(options) {
       record.note('The load has stopped');
       // The checks collect garbage, which would take the evidence.
       if (problems.length === 0) await checkAtRest(rig, record);
-    } catch (error) {
-      report(error.stack);
-    }
+    };
+    const windingDown = record.failed.then(() => sleep(WIND_DOWN_MS, undefined, { ref: false }));
+    await Promise.race([run().catch((error) => report(error.stack)), windingDown]);
     record.end();
     // A driver that closes would look for its server for half a minute.
     await Promise.all([parts.client.close(), parts.slowClient.close()]);
