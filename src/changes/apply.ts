@@ -1,6 +1,5 @@
 // Changes a live branch, all or nothing. Capture logs the writes like any others, as one transaction.
 import type { ClientSession } from 'mongodb';
-import { mapBatches, rebatch } from '../base/async/batches.ts';
 import { reporting } from '../base/async/reporting.ts';
 import type { Task } from '../base/async/task.ts';
 import { idDocument } from '../base/bson/raw.ts';
@@ -20,10 +19,10 @@ import { appendTo } from '../history/writer.ts';
 import { markChanging } from '../upstream/claims.ts';
 import { Code, isCode, isTransient, REFUSAL_CODES } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
-import { altersCatalog, type ChangeSet, changeBytes, differs, type StoredChangeSet } from './change-set.ts';
+import { altersCatalog, type ChangeSet, differs, type StoredChangeSet } from './change-set.ts';
 import { compare, compareAndWrite, needsFreshStart, type Target, TRANSACTION } from './compare-and-write.ts';
 import { concludeChange, settleTransaction } from './conclude.ts';
-import { perform, STEP } from './perform.ts';
+import { perform, stepsOf } from './perform.ts';
 import { type ClosingEntry, completeChange, GATED, sessionId, takesTransactions } from './record.ts';
 import { checkDocuments, checkKnown, staleCollection, startingFrom } from './stale.ts';
 import { withoutSuspended } from './suspended.ts';
@@ -113,8 +112,7 @@ async function inOneTransaction(parts: Parts, copy: LiveCopy, set: ChangeSet, ho
 /** Each batch compares again. This spares a change that is stale already all its steps, and their rollback. */
 async function compareAll(target: Omit<Target, 'collections'>, set: ChangeSet, task: Task): Promise<void> {
   const collections = set.collections.map(({ before, after }) => after && before);
-  const staying = mapBatches(set.documents(), (change) => (collections[change.collection] ? change : []));
-  for await (const batch of reporting(rebatch(staying, STEP, changeBytes), task, 'Comparing documents')) {
+  for await (const batch of reporting(stepsOf(set, collections), task, 'Comparing documents')) {
     await compare({ ...target, collections }, batch);
   }
 }

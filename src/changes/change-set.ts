@@ -8,6 +8,7 @@ import { TildeError } from '../base/errors.ts';
 import { formatBytes } from '../base/refs/units.ts';
 import type { History } from '../history/history.ts';
 import {
+  copyOutput,
   MAX_OUTPUT_BYTES,
   type OutputName,
   outputNamed,
@@ -83,11 +84,14 @@ export async function loadChangeSet(history: History, operation: number): Promis
 /** The operation whose outputs hold a set. */
 export type Owner = Omit<OutputName, 'name'>;
 
-/** Stores a set as an operation's outputs. It reads `collections` last, so the documents may still decide them. */
+/**
+ * Stores a set as an operation's outputs. It reads `collections` last, so the documents may still decide them. `storedAs`
+ * names an output that holds just these documents already.
+ */
 export async function storeChangeSet(
   history: History,
   owner: Owner,
-  set: ChangeSet,
+  set: ChangeSet & { storedAs?: OutputName | undefined },
   task: Task,
   maxBytes = MAX_OUTPUT_BYTES,
 ) {
@@ -95,7 +99,8 @@ export async function storeChangeSet(
     reporting(set.documents(), task, 'Recording the changes'),
     ({ collection, before, after }) => encodeRecord({ collection, before, after }),
   );
-  await writeOutput(history, { ...owner, name: 'changes' }, changes, maxBytes);
+  if (set.storedAs) copyOutput(history, set.storedAs, { ...owner, name: 'changes' });
+  else await writeOutput(history, { ...owner, name: 'changes' }, changes, maxBytes);
   const collections = set.collections.map(({ before, after }) =>
     encodeRecord({ before: encodeDefinition(before), after: encodeDefinition(after) }),
   );

@@ -13,7 +13,8 @@ import { staleDocument } from './stale.ts';
 
 /** MongoDB holds a transaction in its cache, and ends it after a minute. These stay well inside both. */
 export const TRANSACTION = { items: 20_000, bytes: 32 * 2 ** 20 };
-const COMMAND = { items: 20_000, bytes: 8 * 2 ** 20 };
+/** Making one command, or reading its answer, holds the thread for a few milliseconds. */
+const COMMAND = { items: 2000, bytes: 4 * 2 ** 20 };
 
 /** How long a transaction is repeated while another holds its documents. */
 const CONFLICT_MS = { gateOpen: 20_000, gateShut: 2000 };
@@ -40,12 +41,16 @@ function byPlace({ upstream, database, collections }: Target, changes: DocumentC
   return [...groups].map(([index, own]) => [{ upstream, database, name: collections[index]?.name ?? '' }, own]);
 }
 
+const commandsOf = (changes: DocumentChange[]) => rebatch(batchesOf(changes), COMMAND, changeBytes);
+
 /** Refuses unless each document is as its change expects. */
 export async function compare(target: Target, changes: DocumentChange[], session?: ClientSession): Promise<void> {
   for (const [place, own] of byPlace(target, changes)) {
-    const found = await findByIds(place, own.map(eitherSide), { session });
-    const changed = own.find((change) => !sameBytes(change.before, found.get(documentKey(eitherSide(change)))));
-    if (changed) throw staleDocument(place.name, eitherSide(changed));
+    for await (const batch of commandsOf(own)) {
+      const found = await findByIds(place, batch.map(eitherSide), { session });
+      const changed = batch.find((change) => !sameBytes(change.before, found.get(documentKey(eitherSide(change)))));
+      if (changed) throw staleDocument(place.name, eitherSide(changed));
+    }
   }
 }
 
@@ -55,14 +60,12 @@ async function write(target: Target, changes: DocumentChange[], manner: Manner, 
   const isReplaced = ({ before, after }: DocumentChange) => manner === 'in place' && before && after;
   for (const [place, own] of byPlace(target, changes.filter(differs))) {
     const send = async (command: typeof insert, some: DocumentChange[]) => {
-      for await (const batch of rebatch(batchesOf(some), COMMAND, changeBytes)) {
-        await command(place, batch.map(eitherSide), options);
-      }
+      for await (const batch of commandsOf(some)) await command(place, batch.map(eitherSide), options);
     };
     const others = own.filter((change) => !isReplaced(change));
-    const leaving = others.flatMap(({ before }) => before ?? []);
+    const leaving = others.flatMap((change) => (change.before ? { ...change, after: undefined } : []));
     const coming = others.filter(({ after }) => after);
-    await remove(place, leaving, options);
+    await send(remove, leaving);
     await send(replace, own.filter(isReplaced));
     await send(insert, coming);
   }

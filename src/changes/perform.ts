@@ -1,5 +1,6 @@
 // The steps of a change that takes more than one transaction. The gate is shut, and a failure is rolled back after.
-import { mapBatches, rebatch } from '../base/async/batches.ts';
+import { pMapIterable } from 'p-map';
+import { type Batches, mapBatches, rebatch } from '../base/async/batches.ts';
 import { reporting } from '../base/async/reporting.ts';
 import type { Task } from '../base/async/task.ts';
 import { documentKey } from '../base/bson/key.ts';
@@ -77,11 +78,16 @@ async function asTheyStand({ upstream, database, collections }: Target, changes:
   return changes.map((change) => (isMade(change) ? { ...change, before: change.after } : change));
 }
 
+/** The documents of those collections that are given. Each step is read while MongoDB works on the one before. */
+export function stepsOf(set: ChangeSet, collections: Target['collections']): Batches<DocumentChange> {
+  const wanted = mapBatches(set.documents(), (change) => (collections[change.collection] ? change : []));
+  return pMapIterable(rebatch(wanted, STEP, changeBytes), (step) => step, { concurrency: 1 });
+}
+
 async function writeDocuments(parts: Parts, target: Target, set: Steps, task: Task): Promise<void> {
   // A value that is unique can be taken before a later batch has given it up. Such documents wait here until the end.
   await using waiting = new Spool(parts.history);
-  const staying = mapBatches(set.documents(), (change) => (target.collections[change.collection] ? change : []));
-  for await (const batch of reporting(rebatch(staying, STEP, changeBytes), task, 'Writing documents', set.count)) {
+  for await (const batch of reporting(stepsOf(set, target.collections), task, 'Writing documents', set.count)) {
     for (const own of Map.groupBy(batch, ({ collection }) => collection).values()) {
       await compareAndWrite(target, own, 'in place').catch(async (error: unknown) => {
         if (!needsFreshStart(error)) throw error;

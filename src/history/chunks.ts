@@ -103,12 +103,12 @@ function branchesUsing(journal: Journal, chunk: number): string {
 
 export async function readChunk(
   { journal, store }: History,
-  chunk: Pick<Chunk, 'id' | 'hash'>,
+  chunk: Pick<Chunk, 'id' | 'hash'> & { bytes?: number },
   options?: { fresh: boolean },
 ): Promise<Buffer> {
   await breathe();
   try {
-    return await getChunk(store, chunk.hash, options);
+    return await getChunk(store, chunk.hash, { ...options, bytes: chunk.bytes });
   } catch (error) {
     if (!hasCode(error, 'CORRUPT')) throw error;
     const message = `${error.message} It affects ${branchesUsing(journal, chunk.id)}.`;

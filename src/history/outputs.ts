@@ -140,7 +140,8 @@ export async function writeOutput(
       if (chunks.push(chunk) >= ROWS_PER_COMMIT) list();
     }
     const data = row.bytes > INLINE_BYTES ? null : Buffer.concat([CHUNK_TAG, ...held]);
-    journal.transaction(() => {
+    // The plan, the change or the outcome that refers to it comes later.
+    journal.withoutSync(() => {
       if (chunks.length > 0) list();
       journal.run(
         `INSERT OR REPLACE INTO outputs
@@ -161,6 +162,19 @@ export async function writeOutput(
     (await turn)?.[Symbol.dispose]();
   }
   return outputNamed(journal, name.operation, name.name);
+}
+
+/** Gives an output a second name in its project. The two share their chunks, and age out apart. */
+export function copyOutput({ journal, now }: History, from: OutputName, to: OutputName): void {
+  const { id } = outputNamed(journal, from.operation, from.name);
+  journal.withoutSync(() =>
+    journal.run(
+      `INSERT OR REPLACE INTO outputs
+       (operation, name, project, manifest, records, bytes, stored, truncated, leaseUntil, usedAt, preview, data)
+       SELECT ?, ?, project, manifest, records, bytes, stored, truncated, ?, ?, preview, data FROM outputs WHERE id = ?`,
+      ...[to.operation, to.name, now() + LEASE_MS, now(), id],
+    ),
+  );
 }
 
 function split(bytes: Buffer): Buffer[] {

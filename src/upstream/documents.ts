@@ -2,6 +2,7 @@
 import { type Document, MongoServerError, Timestamp } from 'mongodb';
 import { documentKey, type Key } from '../base/bson/key.ts';
 import { documentOf, elementAt, elements, field, idDocument, Type, valueOf } from '../base/bson/raw.ts';
+import { encodeRecord } from '../base/bson/record.ts';
 import { MIXED_SCHEMA } from '../base/catalog/canonical.ts';
 import { shownName } from '../base/catalog/collection.ts';
 import type { RunOptions, Upstream } from './connection.ts';
@@ -131,9 +132,7 @@ export async function insertAhead(place: Place, documents: readonly Buffer[]): P
 
 export async function replace(place: Place, documents: readonly Buffer[], options: WriteOptions = {}): Promise<void> {
   if (documents.length === 0) return;
-  const updates = documents.map((document) =>
-    documentOf([field(Type.document, 'q', idDocument(document)), field(Type.document, 'u', document)]),
-  );
+  const updates = documents.map((document) => encodeRecord({ q: idDocument(document), u: document }));
   await store(place, () => ({ update: place.name, updates: sequence('updates', updates) }), options);
 }
 

@@ -18,6 +18,7 @@ const STEPS = [
 async function migration() {
   const [main, fix] = await t.forked(numbered(3));
   await t.db(main).command({ collMod: 'docs', validator: { n: { $exists: true } } });
+  for (const alias of [main, fix]) await t.docs(alias, 'both').insertOne({ _id: 0 });
   await t.docs(fix).updateMany({}, { $inc: { n: 10 } });
   await t.docs(fix).createIndex({ n: 1 }, { unique: true });
   return { main, plan: (await t.preview(fix)).plan };

@@ -110,3 +110,20 @@ test('a reset that had only made its backup when the server died did not succeed
   await t.restart();
   expect(await show(id)).toMatchObject({ outcome: 'interrupted' });
 });
+
+test('a merge of what only the source changed stores it once, and can be undone after its plan has gone', async () => {
+  const original = numbered(50).map((each) => ({ ...each, pad: 'x'.repeat(1000) }));
+  const [main, fix] = await t.forked(original);
+  await t.docs(fix).updateMany({}, { $inc: { n: 1 } });
+  await t.docs(fix).deleteOne({ _id: 3 });
+  await t.docs(fix).insertOne({ _id: 'new' });
+  const { plan, operation, summary } = await t.merge(fix);
+  expect(summary).toMatchObject({ added: 1, modified: 49, removed: 1 });
+  const sql = 'SELECT DISTINCT manifest FROM outputs WHERE operation IN (?, ?) AND manifest IS NOT NULL';
+  expect(t.parts.journal.column(sql, plan, operation)).toHaveLength(1);
+  await t.run('op.pin', { id: operation });
+  await t.gc(main);
+  await refusal(show(plan, { output: 'documents' }), 'AGED_OUT');
+  await t.run('op.undo', { id: operation });
+  expect(await t.read(main)).toEqual(original);
+});

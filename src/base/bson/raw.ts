@@ -184,8 +184,13 @@ export function doubleValue(double: number): Buffer {
 
 /** Wraps encoded fields into a document. */
 export function documentOf(fields: readonly Uint8Array[]): Buffer {
-  const bytes = Buffer.concat([Buffer.alloc(4), ...fields, Buffer.alloc(1)]);
-  bytes.writeInt32LE(bytes.length);
+  const bytes = Buffer.allocUnsafe(fields.reduce((sum, { length }) => sum + length, 5));
+  let at = bytes.writeInt32LE(bytes.length);
+  for (const each of fields) {
+    bytes.set(each, at);
+    at += each.length;
+  }
+  bytes[at] = 0;
   return bytes;
 }
 

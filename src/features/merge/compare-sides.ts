@@ -22,7 +22,8 @@ import { deltasInOrder } from './diff.ts';
 import { isBlindTo } from './empty-start.ts';
 import { despiteOurExpiries } from './expiries.ts';
 import { mergeDocument } from './fields.ts';
-import { outputOf, type PlannedDocument, type PlanRef, wrap, writeSlots } from './plan.ts';
+import { type Counts, count, NONE } from './overview.ts';
+import { encodePlanned, outputOf, type PlannedDocument, type PlanRef, wrap, writeSlots } from './plan.ts';
 import { mergeSeries, rebuilt } from './series.ts';
 import { type DefinitionJudge, type NewConflict, nameOf, type OpenSlot, planSlots, type Sides } from './slots.ts';
 
@@ -120,6 +121,7 @@ function conflictsIn({ base, ours, theirs }: ThreeImages) {
   const tooLarge = (byField.merged?.length ?? 0) > MAX_DOCUMENT_BYTES;
   const { conflicts } = tooLarge ? mergeDocument(base, ours, theirs, undefined, true) : byField;
   return {
+    merged: byField.merged,
     whole: tooLarge,
     found: conflicts.map(({ kind, path, ...values }) => ({
       kind,
@@ -133,6 +135,7 @@ function conflictsIn({ base, ours, theirs }: ThreeImages) {
   };
 }
 
+/** `counts` holds only for a plan without conflicts. */
 export async function compareSides(history: History, plan: PlanRef, sides: Sides, judge: DefinitionJudge, task: Task) {
   // Both lists come from one pass, so the conflicts wait in a spill file while the documents are stored.
   await using spool = new Spool(history);
@@ -140,20 +143,29 @@ export async function compareSides(history: History, plan: PlanRef, sides: Sides
   const { slots, conflicts: onCollections } = await planSlots(sides, judge);
   await note(onCollections);
   let conflicts = onCollections.length;
+  const counts: Counts[] = [];
 
   async function* planned(): AsyncGenerator<PlannedDocument[]> {
     let done = 0;
     for (const [collection, slot] of slots.entries()) {
       const name = nameOf(slot);
+      const own = (counts[collection] = { ...NONE });
       slot.skip = done;
+      slot.uncontested = 1;
       for await (const batch of imagesOf(sides, slot, task)) {
         task.signal.throwIfAborted();
         const noted: NewConflict[] = [];
         // Where the sides agree the document stays in the plan, which is stale if ours takes its change back.
         yield batch.map(({ base, ours, theirs }, at): PlannedDocument => {
-          if (sameBytes(base, ours)) return { collection, base: undefined, ours, theirs };
+          const contested = !sameBytes(base, ours);
+          if (contested || !(ours || theirs)) slot.uncontested = undefined;
+          if (!contested) {
+            count(own, { collection, before: ours, after: theirs });
+            return { collection, base: undefined, ours, theirs };
+          }
           const conflict = conflicts + noted.length + 1;
-          const { whole, found } = conflictsIn({ base, ours, theirs });
+          const { merged, whole, found } = conflictsIn({ base, ours, theirs });
+          count(own, { collection, before: ours, after: merged });
           for (const each of found) noted.push({ ...each, collection, name, ordinal: done + at + 1 });
           return { collection, base, ours, theirs, conflict, whole: whole ? 1 : undefined };
         });
@@ -170,10 +182,7 @@ export async function compareSides(history: History, plan: PlanRef, sides: Sides
     const hint = 'Merge a fork of an earlier position first.';
     throw new TildeError('LIMIT_EXCEEDED', 'The plan is larger than an output may be.', hint);
   };
-  await store(
-    'documents',
-    mapBatches(planned(), (each) => encodeRecord({ ...each })),
-  );
+  await store('documents', mapBatches(planned(), encodePlanned));
   await store('conflicts', spool.records());
   await store('violations', batchesOf());
   await writeSlots(
@@ -181,5 +190,5 @@ export async function compareSides(history: History, plan: PlanRef, sides: Sides
     plan,
     slots.map(({ series: _series, ...slot }) => slot),
   );
-  return { slots, conflicts };
+  return { slots, conflicts, counts };
 }

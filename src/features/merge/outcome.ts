@@ -4,12 +4,14 @@ import { documentKey } from '../../base/bson/key.ts';
 import { type Definition, isView } from '../../base/catalog/collection.ts';
 import type { ChangeSet, DocumentChange } from '../../changes/change-set.ts';
 import type { History } from '../../history/history.ts';
+import type { OutputName } from '../../history/outputs.ts';
 import { type Resolution, resolutionOf } from '../../history/plans.ts';
 import { mergeDefinitions } from './definitions.ts';
 import { type FieldResolution, isAmbiguous, mergeDocument } from './fields.ts';
 import {
   type ConflictRef,
   type NumberedConflict,
+  outputOf,
   type PlannedDocument,
   type PlanRef,
   readConflicts,
@@ -66,6 +68,10 @@ export interface PlannedChange extends DocumentChange {
 export interface Outcome extends ChangeSet {
   documents(skip?: number): Batches<PlannedChange>;
   documentsOf(collection: number): Batches<PlannedChange>;
+  /** Whether each of those is known to become just what theirs has. */
+  takesTheirs(collection: number): boolean;
+  /** The plan's own output, if it holds exactly these changes. */
+  storedAs: OutputName | undefined;
   /** The documents whose result depends on how these conflicts are settled. */
   decidedBy(conflicts: ConflictRef[]): Batches<PlannedChange>;
   /** Whether one of the plan's conflicts is what MongoDB found in this document. */
@@ -121,8 +127,8 @@ export async function outcomeOf(
     const { collection, conflict, base, ours, theirs } = planned;
     if (declined[collection]) return [];
     const { after, waits } = resultOf(planned);
-    const sides = { before: ours, after, theirs, base: conflict === undefined ? ours : base };
-    return ours || after ? { collection, ...sides, waits, ordinal } : [];
+    if (!ours && !after) return [];
+    return { collection, before: ours, after, theirs, base: conflict === undefined ? ours : base, waits, ordinal };
   }
 
   async function* planned(skip: number, end: number): AsyncGenerator<PlannedChange[]> {
@@ -167,7 +173,11 @@ export async function outcomeOf(
     if (withBystanders.has(index)) yield* bystanders(({ collection }) => collection === index);
   }
 
+  const takesTheirs = (index: number) => slots[index]?.uncontested === 1 && violations.size === 0 && !declined[index];
+
   return {
+    takesTheirs,
+    storedAs: slots.keys().every(takesTheirs) ? outputOf(plan, 'documents') : undefined,
     collections: slots.map((slot) => ({ before: slot.ours, after: definitionAfter(slot, choose) })),
     async *documents(skip = 0) {
       yield* planned(skip, plannedCount);

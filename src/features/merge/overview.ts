@@ -50,7 +50,11 @@ function showCollection(change: CollectionChange, counts: Counts): Overview['col
   };
 }
 
-const NONE: Counts = { added: 0, modified: 0, removed: 0 };
+export const NONE: Counts = { added: 0, modified: 0, removed: 0 };
+
+export function count(counts: Counts, change: DocumentChange, sign: 1 | -1 = 1): void {
+  if (differs(change)) counts[kindOf(change)] += sign;
+}
 
 /** Counts by collection. The changes are added to `earlier`, or with a `sign` of -1 taken from it. */
 export async function addCounts(
@@ -61,7 +65,7 @@ export async function addCounts(
 ): Promise<Counts[]> {
   const counts = collections.map((_change, index) => ({ ...(earlier[index] ?? NONE) }));
   for await (const batch of changes) {
-    for (const change of batch.filter(differs)) (counts[change.collection] as Counts)[kindOf(change)] += sign;
+    for (const change of batch) count(counts[change.collection] as Counts, change, sign);
   }
   return counts;
 }

@@ -6,7 +6,7 @@ import { documentOf, elementAt, field, valueOf } from '../../base/bson/raw.ts';
 import { decodeRecord, encodeRecord } from '../../base/bson/record.ts';
 import type { Definition } from '../../base/catalog/collection.ts';
 import { TildeError } from '../../base/errors.ts';
-import { decodeDefinition, encodeDefinition } from '../../changes/change-set.ts';
+import { type DocumentChange, decodeDefinition, encodeDefinition } from '../../changes/change-set.ts';
 import type { History } from '../../history/history.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { type OutputName, outputNamed, outputsOf, readOutput, readWhole, writeOutput } from '../../history/outputs.ts';
@@ -32,6 +32,8 @@ export interface Slot extends Triple<Definition> {
   /** Its part of the output `documents`: so many records, after so many others. */
   documents: number;
   skip: number;
+  /** 1 if only theirs has changed each of those. */
+  uncontested?: 1 | undefined;
 }
 
 /** A document that theirs has changed. Where only theirs has, there is no `base`, and no `conflict`. */
@@ -106,8 +108,20 @@ export async function readSlots(history: History, plan: PlanRef): Promise<Slot[]
   });
 }
 
+/** One that only theirs has changed is stored as the change that it is, so that a plan of those is its own change set. */
+export function encodePlanned({ collection, base, ours, theirs, conflict, whole }: PlannedDocument): Buffer {
+  if (conflict === undefined) return encodeRecord({ collection, before: ours, after: theirs });
+  return encodeRecord({ collection, base, ours, theirs, conflict, whole });
+}
+
+function decodePlanned(record: Buffer): PlannedDocument {
+  const fields = decodeRecord<PlannedDocument & DocumentChange>(record);
+  const { collection, before, after } = fields;
+  return before || after ? { collection, base: undefined, ours: before, theirs: after } : fields;
+}
+
 export const readDocuments = (history: History, plan: PlanRef, skip: number): Batches<PlannedDocument> =>
-  mapBatches(readOutput(history, outputOf(plan, 'documents'), skip), (record) => decodeRecord<PlannedDocument>(record));
+  mapBatches(readOutput(history, outputOf(plan, 'documents'), skip), decodePlanned);
 
 /** Those that come from comparing the sides are numbered first. Those that MongoDB found follow, in an output of their own. */
 export async function* readConflicts(history: History, plan: PlanRef, after = 0, only?: 'constraints') {

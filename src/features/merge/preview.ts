@@ -15,7 +15,7 @@ import { workOnly } from './expiries.ts';
 import { outcomeOf } from './outcome.ts';
 import { Scratch } from './scratch.ts';
 import type { DefinitionJudge } from './slots.ts';
-import { tallyOf } from './tally.ts';
+import { tallyFrom, tallyOf } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';
 
 /** Stores the plan for merging one head into another, as the outputs of operation `id`. */
@@ -41,7 +41,7 @@ export async function previewMerge(
   const plan = { id, project: target.project, targetAlias: target.alias };
   const judge: DefinitionJudge = (changes) => refusedDefinitions(tilde, plan.project, ours.catalog, changes);
   using scratch = new Scratch(tilde, plan.project);
-  const { slots, conflicts } = await compareSides(
+  const { slots, conflicts, counts } = await compareSides(
     history,
     plan,
     { base, ours, theirs, upstream, scratch },
@@ -61,7 +61,10 @@ export async function previewMerge(
   };
   const violations = await findViolations(tilde, trial);
   await addViolations(tilde, trial, violations);
-  const tally = await tallyOf(violations.length > 0 ? await outcomeOf(history, plan, slots) : outcome);
+  const tally =
+    conflicts + violations.length > 0
+      ? await tallyOf(await outcomeOf(history, plan, slots))
+      : tallyFrom(outcome, counts);
   for (const position of [theirs.position, ...bases]) assertReadable(journal, position);
   return insertPlan(journal, {
     ...plan,

@@ -21,7 +21,7 @@ export function overviewOfPlan(plan: Plan): Overview {
   return plan.state === 'applied' && applied ? applied : { summary, collections };
 }
 
-const tallyFrom = ({ collections }: Outcome, counts: Counts[]): Tally => ({
+export const tallyFrom = ({ collections }: Outcome, counts: Counts[]): Tally => ({
   ...overviewFrom(collections, counts),
   counts,
 });

@@ -64,7 +64,8 @@ async function* unindexable(trial: Trial, judge: Judge, collection: number, subj
     const isKnown = (change: PlannedChange) =>
       (inOurs && !differs(change)) || (inTheirs && !change.waits && sameBytes(change.after, change.theirs));
     async function* news() {
-      yield* mapBatches(trial.outcome.documentsOf(collection), (each) => (each.after && !isKnown(each) ? each : []));
+      if (!inTheirs || !trial.outcome.takesTheirs(collection))
+        yield* mapBatches(trial.outcome.documentsOf(collection), (each) => (each.after && !isKnown(each) ? each : []));
       if (!inOurs) yield* onlyOurs(trial, collection, before);
     }
     yield* judge.unindexable(subject, indexes, news());

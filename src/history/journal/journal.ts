@@ -77,6 +77,16 @@ export class Journal {
     }
   }
 
+  /** A transaction that nothing relies on until a later one has committed. That one's sync covers both. */
+  withoutSync<Result>(work: () => Result): Result {
+    this.db.exec('PRAGMA synchronous = NORMAL');
+    try {
+      return this.transaction(work);
+    } finally {
+      this.db.exec('PRAGMA synchronous = FULL');
+    }
+  }
+
   #prepare(sql: string, statements = this.#statements): Database.Statement {
     let statement = statements.get(sql);
     if (!statement) {

@@ -30,21 +30,26 @@ export async function putChunk(store: ChunkStore, hash: string, bytes: Buffer): 
   return stored.length;
 }
 
-/** With `fresh` it checks the store's own copy, and not one in a local cache. */
-export async function getChunk(store: ChunkStore, hash: string, { fresh = false } = {}): Promise<Buffer> {
+/** With `fresh` it checks the store's own copy, and not one in a local cache. `bytes` is its plain size, if that is known. */
+export async function getChunk(
+  store: ChunkStore,
+  hash: string,
+  { fresh = false, bytes = 65_536 } = {},
+): Promise<Buffer> {
   const stored = await store.get(hash, { fresh });
   try {
-    return await unpack(hash, stored);
+    return await unpack(hash, stored, bytes);
   } catch (error) {
     if (fresh || !stored) throw error;
     // The damage may be in a cached copy only, which this replaces.
-    return getChunk(store, hash, { fresh: true });
+    return getChunk(store, hash, { fresh: true, bytes });
   }
 }
 
-async function unpack(hash: string, stored: Buffer | undefined): Promise<Buffer> {
+async function unpack(hash: string, stored: Buffer | undefined, expectedBytes: number): Promise<Buffer> {
   if (!stored) throw corrupt(hash, 'is missing');
-  const options = { maxOutputLength: MAX_CHUNK_BYTES, chunkSize: 64 * 1024 };
+  // One buffer that just holds it all is neither copied nor mostly garbage.
+  const options = { maxOutputLength: MAX_CHUNK_BYTES, chunkSize: Math.min(expectedBytes, MAX_CHUNK_BYTES) + 64 };
   let bytes: Buffer;
   try {
     bytes = stored.length <= MAX_INLINE_BYTES ? zstdDecompressSync(stored, options) : await decompress(stored, options);
