@@ -5,8 +5,8 @@ import { numbered } from '../support/contents.ts';
 const t = useTilde();
 const STEPS = [
   'Validating docs',
-  'Reading docs',
   'Finding unique values in docs',
+  'Reading docs',
   'Checking unique values in docs',
   'Recording the changes',
   'Comparing documents',
