@@ -130,3 +130,26 @@ export function markUnquiet(journal: Journal, { id }: Copy): void {
 export function deleteCopy(journal: Journal, { id }: Copy): void {
   journal.run("DELETE FROM copies WHERE id = ? AND role = 'dropping'", id);
 }
+
+/** After a restore, the journal's copies may be ones that no longer exist. */
+export function forgetCopiesExcept(journal: Journal, kept: Copy[]): void {
+  const ids = JSON.stringify(kept.map(({ id }) => id));
+  journal.run('DELETE FROM copies WHERE id NOT IN (SELECT value FROM json_each(?))', ids);
+}
+
+/** After a restore, records a copy that the upstream has and the backup did not know. */
+export function insertFoundCopy(
+  journal: Journal,
+  copy: Pick<Copy, 'project' | 'database' | 'role' | 'branch' | 'generation' | 'since' | 'changedAt'>,
+): void {
+  journal.run(
+    `INSERT INTO copies (project, database, role, branch, generation, used, since, changedAt)
+     VALUES (@project, @database, @role, @branch, @generation, 1, @since, @changedAt)`,
+    copy,
+  );
+}
+
+/** No later copy gets a number up to this one. */
+export function reserveCopyNumbers(journal: Journal, highest: number): void {
+  journal.run("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'copies'", highest);
+}

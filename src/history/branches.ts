@@ -95,6 +95,10 @@ export const branchesExpiredBy = (journal: Journal, timeMs: number): Branch[] =>
 export const deletedBranchIds = (journal: Journal, project: number): number[] =>
   journal.column<number>('SELECT id FROM branches WHERE project = ? AND deleted = 1', project);
 
+/** The branches, deleted ones too, that hold part of a transaction above their head. */
+export const branchesInTransaction = (journal: Journal): number[] =>
+  journal.column<number>('SELECT id FROM branches WHERE open IS NOT NULL');
+
 export const countBranches = (journal: Journal): number =>
   journal.column<number>('SELECT count(*) FROM branches WHERE deleted = 0')[0] ?? 0;
 

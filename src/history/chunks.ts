@@ -119,3 +119,5 @@ export async function readChunk(
 /** The stored bytes of all projects' chunks. */
 export const chunkBytes = (journal: Journal): number =>
   journal.column<number>('SELECT total(stored) FROM chunks')[0] ?? 0;
+
+export const chunkHashes = (journal: Journal): string[] => journal.column<string>('SELECT hash FROM chunks');

@@ -55,6 +55,16 @@ export const projectsBeingRemoved = (journal: Journal): Project[] =>
 export const highestLsn = (journal: Journal): number =>
   journal.column<number | null>('SELECT max(lastLsn) FROM projects')[0] ?? 0;
 
+/** Moves every project's next LSN past both its own last and `seen`, by a margin. */
+export function skipLsns(journal: Journal, seen: number, margin: number): void {
+  journal.run('UPDATE projects SET lastLsn = max(lastLsn, ?) + ?', seen, margin);
+}
+
+/** After a restore, a project whose adopted database is not on this deployment becomes an ordinary one. */
+export function endAdoptionsWithoutCopy(journal: Journal): void {
+  journal.run('UPDATE projects SET adopted = NULL WHERE adopted NOT IN (SELECT database FROM copies)');
+}
+
 export function saveSettings(journal: Journal, { id, spares, retentionMs, maxBytes }: Project): void {
   const sql = 'UPDATE projects SET spares = ?, retentionMs = ?, maxBytes = ? WHERE id = ?';
   journal.run(sql, spares, retentionMs, maxBytes, id);

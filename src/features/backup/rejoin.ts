@@ -3,13 +3,21 @@
 
 import { copyNumber } from '../../base/database-names.ts';
 import { GATED } from '../../changes/record.ts';
-import { type Copy, capturedCopies, capturedCopy, type LiveCopy } from '../../copies/copy.ts';
+import {
+  type Copy,
+  capturedCopies,
+  capturedCopy,
+  forgetCopiesExcept,
+  insertFoundCopy,
+  type LiveCopy,
+  reserveCopyNumbers,
+} from '../../copies/copy.ts';
 import type { Parts } from '../../copies/parts.ts';
-import { findBranchById } from '../../history/branches.ts';
+import { branchesInTransaction, findBranchById } from '../../history/branches.ts';
 import { changeOn, openChanges, removeChange } from '../../history/changes.ts';
 import { closeGap, findOpenGap, openGap } from '../../history/gaps.ts';
 import type { History } from '../../history/history.ts';
-import { readyProjects } from '../../history/projects.ts';
+import { endAdoptionsWithoutCopy, readyProjects, skipLsns } from '../../history/projects.ts';
 import { appendTo } from '../../history/writer.ts';
 import { clusterTimeNow, type StreamStart } from '../../upstream/change-stream.ts';
 import { findCheckpoint, readCheckpoint, saveCheckpoint } from '../../upstream/checkpoint.ts';
@@ -38,7 +46,7 @@ function closeOpenTransactions(history: History, followed: CopyClaim[]): void {
   const { journal } = history;
   const follows = (id: number) => followed.some(({ branch }) => branch === id);
   const changing = new Set(followed.filter((claim) => isStillChanging(history, claim)).map(({ branch }) => branch));
-  for (const id of journal.column<number>('SELECT id FROM branches WHERE open IS NOT NULL')) {
+  for (const id of branchesInTransaction(journal)) {
     if (changing.has(id)) continue;
     appendTo(history, id, (writer) => {
       if (follows(id) && writer.origin !== GATED) return;
@@ -55,8 +63,8 @@ function closeOpenTransactions(history: History, followed: CopyClaim[]): void {
 function leaveOldDeployment(history: History): void {
   const { journal } = history;
   closeOpenTransactions(history, []);
-  journal.run('DELETE FROM copies');
-  journal.run("DELETE FROM meta WHERE key = 'checkpoint'");
+  forgetCopiesExcept(journal, []);
+  journal.deleteMeta('checkpoint');
 }
 
 /** How capture goes on. */
@@ -94,20 +102,14 @@ function catchUp(
   const { journal } = history;
   const known = capturedCopies(journal);
   saveCheckpoint(journal, { start, seq: readCheckpoint(journal).seq });
-  journal.run('UPDATE projects SET lastLsn = max(lastLsn, ?) + ?', marker.lsn, LSN_MARGIN);
+  skipLsns(journal, marker.lsn, LSN_MARGIN);
   const isUnchanged = ({ _id }: CopyClaim) => unchanged.some(({ database }) => database === _id);
   closeOpenTransactions(history, claims.filter(isUnchanged));
-  journal.run(
-    'DELETE FROM copies WHERE id NOT IN (SELECT value FROM json_each(?))',
-    JSON.stringify(unchanged.map(({ id }) => id)),
-  );
+  forgetCopiesExcept(journal, unchanged);
   const numberOf = (database: string) => copyNumber(marker._id, database) ?? 0;
   const highest = Math.max(0, ...databases.map(numberOf));
   const insert = (copy: Pick<Copy, 'project' | 'database' | 'role' | 'branch' | 'generation'>) =>
-    journal.run(
-      'INSERT INTO copies (project, database, role, branch, generation, used, since, changedAt) VALUES (@project, @database, @role, @branch, @generation, 1, @since, @now)',
-      { ...copy, since: String(now), now: history.now() },
-    );
+    insertFoundCopy(journal, { ...copy, since: String(now), changedAt: history.now() });
 
   const orphans: CopyClaim[] = [];
   const changed = claims.filter((claim) => !isUnchanged(claim));
@@ -140,7 +142,7 @@ function catchUp(
   )) {
     insert({ project: 0, database, role: 'dropping', branch: null, generation: null });
   }
-  journal.run("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'copies'", highest + claims.length + 1000);
+  reserveCopyNumbers(journal, highest + claims.length + 1000);
   return orphans;
 }
 
@@ -171,7 +173,7 @@ export async function rejoin(
   const orphans = journal.transaction(() => {
     if (!marker) leaveOldDeployment(history);
     const unknown = marker && resumed ? catchUp(history, marker, resumed, own, unclaimed) : [];
-    journal.run('UPDATE projects SET adopted = NULL WHERE adopted NOT IN (SELECT database FROM copies)');
+    endAdoptionsWithoutCopy(journal);
     return unknown;
   });
   await hook?.('restore journaled');

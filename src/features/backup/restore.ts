@@ -6,7 +6,9 @@ import pMap, { pMapIterable } from 'p-map';
 import type { Task } from '../../base/async/task.ts';
 import { redact, TildeError } from '../../base/errors.ts';
 import { openStateDir } from '../../base/state/directory.ts';
+import { chunkHashes } from '../../history/chunks.ts';
 import { Journal } from '../../history/journal/journal.ts';
+import { readyProjects } from '../../history/projects.ts';
 import { getChunk, putChunk } from '../../history/store/cas.ts';
 import { LOCAL_STORE, openInstalledStore, RETIRED_NAMES, STORE_PREFIX } from '../../history/store/installed.ts';
 import { BACKED_UP, type Backup, openBackup, PARALLEL_CHUNKS, RESTORED_FROM } from './format.ts';
@@ -71,7 +73,7 @@ export async function restoreBackup({ source, stateDir, store }: Restore, task: 
   const isLocal = journal.meta('store') === LOCAL_STORE;
   const from = backup?.store ?? closing(await openInstalledStore(journal, source, isLocal ? undefined : store));
   // Under a prefix of its own, its GC and the original's cannot touch each other's chunks.
-  journal.run("DELETE FROM meta WHERE key IN (?, ?, 'store')", STORE_PREFIX, RETIRED_NAMES);
+  journal.deleteMeta(STORE_PREFIX, RETIRED_NAMES, 'store');
   journal.setMeta(
     RESTORED_FROM,
     backup
@@ -80,7 +82,7 @@ export async function restoreBackup({ source, stateDir, store }: Restore, task: 
   );
   journal.setMeta(RESTORED, true);
   const to = closing(await openInstalledStore(journal, stateDir, store));
-  const hashes = journal.column<string>('SELECT hash FROM chunks');
+  const hashes = chunkHashes(journal);
   let done = 0;
   const copy = async (hash: string) => {
     task.signal.throwIfAborted();
@@ -88,7 +90,7 @@ export async function restoreBackup({ source, stateDir, store }: Restore, task: 
     task.progress({ step: 'Copying chunks', done: ++done, total: hashes.length });
   };
   await pMap(hashes, copy, { concurrency: PARALLEL_CHUNKS });
-  const [projects = 0] = journal.column<number>("SELECT count(*) FROM projects WHERE stage = 'ready'");
+  const projects = readyProjects(journal).length;
   journal.close();
   await rename(path, target);
   return { stateDir, createdAt, projects, chunks: hashes.length };

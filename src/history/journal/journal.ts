@@ -147,6 +147,10 @@ export class Journal {
     this.run('INSERT OR REPLACE INTO meta VALUES (?, ?)', key, JSON.stringify(value));
   }
 
+  deleteMeta(...keys: string[]): void {
+    for (const key of keys) this.run('DELETE FROM meta WHERE key = ?', key);
+  }
+
   close(): void {
     this.db.close();
   }
