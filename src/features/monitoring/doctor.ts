@@ -28,7 +28,7 @@ interface Check {
   fix: string | null;
 }
 
-/** What was found, and with a fix if it calls for a warning. A failure is thrown. */
+/** A check returns its detail, or a detail and a fix for a warning. It throws for a failure. */
 type Finding = string | [detail: string, fix: string];
 
 const LOW_DISK_BYTES = 2 ** 30;
@@ -38,7 +38,7 @@ const SHORT_IMAGE_SECONDS = 3600;
 
 const hours = (seconds: number) => `${(seconds / 3600).toFixed(1)} hours`;
 
-/** It does not wait out a capture that is known to have stopped. */
+/** Fails at once if capture is known to have stopped, where the barrier would wait for it. */
 async function barrier({ capture }: Pick<Tilde, 'capture'>): Promise<void> {
   const problem = capture.problem();
   if (problem) throw new Error(problem);
@@ -231,7 +231,7 @@ export async function diagnose(tilde: Tilde): Promise<{ ok: boolean; checks: Che
   const checks: Check[] = [];
   const local = new Set(['history', 'disk space', 'chunk store']);
   for (const [name, fix, run] of checksOf(tilde)) {
-    // Each would only wait for the same time-out.
+    // If MongoDB is out of reach, the checks that need it are skipped, since each would wait for the same time-out.
     if (checks[0]?.outcome === 'failed' && !local.has(name)) continue;
     try {
       const finding = await run();

@@ -75,7 +75,7 @@ export async function adopt(parts: Parts, main: Branch, database: string, task: 
   });
   await writeSnapshot(history, { branch: main.id, lsn: start }, contents, task);
   await capture.barrier([main.id]);
-  // A scan goes by name, so after a rename or a drop it may have read another collection.
+  // The scan finds collections by name, so after a rename or a drop it may have read the wrong one.
   if (disturbed || collections.some((collection) => catalogMovedSince(history, main.id, start, collection))) {
     appendTo(history, main.id, (writer) => openGap(journal, writer, null, 'collections changed during the first scan'));
   }

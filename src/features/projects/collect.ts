@@ -38,7 +38,9 @@ async function collect(parts: Parts, project: number, policy: Policy, task: Task
   }
 }
 
-/** GC on request, after the writes made so far. It is how a full disk gets room again, so it runs without capture too. */
+/**
+ * GC on request, after the writes made so far. It is how a full disk gets room again, so it runs without capture too.
+ */
 export async function collectNow(parts: Parts, project: number, policy: Policy, task: Task) {
   const { journal, capture } = parts;
   const live = capturedCopies(journal).flatMap((copy) => (copy.project === project ? copy.branch : []));
@@ -46,7 +48,7 @@ export async function collectNow(parts: Parts, project: number, policy: Policy, 
   return await collect(parts, project, policy, task);
 }
 
-/** Each cut costs a snapshot of every branch that it moves, so history may outlive its window by this long. */
+/** GC snapshots every branch that it cuts, so it runs only this often. History may outlive its window by as much. */
 const COLLECT_EVERY_MS = 3_600_000;
 
 /** Collects where the window has moved on by an hour, or the budget is exceeded by more than it was last time. */

@@ -1,4 +1,5 @@
-// Copies a database from another deployment into a snapshot. A scan takes time, so the source's change stream says which
+// Copies a database from another deployment into a snapshot. A scan takes time, so the source's change stream says
+// which
 // documents were written meanwhile, and those are read again as they were at one moment.
 import { MongoError } from 'mongodb';
 import { ConnectionString } from 'mongodb-connection-string-url';
@@ -32,11 +33,14 @@ import { checkTested } from '../../upstream/versions.ts';
 import type { Tilde } from '../tilde.ts';
 import { logOrigin } from './lifecycle.ts';
 
-/** DDL on the source during a scan starts it again. */
+/** How often a scan is tried. It must start again if a collection is created, changed or dropped on the source. */
 const TRIES = 3;
 const READ_BATCH = { items: 500, bytes: 16 * 2 ** 20 };
 const INDEX_DIGITS = 8;
-/** In a capped collection, what was inserted during the scan comes after what it found, and before all LSNs. */
+/**
+ * Orders a capped collection's documents that were inserted during the scan: after the scanned ones, and before any
+ * entry's.
+ */
 const FIRST_LATE_ORDER = -(2 ** 51);
 
 interface Source extends Task {
@@ -78,7 +82,7 @@ async function collectWritten(
   const indexes = new Map(definitions.map(({ name }, index) => [name, index]));
   await using cursor = new RawCursor(upstream, database, { signal });
   let order = FIRST_LATE_ORDER;
-  // A first batch's token lies past the stream's start, whatever has been written there.
+  // The first batch's token is ignored, since it can lie past events that have not been delivered yet.
   const first = { ...(await openStream(cursor, from)), token: undefined };
   for (let batch: RawBatch = first; ; batch = await cursor.more({ maxTimeMS: 100 })) {
     const events = batch.documents.map(parseEvent);

@@ -1,4 +1,4 @@
-// Creating and deleting projects. One that is not ready cannot be named, and what a failure leaves of it is removed.
+// Creating and deleting projects. Users see a project only once it is ready. If its creation fails, it is removed.
 
 import { breathe } from '../../base/async/breathe.ts';
 import type { Definition } from '../../base/catalog/collection.ts';

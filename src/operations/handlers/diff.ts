@@ -75,7 +75,7 @@ export const diffHandlers: Handlers<'diff'> = {
         encodeCursor({ bases, end, merging, summary: overview, only, after: { collection, key } });
 
     if (!resume) {
-      // The summary needs a whole pass, and the first page falls out of it.
+      // The summary has to read every change, so the first page is collected in the same pass.
       const first: DocumentDifference[] = [];
       let [bytes, more] = [0, false];
       const documents = () =>

@@ -30,7 +30,7 @@ export function decodeCursor<Resume>(
   }
 }
 
-/** For rows that were fetched with one more than the limit. */
+/** Makes a page of rows. Fetch one more than the limit, which shows whether there is a next page. */
 export function pageOf<Row>(
   rows: Row[],
   limit: number,

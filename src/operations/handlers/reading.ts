@@ -94,7 +94,7 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
     return {
       entries: entries.map((entry) => describeEntry(entry, aliases.get(entry.branch) ?? '', id !== undefined)),
       next: more ? encodeCursor({ lsn: position.lsn, before: entries.at(-1)?.lsn, ...times }) : null,
-      // Below an adoption's own entry there was only the scan catching up.
+      // Entries older than an adoption's own only served its scan, so they are not reported as reclaimed history.
       reclaimed: entries.at(-1)?.op === 'adopt' ? null : reclaimed,
     };
   },

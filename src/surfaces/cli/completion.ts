@@ -6,7 +6,7 @@ import { transport } from '../client/transport.ts';
 
 export const COMPLETE = '__complete';
 
-/** A person is waiting with a finger on Tab. */
+/** Short, because the shell does not respond until completion has answered. */
 const LOOKUP_TIMEOUT_MS = 1500;
 const MAX_NAMES = 1000;
 

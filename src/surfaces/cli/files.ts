@@ -5,7 +5,7 @@ import { absolutePath } from '../../base/state/given-file.ts';
 import { MAX_BODY_BYTES } from '../http/protocol.ts';
 import { UsageError } from './usage.ts';
 
-/** Windows PowerShell's `>` writes UTF-16, and marks it so. */
+/** Windows PowerShell's `>` writes UTF-16 with a byte-order mark. */
 const ENCODING_BY_MARK: Record<string, string> = { fffe: 'utf-16le', feff: 'utf-16be' };
 
 /** The text of a file, or of standard input for `-`, without its byte-order mark. */

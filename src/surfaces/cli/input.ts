@@ -40,7 +40,7 @@ export function once(flag: string): (text: string, earlier: unknown) => string {
   };
 }
 
-/** A shell variable that was not set would otherwise lead to the default, which may be another server. */
+/** Refuses an empty value. An unset shell variable would otherwise select the default, which may be another server. */
 export function filled(flag: string): (text: string) => string {
   return (text) => {
     if (text.trim() === '') throw new UsageError(`${flag} is empty.`, 'Give it a value, or leave it out.');
@@ -48,7 +48,7 @@ export function filled(flag: string): (text: string) => string {
   };
 }
 
-/** No document starts with `@`, but an `_id` may. */
+/** Only `--put` reads `@file`: no document starts with `@`, but an `_id` may. */
 const takesFiles = ({ name }: Argument) => name === 'put';
 
 export function declareArguments(command: Command, operation: Operation): void {
@@ -132,7 +132,7 @@ function valueOf(schema: Schema, text: string): unknown {
 }
 
 function check(command: Command, operation: Operation, input: Input): void {
-  // A limit above a page's is met by fetching several.
+  // A limit may exceed the largest page, since the command fetches several pages.
   const limit = Number.isSafeInteger(input.limit) ? Math.min(input.limit as number, 1) : input.limit;
   const issue = operation.input.safeParse(operation.pages ? { ...input, limit } : input).error?.issues[0];
   if (!issue) return;

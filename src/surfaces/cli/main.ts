@@ -10,20 +10,21 @@ const EXIT_USAGE = 2;
 
 export async function main(args: string[]): Promise<never> {
   process.stdout.on('error', (error: NodeJS.ErrnoException) => {
-    // The reader has seen enough, as `head` does.
+    // The reader has closed the pipe, as `head` does, which is no error.
     if (error.code === 'EPIPE') process.exit(0);
     reportError(new TildeError('INTERNAL', `The output cannot be written: ${error.message}.`, 'Check where it goes.'));
     process.exit(EXIT_FAILURE);
   });
   const code = await run(args).then(() => 0, report);
-  // Exiting drops what a pipe has not taken yet. Not exiting would wait for whatever a failed start left open.
+  // Output is flushed first, since an exit would drop it. The exit is explicit, since a failed start can leave handles
+  // open.
   await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((done) => stream.write('', done))));
   process.exit(code);
 }
 
 async function run(args: string[]): Promise<void> {
   const program = createProgram();
-  // Taken before the parser sees them, since half-typed words would be wrong usage.
+  // Completion is handled before parsing, since the parser would refuse half-typed words.
   if (args[0] === COMPLETE) await print(await complete(program, args.slice(1)));
   else await program.parseAsync(args, { from: 'user' });
 }

@@ -45,6 +45,6 @@ export async function printPagesAsJson(name: OperationName, pages: AsyncIterable
   }
   const end = items ? '\n]' : ']';
   await print([bare ? end : `${[end, ...late.map((key) => member(last as Page, key))].join(',')}}`]);
-  // An array has no room for `next`.
+  // A bare array cannot hold `next`, so a note on standard error says that there is more.
   if (bare && last?.next) remark('note', 'yellow', `${MORE}, or go on with --cursor ${shellWord(last.next)}`);
 }

@@ -11,7 +11,7 @@ export async function withProgress<Result>(work: (report: (progress: Progress) =
   const bar = new SingleBar(
     {
       clearOnComplete: true,
-      // Left to itself it turns the terminal's line wrapping off, and Ctrl-C would leave it so.
+      // By default the bar turns the terminal's line wrapping off, and Ctrl-C would leave it off.
       linewrap: true,
       barsize: BAR_CHARS,
       format: (options, _state, { step, done, total }: Progress) => {

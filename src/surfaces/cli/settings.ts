@@ -113,7 +113,7 @@ function refuse(text: string, what: string, hint: string): never {
 
 function checkUpstream(uri: string): string {
   if (/^mongodb(?:\+srv)?:\/\//.test(uri)) return uri;
-  // Not quoted: without its scheme, a password in it would not be recognised as one.
+  // The message does not quote the text: without a scheme, a password in it would not be redacted.
   throw new UsageError('The upstream is not a MongoDB URI.', 'Give one that starts with mongodb:// or mongodb+srv://.');
 }
 

@@ -29,7 +29,7 @@ export function requestFor(operation: Operation, input: Record<string, unknown>)
 
 const toText = (value: unknown): string => (typeof value === 'string' ? value : toJson(value));
 
-/** Extended JSON. Plain JSON would store a date or an ObjectId as a string, without a word. */
+/** Writes Extended JSON, since plain JSON would silently turn a date or an ObjectId into a string. */
 function toJson(value: unknown): string {
   return JSON.stringify(value, function (this: Record<string, unknown>, key) {
     return extended(this[key]);

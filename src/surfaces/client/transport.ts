@@ -49,7 +49,7 @@ async function* exchange(
   const headers = {
     authorization: `Bearer ${token}`,
     accept: NDJSON,
-    // Told to close, a server that refuses a large body would hang up before its reason could be read.
+    // With `close`, a server that refuses a large body would hang up before the client could read the reason.
     connection: 'keep-alive',
     [CALLER_HEADER]: caller,
     ...(body && { 'content-type': 'application/json' }),

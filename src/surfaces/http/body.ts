@@ -2,7 +2,7 @@ import { TildeError } from '../../base/errors.ts';
 
 /** Room for MongoDB's deepest document, inside an argument and around Extended JSON's wrappers. */
 export const MAX_BODY_DEPTH = 750;
-/** Tiny values cost far more memory than their text. */
+/** Bounds memory: a parsed value takes far more of it than its text does. */
 export const MAX_BODY_VALUES = 3_000_000;
 
 const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\,[]{}');

@@ -28,7 +28,7 @@ export function sendFailure(error: unknown, reply: FastifyReply): FastifyReply {
   return reply.code(errorStatus[failure.code]).type('application/json').send({ error: failure.toJSON() });
 }
 
-/** For what never became a request. Fastify's own answer has another shape. */
+/** Answers input that is not valid HTTP with Tilde's form of error, in place of Fastify's. */
 export function refuseConnection({ code }: NodeJS.ErrnoException, socket: Socket): void {
   const failure =
     code === 'HPE_HEADER_OVERFLOW'

@@ -18,7 +18,7 @@ function begin(reply: FastifyReply, type: string): void {
   reply.hijack().raw.writeHead(200, { 'content-type': type, 'x-accel-buffering': 'no' });
 }
 
-/** The status goes out with the first line, so that an early refusal keeps its own. */
+/** The HTTP status is sent only with the first line, so that an early refusal still gets its own status. */
 export async function sendWithProgress(
   reply: FastifyReply,
   run: (progress: Call['progress']) => Promise<unknown>,
@@ -65,7 +65,7 @@ export async function sendEvents(
   const { latest } = await page({ ...input, after: given, wait: 0, limit: 1 });
   let after = given ?? latest;
   begin(reply, EVENT_STREAM);
-  // An id alone sets where a client resumes, even if it is cut off before the first event.
+  // A message with only an id tells the client where to resume if it is cut off before the first event.
   reply.raw.write(`id: ${after as number}\n\n`);
   try {
     while (!signal.aborted) {

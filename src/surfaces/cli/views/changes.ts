@@ -8,7 +8,7 @@ type Diff = OutputOf<'diff'>;
 type Sides = { before?: unknown; after?: unknown };
 export type Conflict = OutputOf<'merge.show'>['items'][number];
 
-/** A name that could be taken for two, or for none, is quoted. */
+/** A name is quoted if it could be misread as two names, or as no name. */
 const nameOf = (name: string) => (/^[\p{L}\p{N}_$-]+$/u.test(name) ? safe(name) : json(name));
 const pathOf = (path: string[]) => path.map(nameOf).join('.');
 

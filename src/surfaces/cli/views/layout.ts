@@ -34,11 +34,11 @@ export function textOf(value: unknown): string {
 export const count = (amount: number, noun: string, plural = `${noun}s`): string =>
   `${amount.toLocaleString('en')} ${amount === 1 ? noun : plural}`;
 
-/** A sentence with users' text in it. */
+/** A template tag that escapes the users' text in a sentence. */
 export const say = (parts: TemplateStringsArray, ...values: unknown[]): string =>
   String.raw({ raw: parts }, ...values.map(textOf));
 
-/** To the second. An entry's time is never cut so, since pasted back it would name an earlier position. */
+/** A time in whole seconds. Do not use it for an entry's time, which when rounded would name an earlier position. */
 export const moment = (instant: string | null): string | null => instant?.replace(/\.\d+Z$/, 'Z') ?? null;
 
 export function span(seconds: number): string {
