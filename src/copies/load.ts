@@ -19,6 +19,7 @@ import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import { createCollection, finishAlteration, startAlteration } from '../upstream/ddl.ts';
 import { insertAhead, type Place } from '../upstream/documents.ts';
+import { Code, isCode } from '../upstream/errors.ts';
 
 /** A piece is at most a chunk, so a batch stays well within a message's 100,000 documents and 48 MB. */
 const BATCH_BYTES = 6 * 2 ** 20;
@@ -92,9 +93,18 @@ export async function createBare({ upstream, database, name }: Place, definition
   return { ...definition, indexes: made?.indexes ?? [] };
 }
 
+/** Where another view's collation rules out a time series' view, MongoDB refuses the `create` but keeps the buckets. */
+async function bucketsLeftBy(error: unknown, { upstream, database, name }: Place): Promise<Definition> {
+  const left = isCode(error, Code.notSupportedOnView) && (await readCatalog(upstream, database, name)).get(name);
+  if (!left || !isTimeSeries(left)) throw error;
+  return left;
+}
+
 /** `wanted` is the collection as the copy is to hold it. */
 export async function load(place: Place, state: State, collection: Collection, wanted: Definition, task: Task) {
-  const made = await createBare(place, withRoom(wanted, state.estimate(collection)));
+  const made = await createBare(place, withRoom(wanted, state.estimate(collection))).catch((error: unknown) =>
+    bucketsLeftBy(error, place),
+  );
   if (isView(wanted)) return;
   const alteration = planAlteration(made, wanted);
   await startAlteration(place, wanted, alteration, task);

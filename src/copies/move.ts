@@ -158,11 +158,12 @@ export async function move({ upstream, database, from, to, resuming }: Move, tas
   const attempt = async (collection: Collection) => {
     if (!failure) await bring(collection).catch((error: unknown) => (failure ??= { error }));
   };
+  // Views go first, so that a time series that one of them once kept from having its own view is made so again.
+  await pMap(targets.filter(isView), attempt, { concurrency: 1 });
   await pMap(
     targets.filter((each) => !isView(each)),
     attempt,
     { concurrency: PARALLEL_COLLECTIONS },
   );
-  await pMap(targets.filter(isView), attempt, { concurrency: 1 });
   if (failure) throw failure.error;
 }

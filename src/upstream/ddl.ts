@@ -73,11 +73,15 @@ export async function createIndexes(place: Place, of: Definition, indexes: Buffe
   // An index that is listed without a collation has none, but would be created with its collection's. Version 1 takes none.
   const inherits = (index: Buffer) =>
     collationOf(of.options) && !collationOf(index) && plainField(fieldsOf(index), 'v') !== 1;
-  const specs = indexes.map((index) => ({
+  const collated = (index: Buffer) => ({
     ...(inherits(index) && { collation: { locale: 'simple' } }),
     ...spread(index),
-    ...textKeyWithTtl(index),
-  }));
+  });
+  const specs = indexes.map((index) => {
+    // So would the definition that a time series' index holds.
+    const given = nestedField(fieldsOf(index), 'originalSpec');
+    return { ...collated(index), ...textKeyWithTtl(index), ...(given && { originalSpec: collated(given) }) };
+  });
   // The default waits for every voting member, and so for ever if one is down.
   const quorum = !isTimeSeries(of) && { commitQuorum: 'majority' };
   const command = { createIndexes: place.name, indexes: specs, ...quorum, writeConcern: MAJORITY };

@@ -19,6 +19,7 @@ export const Code = {
   validationFailed: 121,
   majorityReadsNotReady: 134,
   cappedPositionLost: 136,
+  notSupportedOnView: 167,
   queryPlanKilled: 175,
   snapshotTooOld: 239,
   snapshotUnavailable: 246,

@@ -195,6 +195,20 @@ test('definitions that MongoDB refuses together are conflicts, and an undo skips
   ]);
 });
 
+test('the buckets that a refused time series leaves behind do not keep a branch from being built', async () => {
+  const main = await t.seeded((db) => view(db, 'v', 'm'));
+  await refusal(t.db(main).createCollection('m', { ...SERIES, collation: { locale: 'fr' } }), 167);
+  await t.converges(main);
+});
+
+test("an index without its time series' collation is rebuilt without it", async () => {
+  const main = await t.seeded(async (db) => {
+    await db.createCollection('m', { ...SERIES, collation: { locale: 'fr' } });
+    await db.collection('m').createIndex({ tag: 1, x: 1 }, { collation: { locale: 'simple' } });
+  });
+  await t.converges(main);
+});
+
 test('a bucket of mixed schema is rebuilt and merged', async ({ skip }) => {
   skip(isVersion6(), 'It has no such flag.');
   const [main, fix] = await t.forked((db) => db.createCollection('m', SERIES));

@@ -32,9 +32,12 @@ export function mixedBucket(second) {
   };
 }
 
-/** MongoDB 7.0 dies when a view is given a capped collection's limits, and 8.3 when a wildcard index is given a TTL. */
+/**
+ * MongoDB 7.0 dies when a view is given a capped collection's limits, 8.3 when a wildcard index is given a TTL, and 8.0
+ * when one is made unique.
+ */
 async function wouldCrash(db, { collMod: name, cappedSize, cappedMax, index }) {
-  if ((cappedSize ?? cappedMax ?? index?.expireAfterSeconds) === undefined) return false;
+  if ((cappedSize ?? cappedMax ?? index?.expireAfterSeconds ?? index?.unique) === undefined) return false;
   const [found] = await db.listCollections({ name }).toArray();
   if (!found || found.type === 'view') return true;
   return (await db.collection(name).indexes()).some((each) => each.name === index?.name && '$**' in each.key);
