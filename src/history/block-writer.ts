@@ -1,10 +1,11 @@
 // Stores entries in blocks. Writes that trickle in top up a collection's last block, since compressed one by one they
 // would hardly shrink. That block stays plain while it is small: unpacking and packing it would double a commit's cost.
+import { documentKey } from '../base/bson/key.ts';
 import { type DocumentEntry, encodeBlock, epochOf, packBlock } from './block.ts';
 import { readBlock } from './blocks.ts';
 import type { Branch } from './branches.ts';
 import type { History } from './history.ts';
-import { indexEntries } from './key-index.ts';
+import { indexKeys } from './key-index.ts';
 
 /** Entries of one collection, under one name and in one epoch. */
 export interface Run {
@@ -13,7 +14,11 @@ export interface Run {
   entries: DocumentEntry[];
 }
 
-const isSmall = ({ sizes }: History, bytes: number): boolean => bytes < sizes.blockBytes / 4;
+/** A point read decodes a whole block, which costs by the entry too. So each counts as at least this many bytes. */
+export const LEAST_ENTRY_BYTES = 128;
+
+const isSmall = ({ sizes }: History, bytes: number, entries: number): boolean =>
+  Math.max(bytes, entries * LEAST_ENTRY_BYTES) < sizes.blockBytes / 4;
 
 /** A damaged block must not stop capture. It is left as it is, for readers and `verify` to report. */
 function intactEntries(history: History, block: number): readonly DocumentEntry[] | undefined {
@@ -24,24 +29,25 @@ function intactEntries(history: History, block: number): readonly DocumentEntry[
   }
 }
 
-/** The values of `lastLsn`, `lastTime`, `entries`, `bytes`, `stored` and `data`. */
+/** The values of `lastLsn`, `lastTime`, `entries`, `patches`, `bytes`, `stored` and `data`. */
 function contentOf(history: History, entries: readonly DocumentEntry[], isLast: boolean): unknown[] {
   const bytes = encodeBlock(entries);
-  const data = packBlock(bytes, isLast && isSmall(history, bytes.length) ? 'plain' : 'zstd');
-  return [entries.at(-1)?.lsn, entries.at(-1)?.time, entries.length, bytes.length, data.length, data];
+  const data = packBlock(bytes, isLast && isSmall(history, bytes.length, entries.length) ? 'plain' : 'zstd');
+  const patches = entries.filter(({ patch }) => patch).length;
+  return [entries.at(-1)?.lsn, entries.at(-1)?.time, entries.length, patches, bytes.length, data.length, data];
 }
 
 const REWRITE =
-  'UPDATE blocks SET lastLsn = ?, lastTime = ?, entries = ?, bytes = ?, stored = ?, data = ? WHERE id = ?';
+  'UPDATE blocks SET lastLsn = ?, lastTime = ?, entries = ?, patches = ?, bytes = ?, stored = ?, data = ? WHERE id = ?';
 
 /** Returns the block that holds them. */
 function placeEntries(history: History, branch: Branch, { collection, name, entries }: Run): number {
   const { journal } = history;
-  const last = journal.get<{ id: number; name: string; lastLsn: number; bytes: number }>(
-    'SELECT id, name, lastLsn, bytes FROM blocks WHERE branch = ? AND collection = ? ORDER BY lastLsn DESC LIMIT 1',
+  const last = journal.get<{ id: number; name: string; lastLsn: number; entries: number; bytes: number }>(
+    'SELECT id, name, lastLsn, entries, bytes FROM blocks WHERE branch = ? AND collection = ? ORDER BY lastLsn DESC LIMIT 1',
     ...[branch.id, collection],
   );
-  const earlier = last && isSmall(history, last.bytes) && intactEntries(history, last.id);
+  const earlier = last && isSmall(history, last.bytes, last.entries) && intactEntries(history, last.id);
   if (earlier) {
     const topsUp =
       last.name === name && last.lastLsn > branch.floor && epochOf(last.lastLsn) === epochOf(entries[0]?.lsn ?? 0);
@@ -49,13 +55,18 @@ function placeEntries(history: History, branch: Branch, { collection, name, entr
     if (topsUp) return last.id;
   }
   return journal.insert(
-    `INSERT INTO blocks (branch, collection, name, firstLsn, firstTime, lastLsn, lastTime, entries, bytes, stored, data)
-     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+    `INSERT INTO blocks (branch, collection, name, firstLsn, firstTime, lastLsn, lastTime, entries, patches, bytes, stored, data)
+     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
     ...[branch.id, collection, name, entries[0]?.lsn, entries[0]?.time, ...contentOf(history, entries, true)],
   );
 }
 
 export function storeRun(history: History, branch: Branch, run: Run): void {
   const block = placeEntries(history, branch, run);
-  indexEntries(history, { branch: branch.id, collection: run.collection, block }, run.entries);
+  const keys = run.entries.map((entry) => {
+    const key = documentKey(entry.image);
+    if (entry.patch) history.patches.note(branch.id, run.collection, key, entry);
+    return key;
+  });
+  indexKeys(history, { branch: branch.id, collection: run.collection, block }, epochOf(run.entries[0]?.lsn ?? 0), keys);
 }

@@ -15,7 +15,9 @@ export interface Stamp {
 export interface DocumentEntry extends Stamp {
   lsn: number;
   deleted: boolean;
-  /** The whole document, or for a delete one with only its `_id`. */
+  /** It holds only what an update changed, as `base/bson/patch.ts` describes. */
+  patch: boolean;
+  /** The whole document, its patch, or for a delete one with only its `_id`. */
   image: Buffer;
   /** Its place in a capped collection. 0 keeps the place that it had. */
   order: number;
@@ -35,6 +37,9 @@ export const epochEnd = (lsn: number): number => (epochOf(lsn) + 1) * EPOCH_LSNS
 /** The actors, then six numbers for each entry, mostly differences so that they compress to nearly nothing. */
 type Header = [actors: string[], numbers: number[]];
 
+const [PUT, DELETE, PATCH] = [0, 1, 2];
+const kindOf = ({ deleted, patch }: DocumentEntry): number => (deleted ? DELETE : patch ? PATCH : PUT);
+
 export function encodeBlock(entries: readonly DocumentEntry[]): Buffer {
   const actors = new Map<string, number>();
   const numbers: number[] = [];
@@ -45,7 +50,7 @@ export function encodeBlock(entries: readonly DocumentEntry[]): Buffer {
       actor = actors.size;
       actors.set(entry.actor, actor);
     }
-    numbers.push(entry.lsn - lsn, entry.time - time, entry.txn, actor, entry.deleted ? 1 : 0, entry.order);
+    numbers.push(entry.lsn - lsn, entry.time - time, entry.txn, actor, kindOf(entry), entry.order);
     ({ lsn, time } = entry);
     imageBytes += entry.image.length;
   }
@@ -72,7 +77,10 @@ export function decodeBlock(bytes: Buffer): DocumentEntry[] {
     time += read();
     const image = bytes.subarray(offset, closingOffset(bytes, offset) + 1);
     offset += image.length;
-    entries.push({ lsn, time, txn: read(), actor: actors[read()] ?? '', deleted: read() === 1, order: read(), image });
+    const txn = read();
+    const actor = actors[read()] ?? '';
+    const kind = read();
+    entries.push({ lsn, time, txn, actor, deleted: kind === DELETE, patch: kind === PATCH, order: read(), image });
   }
   return entries;
 }

@@ -67,20 +67,24 @@ export const blockIds = (journal: Journal, span: Span, collection: number): numb
 
 export interface Weight {
   entries: number;
+  /** So many of those are patches, which add no document. */
+  patches: number;
   bytes: number;
 }
 
 /** An upper bound on what the spans hold, as it counts whole blocks. It is zero only if they hold nothing. */
 export function weigh(journal: Journal, spans: readonly Span[], collection?: number): Weight {
-  const total = { entries: 0, bytes: 0 };
+  const total = { entries: 0, patches: 0, bytes: 0 };
   const only = collection === undefined ? '' : 'collection = @collection AND';
   for (const span of spans) {
     if (span.upTo <= span.after) continue;
-    const { entries, bytes } = journal.one<Weight>(
-      `SELECT total(entries) AS entries, total(bytes) AS bytes FROM blocks WHERE ${only} ${OVERLAPS}`,
+    const { entries, patches, bytes } = journal.one<Weight>(
+      `SELECT total(entries) AS entries, total(patches) AS patches, total(bytes) AS bytes
+       FROM blocks WHERE ${only} ${OVERLAPS}`,
       overlap(span, { collection }),
     );
     total.entries += entries;
+    total.patches += patches;
     total.bytes += bytes;
   }
   return total;

@@ -3,10 +3,11 @@ import type { Key } from '../base/bson/key.ts';
 import { type Collection, sameBytes } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
 import { divergence, isWhole, type Leg } from './lineage.ts';
-import { LOOKUP_BATCH, lookUp } from './lookup.ts';
-import { changesIn, documents, openPart, type Part, parts } from './materialize.ts';
+import { LOOKUP_BATCH, lookUp, typicalBytes } from './lookup.ts';
+import { documents, openPart, type Part, parts, type Touch, touchesIn } from './materialize.ts';
 import type { Revision } from './sorter.ts';
 import type { State } from './state.ts';
+import { versionAfter } from './version.ts';
 
 /** A document that differs. Undefined is its absence. */
 export interface Delta {
@@ -46,25 +47,47 @@ export function estimateDifference(from: State, to: State, collection: number): 
 async function* byEntries(from: State, to: State, collection: Collection, legs: [Leg[], Leg[]], after: Key) {
   const { history } = from;
   const touched = joinByKey(
-    changesIn(history, legs[0], collection.id, after),
-    changesIn(history, legs[1], collection.id, after),
+    touchesIn(history, legs[0], collection.id, after),
+    touchesIn(history, legs[1], collection.id, after),
     (key, ours, theirs) => ({ key, ours, theirs }),
   );
-  const imageOf = (change: Revision) => (change.deleted ? undefined : change.image);
-  // The size of an image that is still to be looked up is unknown, so count a typical one.
-  const { documents: count, bytes } = from.estimate(collection);
-  const typical = bytes / Math.max(count, 1);
-  const sizeOf = ({ ours, theirs }: { ours?: Revision | undefined; theirs?: Revision | undefined }) =>
-    typical + (ours?.image.length ?? 0) + (theirs?.image.length ?? 0);
+  type Item = { key: Key; ours: Touch | undefined; theirs: Touch | undefined };
+  const typical = typicalBytes(from, collection);
+  const sizeOf = ({ ours, theirs }: Item) => typical + (ours?.bytes ?? typical) + (theirs?.bytes ?? typical);
+  const lookUpAll = async (state: State, items: Item[]) => {
+    const images = await lookUp(
+      state,
+      collection,
+      items.map(({ key }) => key),
+    );
+    return new Map(items.map((item, at) => [item, images[at]]));
+  };
   for await (const batch of rebatch(touched, LOOKUP_BATCH, sizeOf)) {
     // What one side did not touch is there as it was where they parted.
-    const keysWithout = (side: 'ours' | 'theirs') => batch.filter((item) => !item[side]).map(({ key }) => key);
-    const before = (await lookUp(from, collection, keysWithout('ours'))).values();
-    const now = (await lookUp(to, collection, keysWithout('theirs'))).values();
-    yield batch.flatMap(
-      ({ key, ours, theirs }) =>
-        delta(key, ours ? imageOf(ours) : before.next().value, theirs ? imageOf(theirs) : now.next().value) ?? [],
-    );
+    const parted = new Map([
+      ...(await lookUpAll(
+        from,
+        batch.filter(({ ours }) => !ours),
+      )),
+      ...(await lookUpAll(
+        to,
+        batch.filter(({ theirs }) => !theirs),
+      )),
+    ]);
+    const imagesOn = async (side: 'ours' | 'theirs', state: State) => {
+      const unknown: Item[] = [];
+      const images = batch.map((item) => {
+        const { whole, patches } = item[side] ?? { patches: [] };
+        const base = whole ? (whole.deleted ? undefined : whole.image) : parted.get(item);
+        const image = patches && versionAfter(base, patches).image;
+        if (!image && patches?.length !== 0) unknown.push(item);
+        return image;
+      });
+      const found = await lookUpAll(state, unknown);
+      return batch.map((item, at) => images[at] ?? found.get(item));
+    };
+    const [before, now] = [await imagesOn('ours', from), await imagesOn('theirs', to)];
+    yield batch.flatMap(({ key }, at) => delta(key, before[at], now[at]) ?? []);
   }
 }
 

@@ -56,6 +56,22 @@ export function gapError(journal: Journal, gap: Gap): TildeError {
   );
 }
 
+const UNFIT = 'an update does not fit the document that history holds';
+
+export function unfitError(
+  journal: Journal,
+  branch: number,
+  collection: Pick<Collection, 'name'>,
+  lsn: number,
+): TildeError {
+  const { alias } = branchById(journal, branch);
+  return new TildeError(
+    'HISTORY_GAP',
+    `The history of collection ${shownName(collection.name)} of ${alias} has a gap from LSN ${lsn}: ${UNFIT}.`,
+    'Use an earlier position, or one after the rescan, which tilde status shows.',
+  );
+}
+
 function insertGap(journal: Journal, writer: BranchWriter, of: Collection | null, reason: string, certain: 0 | 1) {
   journal.run(
     'INSERT INTO gaps (branch, collection, name, fromLsn, reason, certain) VALUES (?, ?, ?, ?, ?, ?)',
@@ -78,6 +94,36 @@ export function openGap(journal: Journal, writer: BranchWriter, collection: Coll
 /** Records that the entry just written may not tell all. */
 export function suspectGap(journal: Journal, writer: BranchWriter, collection: Collection, reason: string): void {
   insertGap(journal, writer, collection, reason, 0);
+}
+
+/**
+ * Records, after the fact, the gap that a reader at `readLsn` has found. It ends where a later rescan has, or at the
+ * tip if the collection is `gone`. Otherwise it stays open.
+ */
+export function backdateGap(
+  journal: Journal,
+  writer: BranchWriter,
+  collection: Collection,
+  { fromLsn, readLsn, gone }: { fromLsn: number; readLsn: number; gone: boolean },
+): void {
+  const { id: branch, base, tip } = writer.branch;
+  const from = Math.max(fromLsn, base + 1);
+  const [rescanned] = journal.column<number | null>(
+    'SELECT min(toLsn) FROM gaps WHERE branch = ? AND toLsn > ? AND ifnull(collection, ?) = ?',
+    ...[branch, readLsn, collection.id, collection.id],
+  );
+  if (rescanned || gone) {
+    journal.run(
+      'INSERT INTO gaps (branch, collection, name, fromLsn, toLsn, reason, certain) VALUES (?, ?, ?, ?, ?, ?, 1)',
+      ...[branch, collection.id, collection.name, from, rescanned ?? tip, UNFIT],
+    );
+    return;
+  }
+  openGap(journal, writer, collection, UNFIT);
+  journal.run(
+    'UPDATE gaps SET fromLsn = min(fromLsn, ?) WHERE branch = ? AND toLsn IS NULL AND collection = ?',
+    ...[from, branch, collection.id],
+  );
 }
 
 export function renameOpenGap(journal: Journal, branch: number, { id, name }: Collection): void {

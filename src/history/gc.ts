@@ -4,6 +4,7 @@ import { breathe } from '../base/async/breathe.ts';
 import type { Task } from '../base/async/task.ts';
 import { basesToKeep } from './bases.ts';
 import { type Branch, branchById, findBranchById, SELECT_BRANCHES } from './branches.ts';
+import { FOLDS_UP_TO } from './folds.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
 import { holderOf, lineage, type Position } from './lineage.ts';
@@ -128,7 +129,7 @@ function measureCut(journal: Journal, floors: Floors, retired: number[]): Cut {
   const cut = { entries: 0, snapshots: retired.length, bytes: chunkBytes };
   for (const [branch, { lsn }] of floors) {
     const { entries, stored } = journal.one<{ entries: number; stored: number }>(
-      `SELECT total(stored) AS stored,
+      `SELECT total(stored) + (SELECT total(length(data)) ${FOLDS_UP_TO}) AS stored,
          total(entries) + (SELECT count(*) FROM marks WHERE branch = @branch AND lsn > @floor AND lsn <= @lsn) AS entries
        FROM blocks WHERE branch = @branch AND lastLsn <= @lsn`,
       { branch, lsn, floor: branchById(journal, branch).floor },
@@ -215,11 +216,12 @@ function raiseFloors(journal: Journal, floors: Floors, retired: number[]): Cut {
   return cut;
 }
 
-/** The stored bytes of a project's blocks and chunks. */
+/** The stored bytes of a project's blocks, folds and chunks. */
 export function storedBytes(journal: Journal, project: number): number {
   const [bytes = 0] = journal.column<number>(
     `WITH own AS (SELECT id FROM branches WHERE project = ?)
-     SELECT (SELECT total(stored) FROM blocks WHERE branch IN own) + (SELECT total(stored) FROM chunks WHERE id IN (
+     SELECT (SELECT total(stored) FROM blocks WHERE branch IN own)
+       + (SELECT total(length(data)) FROM folds WHERE branch IN own) + (SELECT total(stored) FROM chunks WHERE id IN (
        SELECT chunk FROM manifest_chunks WHERE manifest IN (
          SELECT manifest FROM snapshots s JOIN snapshot_collections c ON c.snapshot = s.id WHERE s.branch IN own)))`,
     project,

@@ -1,7 +1,10 @@
 import { LRUCache } from 'lru-cache';
 import { Locks } from '../base/async/locks.ts';
+import type { Collection } from '../base/catalog/collection.ts';
 import type { Decoded } from './block.ts';
 import type { Journal } from './journal/journal.ts';
+import type { Position } from './lineage.ts';
+import { PatchTally } from './patch-tally.ts';
 import { Readers } from './readers.ts';
 import { Roots } from './roots.ts';
 import type { ChunkStore } from './store/chunk-store.ts';
@@ -15,11 +18,19 @@ export interface Sizes {
   recentKeys: number;
   /** The average size of a chunk. */
   chunkBytes: number;
+  /** A chain of patches gets a fold once it weighs this much. */
+  chainBytes: number;
   /** A sort spills to disk past this. */
   sortBytes: number;
 }
 
-const SIZES: Sizes = { blockBytes: 64 * 1024, recentKeys: 512, chunkBytes: 32 * 1024, sortBytes: 16 * 2 ** 20 };
+const SIZES: Sizes = {
+  blockBytes: 64 * 1024,
+  recentKeys: 512,
+  chunkBytes: 32 * 1024,
+  chainBytes: 256 * 1024,
+  sortBytes: 16 * 2 ** 20,
+};
 const CACHE_BYTES = 8 * 2 ** 20;
 
 /** History's locks, in the order in which they are taken. They come after all of the server's. */
@@ -42,6 +53,9 @@ export interface History {
   locks: ReturnType<typeof createLocks>;
   /** Decoded blocks, for point reads. */
   cache: LRUCache<string, Decoded>;
+  patches: PatchTally;
+  /** Capture sets this, to hear that a reader at a position has met a patch that does not fit. */
+  onUnfit?: ((at: Position, collection: Collection, lsn: number) => void) | undefined;
   now: () => number;
   /** Tests set this, to act or to die at an exact step. */
   hook?: ((step: string) => void | Promise<void>) | undefined;
@@ -50,10 +64,12 @@ export interface History {
 export function createHistory(
   parts: Pick<History, 'journal' | 'store' | 'spillDir'> & Partial<Pick<History, 'sizes' | 'now' | 'hook'>>,
 ): History {
+  const sizes = { ...SIZES, ...parts.sizes };
   return {
-    sizes: SIZES,
     now: Date.now,
     ...parts,
+    sizes,
+    patches: new PatchTally(sizes.chainBytes),
     roots: new Roots(),
     readers: new Readers(),
     turns: new StoreTurns(parts.journal),

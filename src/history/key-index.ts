@@ -1,7 +1,7 @@
 // Which blocks hold a document. Keys are filed by epoch, where a small commit would dirty a page for each of them. So
 // those of small commits first gather under an epoch of their own, and are always newer than the filed ones.
 import { documentKey, type Key } from '../base/bson/key.ts';
-import { type DocumentEntry, EPOCH_LSNS, epochOf } from './block.ts';
+import { type DocumentEntry, EPOCH_LSNS, epochEnd, epochOf } from './block.ts';
 import { type Block, inSpan, readBlock } from './blocks.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
@@ -15,13 +15,14 @@ const FROM_RECENT = `FROM block_keys WHERE branch = ? AND collection = ? AND epo
 const indexHash = (key: Key): number => keyHash(key) >> 8;
 
 /** Adds the keys of entries that have just been stored in a block. */
-export function indexEntries(
+export function indexKeys(
   { journal, sizes }: History,
   { branch, collection, block }: { branch: number; collection: number; block: number },
-  entries: readonly DocumentEntry[],
+  epoch: number,
+  keys: readonly Key[],
 ): void {
   const [gathered = 0] = journal.column<number>(`SELECT count(*) ${FROM_RECENT}`, branch, collection);
-  const gathers = entries.length < sizes.recentKeys / 8 && gathered < sizes.recentKeys;
+  const gathers = keys.length < sizes.recentKeys / 8 && gathered < sizes.recentKeys;
   if (gathered > 0 && !gathers) {
     journal.run(
       `INSERT OR IGNORE INTO block_keys SELECT branch, collection,
@@ -30,24 +31,57 @@ export function indexEntries(
     );
     journal.run(`DELETE ${FROM_RECENT}`, branch, collection);
   }
-  const hashes = entries.map(({ image }) => indexHash(documentKey(image)));
   journal.run(
     'INSERT OR IGNORE INTO block_keys SELECT ?, ?, ?, value, ? FROM json_each(?)',
-    ...[branch, collection, gathers ? RECENT : epochOf(entries[0]?.lsn ?? 0), block, JSON.stringify(hashes)],
+    ...[branch, collection, gathers ? RECENT : epoch, block, JSON.stringify(keys.map(indexHash))],
   );
 }
 
-/** The epochs that may hold a collection's keys in a span, newest first. */
-function* epochsOf(journal: Journal, span: Span, collection: number): Generator<number> {
-  yield RECENT;
+/** The epochs that may hold a collection's keys in a span, newest first, each with the highest LSN that it can have. */
+export function* epochsOf(
+  journal: Journal,
+  span: Span,
+  collection: number,
+): Generator<{ epoch: number; lastLsn: number }> {
+  yield { epoch: RECENT, lastLsn: span.upTo };
   const first = epochOf(span.after + 1);
   const sql =
     'SELECT epoch FROM block_keys WHERE branch = ? AND collection = ? AND epoch < ? ORDER BY epoch DESC LIMIT 1';
   for (let epoch = epochOf(span.upTo); epoch >= first; ) {
-    yield epoch;
+    yield { epoch, lastLsn: Math.min(epochEnd(epoch * EPOCH_LSNS), span.upTo) };
     // Other branches and collections may have used up any number of epochs in between.
     epoch = epoch - 2 < first ? epoch - 1 : (journal.column<number>(sql, span.branch, collection, epoch)[0] ?? -1);
   }
+}
+
+/** An epoch's blocks in a span that may hold the keys of some items, newest first, each with those items. */
+export function blocksOfKeys<Item>(
+  journal: Journal,
+  span: Span,
+  collection: number,
+  epoch: number,
+  items: readonly Item[],
+  keyOf: (item: Item) => Key,
+): { id: number; lastLsn: number; holders: Item[] }[] {
+  const byHash = Map.groupBy(items, (item) => indexHash(keyOf(item)));
+  const rows = journal.all<{ id: number; lastLsn: number; hashes: string }>(
+    `SELECT b.id, b.lastLsn, json_group_array(k.hash) AS hashes
+     FROM json_each(?) h CROSS JOIN block_keys k CROSS JOIN blocks b ON b.id = k.block
+     WHERE k.branch = ? AND k.collection = ? AND k.epoch = ? AND k.hash = h.value AND b.lastLsn > ? AND b.firstLsn <= ?
+     GROUP BY b.id ORDER BY b.id DESC`,
+    ...[JSON.stringify([...byHash.keys()]), span.branch, collection, epoch, span.after, span.upTo],
+  );
+  return rows.map(({ id, lastLsn, hashes }) => ({
+    id,
+    lastLsn,
+    holders: (JSON.parse(hashes) as number[]).flatMap((hash) => byHash.get(hash) ?? []),
+  }));
+}
+
+/** One document's entries in a block, newest first. */
+export function entriesIn({ decoded }: Block, key: Key): readonly DocumentEntry[] {
+  decoded.byKey ??= Map.groupBy(decoded.entries.toReversed(), ({ image }) => documentKey(image));
+  return decoded.byKey.get(key) ?? [];
 }
 
 /** One document's entries in a span, newest first, each with its block. */
@@ -60,7 +94,7 @@ export function* entriesOfKey(
   if (span.upTo <= span.after) return;
   const hash = indexHash(key);
   let lastRead = Infinity;
-  for (const epoch of epochsOf(history.journal, span, collection)) {
+  for (const { epoch } of epochsOf(history.journal, span, collection)) {
     const ids = history.journal.column<number>(
       `SELECT k.block FROM block_keys k JOIN blocks b ON b.id = k.block
        WHERE k.branch = ? AND k.collection = ? AND k.epoch = ? AND k.hash = ? AND b.lastLsn > ? AND b.firstLsn <= ?
@@ -71,8 +105,7 @@ export function* entriesOfKey(
     for (const id of ids.filter((each) => each < lastRead)) {
       lastRead = id;
       const block = readBlock(history, id, true);
-      block.decoded.byKey ??= Map.groupBy(block.entries.toReversed(), ({ image }) => documentKey(image));
-      for (const entry of block.decoded.byKey.get(key) ?? []) if (inSpan(span, entry.lsn)) yield { entry, block };
+      for (const entry of entriesIn(block, key)) if (inSpan(span, entry.lsn)) yield { entry, block };
     }
   }
 }

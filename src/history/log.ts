@@ -4,12 +4,15 @@ import { BUCKETS } from '../base/catalog/collection.ts';
 import type { DocumentEntry } from './block.ts';
 import { type Block, blocksNewestFirst, inSpan, readBlock } from './blocks.ts';
 import { branchById } from './branches.ts';
+import { type Gap, gapsOf, openGaps } from './gaps.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
 import { entriesOfKey } from './key-index.ts';
 import { type Leg, lineage, type Position, type Span } from './lineage.ts';
+import { imageAfter } from './lookup.ts';
 import type { MetaEntry } from './meta-entries.ts';
 import { lastEntryAt } from './positions.ts';
+import { Version } from './version.ts';
 
 export type Entry =
   MetaEntry | (DocumentEntry & { op: 'put' | 'delete'; branch: number; collection: number; name: string });
@@ -117,15 +120,46 @@ export interface LogPage {
   reclaimed: number | null;
 }
 
-/** The entries that lead to a position, newest first, across forks. A `key` needs `collections`. */
-export async function readLog(
-  history: History,
-  position: Position,
-  filter: LogFilter,
-  limit: number,
-): Promise<LogPage> {
+/**
+ * Gives one document's entries their whole images, and ends the page where those fill it. An entry stays a patch where
+ * history does not know the document.
+ */
+async function withImages(history: History, page: LogPage, key: Key): Promise<LogPage> {
+  const versions = new Map<number, Version>();
+  const gaps = new Map<number, Gap[]>();
+  const isInGap = ({ branch, collection, lsn }: Entry) => {
+    if (!gaps.has(branch)) gaps.set(branch, [...gapsOf(history.journal, branch), ...openGaps(history.journal, branch)]);
+    const covers = (gap: Gap) => gap.fromLsn <= lsn && lsn < (gap.toLsn ?? Infinity);
+    return gaps.get(branch)?.some((gap) => covers(gap) && (gap.collection ?? collection) === collection);
+  };
+  /** Oldest first. */
+  const entries: (Entry & DocumentEntry)[] = [];
+  let bytes = 0;
+  for (const entry of page.entries.toReversed()) {
+    if (!('image' in entry)) continue;
+    let version = versions.get(entry.collection);
+    if (entry.patch && isInGap(entry)) {
+      versions.delete(entry.collection);
+      version = undefined;
+    } else if (version) {
+      version.take(entry);
+    } else {
+      version = new Version(entry.patch ? await imageAfter(history, entry, entry.collection, key) : undefined);
+      if (!entry.patch) version.take(entry);
+      versions.set(entry.collection, version);
+    }
+    const image = entry.patch && version?.read().image;
+    entries.push(image ? { ...entry, image, patch: false } : entry);
+    bytes += (image || entry.image).length;
+    while (bytes - (entries[0]?.image.length ?? 0) >= PAGE_BYTES) bytes -= entries.shift()?.image.length ?? 0;
+    if (bytes > 2 ** 16 || entries.length % 256 === 0) await breathe();
+  }
+  const cut = entries.length < page.entries.length;
+  return { ...page, entries: entries.reverse(), ...(cut && { more: true, reclaimed: null }) };
+}
+
+async function readPage(history: History, position: Position, filter: LogFilter, limit: number): Promise<LogPage> {
   const { journal } = history;
-  using _reader = history.readers.enter(branchById(journal, position.branch).project);
   const newest = new Newest(limit);
   for (const leg of [...lineage(journal, position)]) {
     const span = narrow(history, leg, filter);
@@ -136,4 +170,19 @@ export async function readLog(
       return { entries: newest.entries, more: false, reclaimed: Math.min(leg.floor, leg.upTo) };
   }
   return { entries: newest.entries, more: false, reclaimed: null };
+}
+
+/**
+ * The entries that lead to a position, newest first, across forks. A `key` needs `collections`, and only with it do
+ * patches come as whole images.
+ */
+export async function readLog(
+  history: History,
+  position: Position,
+  filter: LogFilter,
+  limit: number,
+): Promise<LogPage> {
+  using _reader = history.readers.enter(branchById(history.journal, position.branch).project);
+  const page = await readPage(history, position, filter, limit);
+  return filter.key === undefined ? page : await withImages(history, page, filter.key);
 }

@@ -1,46 +1,90 @@
 import pMap from 'p-map';
 import { breathe } from '../base/async/breathe.ts';
 import type { Key } from '../base/bson/key.ts';
-import { type Collection, isCapped } from '../base/catalog/collection.ts';
-import { weigh } from './blocks.ts';
+import { byIdentity, type Collection, isCapped } from '../base/catalog/collection.ts';
+import { type Chain, newChain, traceChains } from './chains.ts';
 import { type Chunk, chunkFor, findInChunk, readChunk } from './chunks.ts';
-import { entriesOfKey } from './key-index.ts';
+import type { History } from './history.ts';
+import type { Position } from './lineage.ts';
 import { READ_AHEAD } from './materialize.ts';
-import type { State } from './state.ts';
+import { chainWeight } from './patch-tally.ts';
+import { State } from './state.ts';
+import { versionAfter } from './version.ts';
 
 /** How much of a stream is looked up at once. */
 export const LOOKUP_BATCH = { items: 512, bytes: 4 * 2 ** 20 };
 
-/** Copied, so that it does not hold its whole block or chunk in memory. */
-const detached = (image: Buffer | undefined): Buffer | undefined => image && Buffer.from(image);
+/** The size of an image that is still to be looked up is unknown, so a batch counts this for each. */
+export function typicalBytes(state: State, collection: Collection): number {
+  const { documents, bytes } = state.estimate(collection);
+  return bytes / Math.max(documents, 1);
+}
 
-/** Point reads: the image of each key, or undefined. Keys in order open each chunk once. */
-export async function lookUp(state: State, collection: Collection, keys: Key[]): Promise<(Buffer | undefined)[]> {
+/** The weight at which a chain gets a fold. It grows with the document, so that folds stay cheap beside the patches. */
+export const chainLimit = ({ sizes }: History, base: Buffer | undefined): number =>
+  Math.max(sizes.chainBytes, 2 * (base?.length ?? 0));
+
+/** Each key's chain, with its base. Keys in order open each chunk once. */
+export async function chainsAt(state: State, collection: Collection, keys: Key[]): Promise<Chain[]> {
   const { history } = state;
   const manifest = state.manifests.get(collection.id);
-  const spans = state.tail.filter((span) => weigh(history.journal, [span], collection.id).entries > 0);
-  const images = Array.from<Buffer | undefined>({ length: keys.length });
-  const wanted: { chunk: Chunk; indexes: number[] }[] = [];
+  const chains = keys.map(newChain);
+  for (const _pause of traceChains(history, state.tail, collection.id, chains)) await breathe();
 
-  for (const [index, key] of keys.entries()) {
+  const wanted: { chunk: Chunk; chains: Chain[] }[] = [];
+  for (const [index, chain] of manifest ? chains.entries() : []) {
     if (index % 32 === 31) await breathe();
-    const [newest] = spans.values().flatMap((span) => entriesOfKey(history, span, collection.id, key));
+    if (chain.based) continue;
     const last = wanted.at(-1);
-    if (newest) {
-      if (!newest.entry.deleted) images[index] = detached(newest.entry.image);
-    } else if (last && last.chunk.firstKey <= key && key <= last.chunk.lastKey) {
-      last.indexes.push(index);
+    if (last && last.chunk.firstKey <= chain.key && chain.key <= last.chunk.lastKey) {
+      last.chains.push(chain);
     } else {
-      const chunk = manifest && chunkFor(history.journal, manifest.id, key);
-      if (chunk) wanted.push({ chunk, indexes: [index] });
+      const chunk = manifest && chunkFor(history.journal, manifest.id, chain.key);
+      if (chunk) wanted.push({ chunk, chains: [chain] });
     }
   }
-
   const capped = isCapped(collection);
-  const read = async ({ chunk, indexes }: (typeof wanted)[number]) => {
+  const read = async ({ chunk, chains: inIt }: (typeof wanted)[number]) => {
     const bytes = await readChunk(history, chunk);
-    for (const index of indexes) images[index] = detached(findInChunk(bytes, capped, keys[index] ?? ''));
+    for (const chain of inIt) {
+      const found = findInChunk(bytes, capped, chain.key);
+      // Copied, so that it does not hold its whole chunk in memory.
+      chain.base = found && Buffer.from(found);
+    }
   };
   await pMap(wanted, read, { concurrency: READ_AHEAD });
-  return images;
+  return chains;
+}
+
+/** Like `lookUp`, but it only tells of a patch that does not fit. */
+export async function versionsAt(state: State, collection: Collection, keys: Key[]) {
+  const { history } = state;
+  const versions: ReturnType<typeof versionAfter>[] = [];
+  for (const { key, base, patches } of await chainsAt(state, collection, keys)) {
+    versions.push(versionAfter(base, patches));
+    const [newest] = patches;
+    if (!newest) continue;
+    // This finds the chains that the tally has missed, as across a restart.
+    const weight = patches.reduce((sum, { image }) => sum + chainWeight(image), 0);
+    if (weight >= 2 * chainLimit(history, base))
+      history.patches.noteLong({ branch: newest.branch, collection: collection.id, key, lsn: newest.lsn }, weight);
+    if (versions.length % 16 === 0) await breathe();
+  }
+  return versions;
+}
+
+/** Point reads: the image of each key, or undefined. */
+export async function lookUp(state: State, collection: Collection, keys: Key[]): Promise<(Buffer | undefined)[]> {
+  return (await versionsAt(state, collection, keys)).map(({ image, unfitAt }) => {
+    if (unfitAt > 0) state.refuseUnfit(collection, unfitAt);
+    return image;
+  });
+}
+
+/** A document as one of its entries left it. Undefined where history does not know. */
+export async function imageAfter(history: History, entry: Position, id: number, key: Key): Promise<Buffer | undefined> {
+  using state = new State(history, entry);
+  const collection = byIdentity(state.catalog).get(id);
+  if (!collection || state.gapOver(collection)) return undefined;
+  return (await versionsAt(state, collection, [key]))[0]?.image;
 }

@@ -5,6 +5,7 @@ import { leadsNowhere } from './ancestry.ts';
 import { basesToKeep } from './bases.ts';
 import { epochOf } from './block.ts';
 import { forgetMixed } from './changes.ts';
+import { FOLDS_UP_TO } from './folds.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
 import { OPEN_PLANS } from './plans.ts';
@@ -24,6 +25,7 @@ async function deleteAll(journal: Journal, sql: string, ...parameters: unknown[]
 }
 
 async function deleteEntries(journal: Journal, branch: number, upTo: number): Promise<void> {
+  await deleteAll(journal, `DELETE FROM folds WHERE id IN (SELECT id ${FOLDS_UP_TO} LIMIT 32)`, { branch, lsn: upTo });
   // Keys go before their blocks, so that after a crash the blocks still show that work is left.
   for (let collection = -1; ; ) {
     const [next] = journal.column<number>(
@@ -184,6 +186,7 @@ export async function reclaim(history: History, project: number, thorough = fals
        deleted = 1 AND NOT EXISTS (SELECT 1 FROM copies WHERE branch = b.id AND role IN ('settling', 'live'))
        OR deleted = 0 AND floor > 0 AND (
          EXISTS (SELECT 1 FROM blocks WHERE branch = b.id AND lastLsn <= floor)
+         OR EXISTS (SELECT 1 FROM folds WHERE branch = b.id AND lsn <= floor)
          OR EXISTS (SELECT 1 FROM marks WHERE branch = b.id AND lsn <= floor AND ${DISPOSABLE_ENTRY})))
      ORDER BY id DESC`,
     project,

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { type FileHandle, open, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Batches, joinByKey } from '../base/async/batches.ts';
+import { type Batches, BatchReader } from '../base/async/batches.ts';
 import { breathe } from '../base/async/breathe.ts';
 import type { Key } from '../base/bson/key.ts';
 import type { History } from './history.ts';
@@ -13,6 +13,8 @@ export interface Revision {
   deleted: boolean;
   /** Its place in a capped collection, or 0. */
   order: number;
+  /** Set where `image` is a patch. A sort keeps those apart, in order, since their document may not be in it. */
+  patchLsn?: number | undefined;
 }
 
 /** The rule of replay: the later revision wins, and an update keeps its document's place. */
@@ -29,6 +31,7 @@ const FRAME_BYTES = 64 * 1024;
 /** Runs that are merged at once. Each holds a frame in memory meanwhile. */
 const FAN_IN = 64;
 const RECORD_HEADER_BYTES = 15;
+const [DELETED, PATCH] = [1, 2];
 
 /** Part of the spill file, in key order. Merging `FAN_IN` runs of one level makes one of the next. */
 interface Run {
@@ -39,11 +42,11 @@ interface Run {
 function encodeFrame(revisions: Revision[], bytes: number): Buffer {
   const frame = Buffer.allocUnsafe(bytes);
   let at = 0;
-  for (const { key, image, deleted, order } of revisions) {
+  for (const { key, image, deleted, order, patchLsn } of revisions) {
     frame.writeUInt16LE(key.length, at);
     frame.writeUInt32LE(image.length, at + 2);
-    frame.writeDoubleLE(order, at + 6);
-    frame[at + 14] = deleted ? 1 : 0;
+    frame.writeDoubleLE(patchLsn ?? order, at + 6);
+    frame[at + 14] = deleted ? DELETED : patchLsn ? PATCH : 0;
     at += RECORD_HEADER_BYTES;
     at += frame.write(key, at, 'latin1');
     frame.set(image, at);
@@ -57,15 +60,47 @@ function decodeFrame(frame: Buffer): Revision[] {
   for (let at = 0; at < frame.length; ) {
     const imageStart = at + RECORD_HEADER_BYTES + frame.readUInt16LE(at);
     const end = imageStart + frame.readUInt32LE(at + 2);
+    const [number, kind] = [frame.readDoubleLE(at + 6), frame[at + 14]];
     revisions.push({
       key: frame.toString('latin1', at + RECORD_HEADER_BYTES, imageStart),
       image: frame.subarray(imageStart, end),
-      deleted: frame[at + 14] === 1,
-      order: frame.readDoubleLE(at + 6),
+      deleted: kind === DELETED,
+      order: kind === PATCH ? 0 : number,
+      patchLsn: kind === PATCH ? number : undefined,
     });
     at = end;
   }
   return revisions;
+}
+
+async function* mergeTwo(
+  earlier: Batches<Revision>,
+  later: Batches<Revision>,
+  combine: Fold,
+): AsyncGenerator<Revision[]> {
+  await using lefts = new BatchReader(earlier);
+  await using rights = new BatchReader(later);
+  /** The next of the later stream, once it has taken in earlier ones. */
+  let folded: Revision | undefined;
+  for (;;) {
+    const [hasLeft, hasRight] = [(await lefts.fill()) !== undefined, (await rights.fill()) !== undefined];
+    if (!hasLeft && !hasRight) return;
+    const merged: Revision[] = [];
+    for (;;) {
+      const [a, b] = [lefts.item, folded ?? rights.item];
+      if ((hasLeft && !a) || (hasRight && !b)) break;
+      if (a && (!b || a.key <= b.key)) {
+        lefts.advance();
+        if (a.key === b?.key && !b.patchLsn) folded = combine(a, b);
+        else merged.push(a);
+      } else if (b) {
+        rights.advance();
+        merged.push(b);
+        folded = undefined;
+      }
+    }
+    if (merged.length > 0) yield merged;
+  }
 }
 
 /** Merges streams that are given oldest first. */
@@ -73,7 +108,7 @@ function mergeAll(streams: Batches<Revision>[], combine: Fold): Batches<Revision
   if (streams.length === 1 && streams[0]) return streams[0];
   const half = streams.length >> 1;
   const [earlier, later] = [mergeAll(streams.slice(0, half), combine), mergeAll(streams.slice(half), combine)];
-  return joinByKey(earlier, later, (_key, a, b) => (b ? combine(a, b) : a));
+  return mergeTwo(earlier, later, combine);
 }
 
 /** Sorts any number of revisions by key in bounded memory, and folds those of one key in the order they were added. */
@@ -108,8 +143,9 @@ export class Sorter implements AsyncDisposable {
 
   #sortHeld(): Revision[] {
     const folded: Revision[] = [];
-    for (const revision of this.#held.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : 0))) {
-      folded.push(folded.at(-1)?.key === revision.key ? this.#fold(folded.pop(), revision) : revision);
+    for (let revision of this.#held.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : 0))) {
+      while (!revision.patchLsn && folded.at(-1)?.key === revision.key) revision = this.#fold(folded.pop(), revision);
+      folded.push(revision);
     }
     this.#held = folded;
     return folded;

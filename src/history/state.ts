@@ -1,7 +1,7 @@
 import { type Catalog, type Collection, decodeSpec } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
 import { branchById } from './branches.ts';
-import { type Gap, gapError, gapsAt } from './gaps.ts';
+import { type Gap, gapError, gapsAt, unfitError } from './gaps.ts';
 import type { History } from './history.ts';
 import { holderOf, type Position, type Span } from './lineage.ts';
 import { catalogEntries, foldCatalog } from './meta-entries.ts';
@@ -76,11 +76,18 @@ export class State implements Disposable {
     if (gap) throw gapError(this.history.journal, gap);
   }
 
+  /** Inside a gap it is to be expected that a patch does not fit, and its document is left out. Elsewhere this throws. */
+  refuseUnfit(collection: Collection, lsn: number): undefined {
+    if (this.gapOver(collection)) return;
+    this.history.onUnfit?.(this.position, collection, lsn);
+    throw unfitError(this.history.journal, this.position.branch, collection, lsn);
+  }
+
   /** An upper bound on a collection's documents and bytes. */
   estimate({ id }: Collection): { documents: number; bytes: number } {
-    const { entries, bytes } = weigh(this.history.journal, this.tail, id);
+    const { entries, patches, bytes } = weigh(this.history.journal, this.tail, id);
     const manifest = this.manifests.get(id);
-    return { documents: entries + (manifest?.documents ?? 0), bytes: bytes + (manifest?.bytes ?? 0) };
+    return { documents: entries - patches + (manifest?.documents ?? 0), bytes: bytes + (manifest?.bytes ?? 0) };
   }
 
   [Symbol.dispose](): void {

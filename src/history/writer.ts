@@ -1,6 +1,6 @@
 import { type Collection, type Definition, describeChange, encodeSpec, shownName } from '../base/catalog/collection.ts';
 import { epochOf, type Stamp } from './block.ts';
-import { type Run, storeRun } from './block-writer.ts';
+import { LEAST_ENTRY_BYTES, type Run, storeRun } from './block-writer.ts';
 import { type Branch, branchById } from './branches.ts';
 import type { History } from './history.ts';
 import type { MetaEntry } from './meta-entries.ts';
@@ -68,14 +68,19 @@ export class BranchWriter {
   }
 
   put(collection: Collection, image: Buffer, order = 0): void {
-    this.#add(collection, image, false, order);
+    this.#add(collection, image, 'put', order);
+  }
+
+  /** Nothing is looked up, so only a reader can tell whether it fits. */
+  patch(collection: Collection, patch: Buffer): void {
+    this.#add(collection, patch, 'patch', 0);
   }
 
   delete(collection: Collection, idDocument: Buffer): void {
-    this.#add(collection, idDocument, true, 0);
+    this.#add(collection, idDocument, 'delete', 0);
   }
 
-  #add({ id, name }: Collection, image: Buffer, deleted: boolean, order: number): void {
+  #add({ id, name }: Collection, image: Buffer, kind: 'put' | 'patch' | 'delete', order: number): void {
     const lsn = this.#advance();
     let pending = this.#pending.get(id);
     const full = pending && pending.bytes >= this.#history.sizes.blockBytes;
@@ -88,8 +93,17 @@ export class BranchWriter {
       this.#pending.set(id, pending);
     }
     const { txn, actor } = this.stamp;
-    pending.entries.push({ lsn, time: this.branch.tipTime, txn, actor, deleted, order, image });
-    pending.bytes += image.length;
+    pending.entries.push({
+      lsn,
+      time: this.branch.tipTime,
+      txn,
+      actor,
+      deleted: kind === 'delete',
+      patch: kind === 'patch',
+      order,
+      image,
+    });
+    pending.bytes += Math.max(image.length, LEAST_ENTRY_BYTES);
   }
 
   meta(op: MetaEntry['op'], fields: MetaFields = {}): number {

@@ -1,5 +1,6 @@
 // What the server does by itself.
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import { releaseIdle } from '../copies/idle.ts';
 import { backgroundTask } from '../copies/parts.ts';
 import { tendSpares } from '../copies/spares.ts';
@@ -10,6 +11,7 @@ import { collector, snapshotter } from '../features/projects/collect.ts';
 import { finishRemovals } from '../features/projects/lifecycle.ts';
 import type { Tilde } from '../features/tilde.ts';
 import { readyProjects } from '../history/projects.ts';
+import { shortenChains } from '../history/shorten.ts';
 import { eachDespiteFailures } from '../upstream/each.ts';
 import { OWNERS_MS } from '../upstream/owners.ts';
 
@@ -33,6 +35,11 @@ export function startUpkeep(tilde: Tilde): void {
     () => upstream.hosts.length > 0 && proxy.setUpstreamHosts(upstream.hosts),
   );
   jobs.repeat('Snapshots', 5000, snapshotter(tilde));
+  jobs.repeat('Folding patches', 250, async () => {
+    // It takes at most half of the thread's time from capture.
+    for (let start = performance.now(); await shortenChains(tilde.history); start = performance.now())
+      await sleep(performance.now() - start, undefined, { signal: jobs.signal });
+  });
   jobs.repeat('GC', 60_000, collector(tilde));
   const findUnowned = () => tilde.owners.findUnowned('start');
   jobs.start('The first look for unowned projects', findUnowned);

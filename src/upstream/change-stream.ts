@@ -1,7 +1,17 @@
 // A change stream in raw batches, and its events read by offset.
 import { deserialize } from 'bson';
 import { type Document, Timestamp } from 'mongodb';
-import { closingOffset, elementAt, find, isNamed, stringOf, Type, valueOf } from '../base/bson/raw.ts';
+import {
+  bytesOf,
+  closingOffset,
+  documentOf,
+  elementAt,
+  find,
+  isNamed,
+  stringOf,
+  Type,
+  valueOf,
+} from '../base/bson/raw.ts';
 import type { Upstream } from './connection.ts';
 import { unavailable } from './errors.ts';
 
@@ -17,6 +27,8 @@ export interface ChangeEvent {
   /** `{_id}`. */
   id?: Buffer;
   image?: Buffer | undefined;
+  /** For an update, as the oplog holds it. */
+  update?: Buffer;
   description?: Buffer;
   /** For a rename. */
   to?: { database: string; name: string };
@@ -41,6 +53,13 @@ function namespaceAt(bytes: Buffer, start: number, end: number): { database: str
   return lastNamespace;
 }
 
+/** The oplog has a pipeline's result in the pipeline's order, but MongoDB stores `_id` first. */
+function withIdFirst(image: Buffer): Buffer {
+  const id = find(image, '_id');
+  if (!id || id.start === 4) return image;
+  return documentOf([bytesOf(image, id), image.subarray(4, id.start), image.subarray(id.end, -1)]);
+}
+
 export function parseEvent(bytes: Buffer): ChangeEvent {
   const event: ChangeEvent = { type: '', token: bytes, clusterTime: 0n, wallTimeMs: 0, database: '', name: '' };
   const limit = closingOffset(bytes);
@@ -62,6 +81,8 @@ export function parseEvent(bytes: Buffer): ChangeEvent {
       event.token = valueOf(bytes, element);
     } else if (isNamed(bytes, element, 'fullDocument')) {
       event.image = valueOf(bytes, element);
+    } else if (isNamed(bytes, element, 'rawUpdateDescription')) {
+      event.update = valueOf(bytes, element);
     } else if (isNamed(bytes, element, 'documentKey')) {
       event.id = valueOf(bytes, element);
     } else if (isNamed(bytes, element, 'ns')) {
@@ -75,6 +96,7 @@ export function parseEvent(bytes: Buffer): ChangeEvent {
       event.to = { database: text(bytes, 'db', value), name: text(bytes, 'coll', value) };
     }
   }
+  if (event.type === 'replace' && event.image) event.image = withIdFirst(event.image);
   return event;
 }
 
@@ -99,6 +121,9 @@ export function streamStage(start: StreamStart, options: Document = {}): Documen
  * unless it has this option. It is not in MongoDB's manual, and routers refuse it.
  */
 export const COPIED_DOCUMENTS = { showMigrationEvents: true };
+
+/** Gives an update as the oplog holds it, which needs no option on its collection. It is not in MongoDB's manual. */
+export const PATCHES = { showRawUpdateDescription: true };
 
 export const isDocumentEvent = ({ type }: ChangeEvent): boolean =>
   type === 'insert' || type === 'update' || type === 'replace' || type === 'delete';

@@ -1,6 +1,7 @@
 // The steps that change history at once. Each does the same to the real thing and to the model.
 import assert from 'node:assert/strict';
 import { documentKey } from '../../src/base/bson/key.ts';
+import { documentOf, idDocument, serializeFields } from '../../src/base/bson/raw.ts';
 import { isCapped, isView } from '../../src/base/catalog/collection.ts';
 import { EPOCH_LSNS } from '../../src/history/block.ts';
 import { branchById, markDeleted } from '../../src/history/branches.ts';
@@ -24,6 +25,13 @@ export function penFor({ model }, branch, writer) {
     put(collection, image, order = 0) {
       writer.put(collection, image, order);
       log('put', collection.id, collection.name, { image, order });
+    },
+    /** The model sees an update as a put of its result. */
+    patch(collection, _id, value) {
+      const old = collection.documents.get(documentKey(bson({ _id }))).image;
+      writer.patch(collection, bson({ _id, d: { u: { value } } }));
+      const image = documentOf([idDocument(old).subarray(4, -1), serializeFields({ value })]);
+      log('put', collection.id, collection.name, { image, order: 0, patch: true });
     },
     delete(collection, image) {
       writer.delete(collection, image);
@@ -58,7 +66,9 @@ function writeDocument(game, dice, pen) {
   const _id = dice.pick(game.ids);
   if (dice.oneIn(4)) return pen.delete(collection, bson({ _id }));
   // Few values, so that a document often returns to what it was.
-  const image = bson({ _id, value: 'v'.repeat(dice.pick([0, 1, 40])) });
+  const value = 'v'.repeat(dice.pick([0, 1, 40]));
+  const image = bson({ _id, value });
+  if (collection.documents.has(documentKey(image)) && !dice.oneIn(4)) return pen.patch(collection, _id, value);
   const placed = isCapped(collection) && (!collection.documents.has(documentKey(image)) || dice.oneIn(8));
   return pen.put(collection, image, placed ? (game.model.lastLsn + 1) * dice.pick([1, 1, -1]) : 0);
 }

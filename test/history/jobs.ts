@@ -6,6 +6,7 @@ import { branchById, markDeleted } from '../../src/history/branches.ts';
 import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
 import { lsnAt } from '../../src/history/positions.ts';
 import { isReadable } from '../../src/history/recipe.ts';
+import { shortenChains } from '../../src/history/shorten.ts';
 import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { edits, fork, pickWeighted, pin, reset, write } from './edits.ts';
 import { recordMerge } from './merges.ts';
@@ -20,6 +21,11 @@ async function snapshot(game, dice) {
   const opened = open(game, place);
   opened?.[Symbol.dispose]();
   if (opened) await takeSnapshot(game.rig.history, positionOf(place));
+}
+
+async function shorten({ rig, seen }) {
+  while (await shortenChains(rig.history));
+  if (rig.journal.get('SELECT 1 FROM folds')) seen.add('a fold');
 }
 
 function anyPolicy({ rig }, dice) {
@@ -67,6 +73,7 @@ async function checkNothingLeft({ rig: { journal, store }, model }) {
   const live = 'SELECT 1 FROM branches b WHERE b.id = branch';
   none(`SELECT id FROM blocks WHERE NOT EXISTS (${live} AND lastLsn > floor)`);
   none(`SELECT lsn FROM marks WHERE NOT EXISTS (${live} AND (lsn > floor OR op IN ('reset', 'merge', 'unmerge')))`);
+  none(`SELECT id FROM folds WHERE NOT EXISTS (${live} AND lsn > floor)`);
   none('SELECT block FROM block_keys WHERE block NOT IN (SELECT id FROM blocks)');
   none('SELECT snapshot FROM snapshot_collections WHERE snapshot NOT IN (SELECT id FROM snapshots)');
   none('SELECT id FROM manifests WHERE id NOT IN (SELECT manifest FROM snapshot_collections)');
@@ -249,6 +256,7 @@ async function crash(game, dice) {
 /** Each with its weight. */
 export const jobs = [
   [snapshot, 4],
+  [shorten, 4],
   [gc, 2],
   [gcOvertaken, 1],
   [gcDuringReads, 1],

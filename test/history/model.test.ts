@@ -23,6 +23,7 @@ async function play(setup, seeds, seen, directory) {
     blockBytes: dice.pick([1, 120, 600, 4000]),
     recentKeys: dice.pick([1, 9, 24, 512]),
     chunkBytes: dice.pick([60, 200, 200, 1000]),
+    chainBytes: dice.pick([1, 1, 5000, 2 ** 18]),
     sortBytes: dice.oneIn(12) ? dice.pick([1, 1500]) : 2 ** 20,
   };
   using rig = new Rig({ sizes, directory });
@@ -75,6 +76,7 @@ test('every read, merge and undo equals the model, or is refused as reclaimed', 
     'a crash in a GC',
     'a crash in a snapshot',
     'a difference across a floor',
+    'a fold',
     'a fork of discarded history',
     'a merge brought back',
     'a merge cancelled',

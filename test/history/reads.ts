@@ -116,9 +116,20 @@ async function checkLog(game, dice, place) {
   if (dice.oneIn(4)) filter.untilMs = anyTime(game, dice);
   if (dice.oneIn(4)) filter.before = dice.pick(past)?.lsn;
   const limit = dice.pick([1, 3, 10, 1000]);
+  // Only the log of one document has the results of patches.
+  const imageOf = ({ patch, image }) => (patch && filter.key === undefined ? documentKey(image) : image);
   const shown = ({ entries, ...page }) => ({
     ...page,
-    entries: entries.map((e) => [e.lsn, e.op, e.time, e.txn, e.actor, e.collection ?? null, e.name ?? null, e.image]),
+    entries: entries.map((e) => [
+      e.lsn,
+      e.op,
+      e.time,
+      e.txn,
+      e.actor,
+      e.collection ?? null,
+      e.name ?? null,
+      imageOf(e),
+    ]),
   });
   const page = await readLog(game.rig.history, positionOf(place), filter, limit);
   assert.deepEqual(shown(page), shown(logOf(place.entry, filter, limit)));

@@ -27,7 +27,14 @@ const failed = VERSIONS.filter((version) => {
     throw new Error('This needs micromamba on PATH.');
   return !succeeds(
     'vitest',
-    ['run', 'test/capture/convergence', 'test/merge/series', 'test/merge/expiries', 'test/catalog'],
+    [
+      'run',
+      'test/capture/convergence',
+      'test/capture/patches',
+      'test/merge/series',
+      'test/merge/expiries',
+      'test/catalog',
+    ],
     {
       TILDE_MONGOD,
       TILDE_TEST_SEEDS: process.env.TILDE_TEST_SEEDS ?? '1-10',

@@ -4,10 +4,12 @@ import type { Batches } from '../../base/async/batches.ts';
 import { documentKey, type Key } from '../../base/bson/key.ts';
 import { byIdentity, type Collection } from '../../base/catalog/collection.ts';
 import { isAmong } from '../../base/catalog/expiry.ts';
+import type { DocumentEntry } from '../../history/block.ts';
 import { branchById, heldExpiriesOf } from '../../history/branches.ts';
 import type { Delta, Side } from '../../history/difference.ts';
 import { entriesOfKey } from '../../history/key-index.ts';
 import { isWhole, lineage, type Position, type Span } from '../../history/lineage.ts';
+import { imageAfter } from '../../history/lookup.ts';
 import { alterationsOf } from '../../history/meta-entries.ts';
 import { State } from '../../history/state.ts';
 import type { Upstream } from '../../upstream/connection.ts';
@@ -17,8 +19,8 @@ import { dueAmong, sharedTtls, type Ttl, ttlsOf } from './ttl.ts';
 
 interface Deletion extends Position {
   timeMs: number;
-  /** The image that was deleted, if its entry is still stored. */
-  last: Buffer | undefined;
+  /** The entry of the version that was deleted, if it is still stored. */
+  last: (DocumentEntry & Position) | undefined;
 }
 
 /** When a side's documents were deleted, and which TTLs ran then. */
@@ -56,7 +58,7 @@ class Deletions {
       })),
     );
     if (!newest) return this.#reclaimed;
-    const last = previous && !previous.deleted ? Buffer.from(previous.image) : undefined;
+    const last = previous && !previous.deleted ? { ...previous, image: Buffer.from(previous.image) } : undefined;
     return { branch: newest.branch, lsn: newest.lsn, timeMs: newest.time, last };
   }
 
@@ -88,7 +90,12 @@ class Deletions {
       const ttls = sharedTtls(ttlsOf(inherited), running);
       // A side that made a document due by changing it, or deleted one that it had prolonged, has done that itself.
       const asInherited = await dueAmong(upstream, ttls, own);
-      const asDeleted = asInherited.map((each) => ({ ...each, image: each.last ?? each.image }));
+      const asDeleted: typeof asInherited = [];
+      for (const each of asInherited) {
+        const { last, key } = each;
+        const image = last?.patch ? await imageAfter(this.#state.history, last, this.#collection.id, key) : last?.image;
+        asDeleted.push({ ...each, image: image ?? each.image });
+      }
       for (const { key } of await dueAmong(upstream, ttls, asDeleted)) expired.add(key);
     }
     return expired;

@@ -70,6 +70,8 @@ export function collector(parts: Parts): () => Promise<void> {
 
 /** Fewer bytes than this replay in a few milliseconds, so a snapshot would gain nothing. */
 const WORTHWHILE_BYTES = 4 * 2 ** 20;
+/** Replaying a patch costs about as much as replaying this many bytes. */
+const PATCH_BYTES = 256;
 /** A branch that is never quiet gets its snapshot once this much has piled up. */
 const OVERDUE_BYTES = 1024 * 2 ** 20;
 
@@ -89,7 +91,8 @@ export function snapshotter(parts: Pick<Parts, 'journal' | 'history' | 'jobs'>):
       using state = new State(history, headOf(branch));
       const stored = state.manifests.values().reduce((sum, { bytes }) => sum + bytes, 0);
       const needed = quiet ? Math.max(WORTHWHILE_BYTES, stored / 2) : Math.max(OVERDUE_BYTES, stored * 2);
-      if (state.gaps.length === 0 && weigh(journal, state.tail).bytes >= needed)
+      const { bytes, patches } = weigh(journal, state.tail);
+      if (state.gaps.length === 0 && bytes + patches * PATCH_BYTES >= needed)
         await takeSnapshot(history, state.position, backgroundTask(parts));
     });
   };

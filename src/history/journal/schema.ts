@@ -341,5 +341,23 @@ export const migrations = [
   ALTER TABLE branches ADD COLUMN frozen INTEGER NOT NULL DEFAULT 0;
   UPDATE branches SET frozen = 1 WHERE heldExpiries <> '[]';
   CREATE INDEX branches_login ON branches (project) WHERE login = 1 AND deleted = 0;
+
+  ALTER TABLE blocks ADD COLUMN patches INTEGER NOT NULL DEFAULT 0;
+  DROP INDEX blocks_collection;
+  DROP INDEX blocks_lsn;
+  CREATE INDEX blocks_collection ON blocks (branch, collection, lastLsn, firstLsn, entries, patches, bytes);
+  CREATE INDEX blocks_lsn ON blocks (branch, lastLsn, firstLsn, entries, patches, bytes, stored);
+  -- A document as one of its patches left it.
+  CREATE TABLE folds (
+    id INTEGER PRIMARY KEY,
+    branch INTEGER NOT NULL,
+    collection INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    lsn INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    data BLOB NOT NULL
+  ) STRICT;
+  CREATE UNIQUE INDEX folds_key ON folds (branch, collection, key, lsn);
+  CREATE INDEX folds_lsn ON folds (branch, lsn);
   `,
 ];

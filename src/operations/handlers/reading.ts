@@ -56,7 +56,7 @@ function describeEntry(entry: Entry, alias: string, withImage: boolean) {
   return {
     ...common,
     id: displayId(entry.image),
-    ...(withImage && !entry.deleted && { document: displayDocument(entry.image) }),
+    ...(withImage && !entry.deleted && !entry.patch && { document: displayDocument(entry.image) }),
   };
 }
 

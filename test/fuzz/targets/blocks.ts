@@ -8,7 +8,16 @@ import { unlessRefused } from '../refusals.ts';
 
 const entries = pasted
   .flatMap((text) => parseDocuments(text))
-  .map((image, n) => ({ lsn: n + 1, time: n * 9, txn: n & 2, actor: `a${n % 2}`, deleted: n === 1, order: 0, image }));
+  .map((image, n) => ({
+    lsn: n + 1,
+    time: n * 9,
+    txn: n & 2,
+    actor: `a${n % 2}`,
+    deleted: n === 1,
+    patch: n === 2,
+    order: 0,
+    image,
+  }));
 
 export const seeds = [1, 2, 4].map((count) => encodeBlock(entries.slice(0, count)));
 
