@@ -35,6 +35,11 @@ export class Pace {
   get owed() {
     return Math.ceil(this.#rate * 1.1 * this.seconds) - this.written;
   }
+
+  /** Whether more than half of that margin is used up. */
+  get isBehind() {
+    return this.written < this.#rate * 1.05 * this.seconds;
+  }
 }
 
 /** Writes until `branch.stopping`. With `direct` it only inserts, into that database, past the proxy. */

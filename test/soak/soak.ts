@@ -27,6 +27,8 @@ const TIDYING_MS = 30_000;
 const MAX_OVERLAP = 3;
 /** A fault may be passed over by so many later ones. */
 const LOOKAHEAD = 30;
+/** The next fault waits this long at most for the clients to make up for an outage, so that it strikes under load. */
+const CATCH_UP_MS = 2000;
 const MAX_PROBLEMS = 50;
 /** After a problem, what is under way gets this long. It may be waiting for a server that has ended. */
 const WIND_DOWN_MS = 15_000;
@@ -104,6 +106,8 @@ async function strike(rig, weights, options, { problems, count, note, report }) 
       .finally(() => running.delete(fault));
     running.set(fault, faults[kind].takes);
     await sleep(random.between(0, 2 * options.pause));
+    for (const endMs = Date.now() + CATCH_UP_MS; rig.load.context.pace.isBehind && Date.now() < endMs; )
+      await sleep(50);
   }
   await Promise.all(running.keys());
 }
