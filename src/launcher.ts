@@ -1,9 +1,11 @@
 #!/usr/bin/env node
 // The `tilde` program. It has to run on Node 20, where Tilde's native modules crash, so it imports nothing of Tilde's
 // until it is on a newer one: the host's, or the one in the `node` package.
-import { spawn } from 'node:child_process';
 import module from 'node:module';
-import { fileURLToPath } from 'node:url';
+
+// Every command waits for this file, and importing a module of Node's loads all that it would otherwise load on use.
+const require = module.createRequire(import.meta.url);
+const { fileURLToPath } = require('node:url') as typeof import('node:url');
 
 const OLDEST_NODE = '24.20.0';
 const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
@@ -26,7 +28,7 @@ const relaunched = RELAUNCHED in process.env;
 delete process.env[RELAUNCHED];
 const env = { ...(untuned && SERVER_ENV), ...process.env };
 
-if (process.versions.node.localeCompare(OLDEST_NODE, 'en', { numeric: true }) >= 0) {
+if (rank(process.versions.node) >= rank(OLDEST_NODE)) {
   if (untuned) process.execve?.(process.execPath, [process.execPath, ...args], env);
   if (relaunched) endWithParent();
   module.enableCompileCache();
@@ -38,7 +40,12 @@ if (process.versions.node.localeCompare(OLDEST_NODE, 'en', { numeric: true }) >=
   relaunch();
 }
 
+function rank(version: string): number {
+  return version.split('.').reduce((sum, part) => sum * 1000 + Number.parseInt(part, 10), 0);
+}
+
 function relaunch(): void {
+  const { spawn } = require('node:child_process') as typeof import('node:child_process');
   const child = spawn(packagedNode(), args, {
     stdio: ['inherit', 'inherit', 'inherit', 'ipc'],
     env: { ...env, [RELAUNCHED]: '1' },
@@ -53,7 +60,7 @@ function relaunch(): void {
 
 function packagedNode(): string {
   try {
-    return module.createRequire(import.meta.url).resolve('node/bin/node');
+    return require.resolve('node/bin/node');
   } catch {
     return refuse();
   }

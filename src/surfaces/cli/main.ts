@@ -23,7 +23,7 @@ export async function main(args: string[]): Promise<never> {
 }
 
 async function run(args: string[]): Promise<void> {
-  const program = createProgram();
+  const program = createProgram(args);
   // Completion is handled before parsing, since the parser would refuse half-typed words.
   if (args[0] === COMPLETE) await print(await complete(program, args.slice(1)));
   else await program.parseAsync(args, { from: 'user' });

@@ -23,7 +23,8 @@ const GROUPS: Record<string, string> = {
 /** Each command's examples, as whole command lines. */
 export const examplesOf = new WeakMap<Command, string[]>();
 
-export function createProgram(): Command {
+/** Declaring all arguments takes longer than a call does. With `words`, only the commands among them get theirs. */
+export function createProgram(words?: string[]): Command {
   const program = new Command('tilde')
     .description('Git-like branches, time travel and undo for MongoDB')
     .option(
@@ -46,6 +47,7 @@ export function createProgram(): Command {
   addServe(program);
   for (const [name, operation] of allOperations) {
     const command = addCommand(program, name.split('.'), operation.summary, operation.examples);
+    if (words && !words.includes(command.name())) continue;
     declareArguments(command, operation);
     for (const option of terminalOptions(name)) command.addOption(option);
     command.action(() => runOperation(name, command));

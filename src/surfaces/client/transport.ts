@@ -1,6 +1,5 @@
 // Runs an operation on a server. It uses `node:http` because `fetch` cannot be told which certificate to trust.
-import http from 'node:http';
-import https from 'node:https';
+import type http from 'node:http';
 import type { Progress } from '../../base/async/task.ts';
 import { errorStatus, TildeError } from '../../base/errors.ts';
 import type { Operation } from '../../operations/table/define.ts';
@@ -58,7 +57,8 @@ async function* exchange(
   const target = new URL(url).pathname.replace(/\/$/, '') + path;
   // No shared agent: a kept connection that the server has just closed would fail a change that cannot be retried.
   const options = { ...tls, method, path: target, headers, signal, agent: false, timeout: SILENCE_MS };
-  const request = (secure ? https : http).request(url, options);
+  // Importing `node:http` would also load its WebSocket client, which takes as long as Node does to start.
+  const request = (process.getBuiltinModule(secure ? 'node:https' : 'node:http') as typeof http).request(url, options);
   let connected = false;
   request.on('socket', (socket) => socket.once(secure ? 'secureConnect' : 'connect', () => (connected = true)));
   request.on('timeout', () => request.destroy(new Error(`no answer in ${SILENCE_MS / 1000} s`)));

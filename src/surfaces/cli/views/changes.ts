@@ -1,7 +1,7 @@
 // Differences and conflicts, laid out as `git diff` lays out lines.
 import { displayedFields } from '../../../base/bson/escapes.ts';
 import type { OutputOf } from '../../../operations/table/index.ts';
-import { align, count, indent, Styled, say } from './layout.ts';
+import { align, count, grouped, indent, Styled, say } from './layout.ts';
 import { bsonText, json, paint, safe } from './terminal.ts';
 
 type Diff = OutputOf<'diff'>;
@@ -14,7 +14,7 @@ const pathOf = (path: string[]) => path.map(nameOf).join('.');
 
 export function summaryOf({ added, modified, removed, collections }: Diff['summary']): string {
   if (added + modified + removed + collections === 0) return 'no changes';
-  const documents = `${count(added, 'document')} added, ${modified.toLocaleString('en')} modified, ${removed.toLocaleString('en')} removed`;
+  const documents = `${count(added, 'document')} added, ${grouped(modified)} modified, ${grouped(removed)} removed`;
   return collections > 0 ? `${documents}; ${count(collections, 'collection')} changed` : documents;
 }
 

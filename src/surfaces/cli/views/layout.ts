@@ -1,5 +1,5 @@
 // Tables and lists of fields. They escape every cell.
-import stringWidth from 'string-width';
+import { createRequire } from 'node:module';
 import { json, paint, type Style, safe } from './terminal.ts';
 
 /** A longer cell pushes the rest of its own row aside, and leaves the others as they are. */
@@ -31,8 +31,11 @@ export function textOf(value: unknown): string {
   return typeof value === 'string' ? safe(value) : json(value);
 }
 
+/** `toLocaleString` would first load a locale, which takes longer than most commands do. */
+export const grouped = (amount: number): string => String(amount).replace(/\B(?=(?:\d{3})+$)/g, ',');
+
 export const count = (amount: number, noun: string, plural = `${noun}s`): string =>
-  `${amount.toLocaleString('en')} ${amount === 1 ? noun : plural}`;
+  `${grouped(amount)} ${amount === 1 ? noun : plural}`;
 
 /** A template tag that escapes the users' text in a sentence. */
 export const say = (parts: TemplateStringsArray, ...values: unknown[]): string =>
@@ -51,11 +54,18 @@ export const verdict = (word: string): Styled => new Styled(VERDICTS[word] ?? 'y
 
 const words = (name: string) => name.replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 
+const require = createRequire(import.meta.url);
+
+/** Unicode's tables are loaded only for text that needs them. */
+function widthOf(text: string): number {
+  return /^[ -~]*$/.test(text) ? text.length : (require('string-width') as typeof import('string-width')).default(text);
+}
+
 export function align(rows: unknown[][]): string[] {
   const cells = rows.map((row) =>
     row.map((cell) => {
       const text = textOf(cell instanceof Styled ? cell.value : cell);
-      return { shown: cell instanceof Styled ? paint(cell.style, text) : text, width: stringWidth(text) };
+      return { shown: cell instanceof Styled ? paint(cell.style, text) : text, width: widthOf(text) };
     }),
   );
   const widths: number[] = [];
