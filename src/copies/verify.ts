@@ -1,6 +1,16 @@
 import type { Task } from '../base/async/task.ts';
 import { describeId } from '../base/bson/display.ts';
-import { type Collection, describeChange, isTemporary, isView, shownName } from '../base/catalog/collection.ts';
+import { MIXED_SCHEMA } from '../base/catalog/canonical.ts';
+import {
+  type Collection,
+  type Definition,
+  describeChange,
+  isSameSpec,
+  isTemporary,
+  isView,
+  shownName,
+} from '../base/catalog/collection.ts';
+import { withoutFields } from '../base/catalog/fields.ts';
 import { TildeError } from '../base/errors.ts';
 import { type Branch, branchById } from '../history/branches.ts';
 import { compare } from '../history/difference.ts';
@@ -23,6 +33,10 @@ async function untilUndisturbed<Result>(alias: string, look: () => Promise<Resul
   throw new TildeError('CONFLICT', `The collections of ${alias} kept changing while they were compared.`, 'Try again.');
 }
 
+/** No event tells of this flag, so history can hold a bucket that needs it first. A copy is then built with it. */
+const gainedMixedSchema = (logged: Definition, actual: Definition): boolean =>
+  isSameSpec(logged, { ...actual, options: withoutFields(actual.options, MIXED_SCHEMA) });
+
 async function compareCatalog({ history, upstream, capture }: Parts, { branch, database }: LiveCopy) {
   await capture.barrier([branch]);
   const before = branchById(history.journal, branch);
@@ -31,6 +45,7 @@ async function compareCatalog({ history, upstream, capture }: Parts, { branch, d
   if (catalogMovedSince(history, branch, before.tip)) return undefined;
   using state = stateAtTip(history, branch);
   const problems = catalogDifferences(before, state.catalog, physical).flatMap(({ logged, actual }) => {
+    if (logged && actual && gainedMixedSchema(logged, actual)) return [];
     if (logged && actual)
       return `${shownName(logged.name)} differs from its history: ${describeChange(logged, actual)}`;
     if (actual) return `${shownName(actual.name)} is not in its history`;

@@ -225,6 +225,20 @@ test('a bucket of mixed schema is rebuilt and merged', async ({ skip }) => {
   expect(await t.merge(late, undefined, 'ours')).toMatchObject({ conflicts: 1 });
 });
 
+test('a copy verifies that needed the flag for mixed schema before history had it', async ({ skip }) => {
+  skip(isVersion6(), 'It has no such flag.');
+  const main = await t.seeded((db) => db.createCollection('m', SERIES));
+  const db = await t.physical(main);
+  await t.restart(async () => {
+    await db.command({ collMod: 'm', timeseriesBucketsMayHaveMixedSchemaData: true });
+    await db.collection('system.buckets.m').insertOne(mixedBucket(0));
+  });
+  const { lsn } = (await t.run('log', { ref: main })).entries.find(({ op }) => op === 'put');
+  const alias = await t.fork(`${main}:${lsn}`);
+  await t.run('checkout', { alias });
+  expect((await t.run('verify', { alias })).problems).toEqual([]);
+});
+
 test('the TTL index of a time series runs on a head, through a reset and a restart, and not in the past', async ({
   skip,
 }) => {
