@@ -76,9 +76,11 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is TildeEr
   return error instanceof TildeError && codes.includes(error.code);
 }
 
+/** SQLite has a code of its own for the index of its log that cannot grow. */
 export const isDiskFull = (error: unknown): boolean =>
   error instanceof Error &&
-  (/^(SQLITE_FULL|ENOSPC)$/.test(String((error as { code?: unknown }).code)) || isDiskFull(error.cause));
+  (/^(SQLITE_FULL|SQLITE_IOERR_SHMSIZE|ENOSPC)$/.test(String((error as { code?: unknown }).code)) ||
+    isDiskFull(error.cause));
 
 /**
  * Removes the credentials from any URI in a text. Greedy up to the last `@`, since people leave it unescaped. The driver

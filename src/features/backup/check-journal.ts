@@ -1,6 +1,8 @@
 // A program that prints the first damage that it finds in a copy of the journal, or nothing. It has a process of its
-// own, since SQLite's check is one long call that a thread could not be stopped in.
+// own, since SQLite's check is one long call that a thread could not be stopped in. On a full disk its status is ENOSPC.
+import { constants } from 'node:os';
 import Database from 'better-sqlite3';
+import { isDiskFull } from '../../base/errors.ts';
 import { decodeBlock, unpackBlock } from '../../history/block.ts';
 
 interface Row {
@@ -42,6 +44,7 @@ function damageIn(path: string): string {
 try {
   process.stdout.write(damageIn(process.argv[2] ?? ''));
 } catch (error) {
+  if (isDiskFull(error)) process.exit(constants.errno.ENOSPC);
   if (!(error instanceof Database.SqliteError && /^SQLITE_(CORRUPT|NOTADB|ERROR)/.test(error.code))) throw error;
   process.stdout.write(error.message);
 }

@@ -1,5 +1,6 @@
 // The journal at one moment, as a file that is known to be whole.
 import { execFile } from 'node:child_process';
+import { constants } from 'node:os';
 import { extname, join } from 'node:path';
 import { promisify } from 'node:util';
 import type { Task } from '../../base/async/task.ts';
@@ -20,7 +21,11 @@ export async function copyJournal(journal: Journal, path: string, { signal, prog
     },
   });
   progress({ step: 'Checking the journal', done: 0, total: 1 });
-  const { stdout: damage } = await promisify(execFile)(process.execPath, [CHECKER, path], { signal });
+  const { stdout: damage } = await promisify(execFile)(process.execPath, [CHECKER, path], { signal }).catch(
+    (error: Error & { code?: unknown }) => {
+      throw error.code === constants.errno.ENOSPC ? Object.assign(error, { code: 'ENOSPC' }) : error;
+    },
+  );
   if (damage === '') return;
   throw new TildeError(
     'CORRUPT',
