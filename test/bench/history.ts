@@ -107,35 +107,5 @@ export async function* historyRows(mongod, { rounds, documents }) {
     most: 3e4 / documents,
     ...snapshots,
   };
-
-  const merge = async (alias) =>
-    server.run('merge.apply', { plan: (await server.run('merge.preview', { alias })).plan });
-  const changes = (round) => replacements(scattered(10_000, documents, 2000 + round), 2000 + round);
-  const plain = mongod.client.db('plain').collection('orders');
-  await large.orders.aggregate([{ $out: { db: 'plain', coll: 'orders' } }]).toArray();
-  await plain.createIndexes(INDEXES);
-  const { alias } = await server.run('sandbox.create', { project: large.name });
-  const merged = async (round) => {
-    await server.orders(alias).bulkWrite(changes(round));
-    await server.barrier(alias);
-    return await timed(() => merge(alias));
-  };
-  const direct = (round, writes = changes(round)) => timed(() => plain.bulkWrite(writes));
-  yield {
-    work: 'Preview and apply of 10,000 changes',
-    against: 'a plain `bulkWrite`',
-    unit: 'ms',
-    most: 3,
-    ...(await interleave(rounds, merged, direct)),
-  };
-  await plain.drop();
   yield { work: `Memory in all of these, with ${number(documents)}`, peakMiB: server.peakMiB() };
-
-  await server.orders(alias).updateMany({}, { $set: { migrated: true } });
-  await server.barrier(alias);
-  const seconds = (await timed(() => merge(alias))) / 1000;
-  yield {
-    work: `Memory in a merge of ${number(documents)} changes, which took ${Math.round(seconds)} s`,
-    peakMiB: server.peakMiB(),
-  };
 }

@@ -5,6 +5,7 @@ import { parseArgs } from 'node:util';
 import { captureRows, writeRows } from './capture.ts';
 import { growthTables } from './growth.ts';
 import { historyRows } from './history.ts';
+import { branchRows, cliRows, mergeRows } from './jobs.ts';
 import { chart, HEADER, isMet, line } from './report.ts';
 import { startBenchMongod } from './rig.ts';
 import { wireRows } from './wire.ts';
@@ -13,7 +14,15 @@ const SIZES = {
   quick: { rounds: 3, sampleMs: 500, events: 50_000, documents: 100_000 },
   full: { rounds: 9, sampleMs: 1000, events: 200_000, documents: 1_000_000 },
 };
-const SUITES = { proxy: wireRows, capture: captureRows, writes: writeRows, history: historyRows };
+const SUITES = {
+  proxy: wireRows,
+  capture: captureRows,
+  writes: writeRows,
+  history: historyRows,
+  merges: mergeRows,
+  branches: branchRows,
+  cli: cliRows,
+};
 
 const flag = { type: 'boolean' } as const;
 const { values } = parseArgs({

@@ -1,5 +1,12 @@
 // Rows as a Markdown table, and as a chart.
 const MEMORY_LIMIT_MIB = 400;
+const STALL_LIMIT_MS = 100;
+
+/** A row that has a limit in place of a baseline. */
+function limited({ peakMiB, stallMs }) {
+  if (peakMiB !== undefined) return { value: peakMiB, limit: MEMORY_LIMIT_MIB, unit: 'MiB' };
+  return stallMs === undefined ? undefined : { value: stallMs, limit: STALL_LIMIT_MS, unit: 'ms' };
+}
 
 export function median(values) {
   const sorted = values.toSorted((a, b) => a - b);
@@ -20,13 +27,18 @@ function judge({ subject, baseline, least, most }) {
   };
 }
 
-export const isMet = (row) => (row.peakMiB ? row.peakMiB < MEMORY_LIMIT_MIB : judge(row).met);
+export function isMet(row) {
+  const alone = limited(row);
+  return alone ? alone.value < alone.limit : judge(row).met;
+}
 
 export const HEADER = '| Work | Against | Tilde | Baseline | Ratio (range) | Target |\n|---|---|--:|--:|--:|---|';
 
 export function line(row) {
   const missed = isMet(row) ? '' : ', **missed**';
-  if (row.peakMiB) return `| ${row.work} | | ${figure(row.peakMiB)} MiB | | | under ${MEMORY_LIMIT_MIB} MiB${missed} |`;
+  const alone = limited(row);
+  if (alone)
+    return `| ${row.work} | | ${figure(alone.value)} ${alone.unit} | | | under ${alone.limit} ${alone.unit}${missed} |`;
   const { ratio, low, high } = judge(row);
   const [subject, baseline] = [row.subject, row.baseline].map(
     (values) => `${figure(median(values))}${row.unit === '/s' ? '' : ' '}${row.unit}`,
@@ -37,7 +49,7 @@ export function line(row) {
 
 /** One bar for each row: its cost as a multiple of its baseline's, with the target as a tick. */
 export function chart(rows) {
-  const shown = rows.filter((row) => !row.peakMiB);
+  const shown = rows.filter((row) => !limited(row));
   const [left, scale, step] = [400, 100, 22];
   const costOf = (row, ratio) => (row.unit === '/s' ? 1 / ratio : ratio);
   const x = (cost) => (left + Math.min(cost, 4) * scale).toFixed(1);

@@ -10,7 +10,7 @@ import { createClient } from '../../src/surfaces/client/index.ts';
 import { startMongod } from '../support/mongod.ts';
 import { encodedOrders, INDEXES, insertEncoded } from './documents.ts';
 
-const launcher = path.join(import.meta.dirname, '../../dist/src/launcher.js');
+export const launcher = path.join(import.meta.dirname, '../../dist/src/launcher.js');
 
 export const startBenchMongod = () => startMongod({ args: ['--wiredTigerCacheSizeGB', '4', '--oplogSize', '4096'] });
 
@@ -40,6 +40,7 @@ export async function startServer(mongod, flags = []) {
     stateDir,
     client: undefined,
     api: undefined,
+    adminUrl: '',
     port: 0,
     get pid() {
       return child.pid;
@@ -49,7 +50,8 @@ export async function startServer(mongod, flags = []) {
       const args = [launcher, 'serve', '--json', '--upstream', mongod.uri, '--state-dir', stateDir, ...ports, ...flags];
       child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit'] });
       const [line] = await once(readline.createInterface(child.stdout), 'line');
-      const { uri } = JSON.parse(line);
+      const { uri, adminUrl } = JSON.parse(line);
+      server.adminUrl = adminUrl;
       server.port = Number(new URL(uri).port);
       server.client ??= new MongoClient(uri, { maxPoolSize: 64 });
       server.api = createClient({ stateDir });
@@ -66,6 +68,11 @@ export async function startServer(mongod, flags = []) {
         earlierPeak,
         Number(/VmHWM:\s*(\d+)/.exec(fs.readFileSync(`/proc/${child.pid}/status`, 'utf8'))[1]) / 1024,
       ),
+    /** The longest time between two turns of the main thread's timers since this was last asked. It is at least 10 ms. */
+    async stallMs() {
+      const metrics = await (await fetch(`${server.adminUrl}/metrics`)).text();
+      return Number(/^nodejs_eventloop_lag_max_seconds (.*)/m.exec(metrics)[1]) * 1000;
+    },
     /** Returns once every write to a branch is in the journal. */
     barrier: (ref) => server.run('log', { ref, limit: 1 }),
     physical: async (alias) => mongod.client.db((await server.run('checkout', { alias })).database),
