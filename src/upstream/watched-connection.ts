@@ -1,11 +1,12 @@
 // The connections of Tilde's own clients. Every command passes here, the driver's own too, so this is where one that
 // MongoDB is too busy for is repeated, and where one that will never be answered is ended.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { deserialize } from 'bson';
 import { type ClientSession, type Document, MongoNetworkError } from 'mongodb';
 import { connect } from 'mongodb/lib/cmap/connect.js';
 import { type CommandOptions, Connection, type ConnectionOptions } from 'mongodb/lib/cmap/connection.js';
 import { ns } from 'mongodb/lib/utils.js';
-import { isOverload, wasTurnedAway } from './errors.ts';
+import { isCode, isOverload, wasTurnedAway } from './errors.ts';
 
 /** A command that has moved no byte for this long is looked for among MongoDB's running operations. */
 const QUIET_MS = 3000;
@@ -21,6 +22,12 @@ const BACKOFF_MS = { first: 20, most: 1000, inAll: 10_000 };
 const READS = ['find', 'aggregate', 'count', 'listCollections', 'listIndexes', 'listDatabases'];
 
 const isAmong = (command: Document, names: string[]): boolean => names.some((name) => name in command);
+
+/** The error of a raw command has it as bytes. The driver would keep those, and fail at each later comparison. */
+function decodeTopologyVersion(error: unknown): void {
+  const version: unknown = isCode(error) && error.topologyVersion;
+  if (version instanceof Uint8Array) Object.assign(error as Error, { topologyVersion: deserialize(version) });
+}
 
 interface Pending {
   command: Document;
@@ -48,6 +55,7 @@ class WatchedConnection extends Connection {
       try {
         return await super.command(namespace, command, options, type);
       } catch (error) {
+        decodeTopologyVersion(error);
         const repeatable = wasTurnedAway(error) || (isOverload(error) && isAmong(command, READS));
         if (!repeatable || performance.now() - startedMs > BACKOFF_MS.inAll) throw error;
       } finally {

@@ -1,7 +1,10 @@
+import { Long, ObjectId } from 'bson';
 import { expect, test } from 'vitest';
 import { diskFailure } from '../../src/history/store/file-store.ts';
 import { Upstream } from '../../src/upstream/connection.ts';
 import { explain } from '../../src/upstream/errors.ts';
+import { sharedMongod } from '../support/mongod.ts';
+import { startStandIn } from '../support/stand-in.ts';
 
 test("a full disk is named where it may not be the state directory's", () => {
   const full = Object.assign(new Error('no space left on device'), { code: 'ENOSPC' });
@@ -15,4 +18,17 @@ test("a full disk is named where it may not be the state directory's", () => {
 test('the hint for a bad URI survives the redaction of passwords', () => {
   const hint = expect.stringContaining('mongodb://host:27017/, with any user:password@');
   expect(() => new Upstream('localhost')).toThrow(expect.objectContaining({ hint }));
+});
+
+test('a step-down that raw commands meet is an outage, and the driver gets over it', async () => {
+  using relay = await startStandIn(sharedMongod().port);
+  await using upstream = new Upstream(relay.uri);
+  const several = () =>
+    Promise.all([1, 2, 3].map(() => upstream.run('admin', { ping: 1 }, { raw: true }).catch(explain)));
+  await several();
+  const topologyVersion = { processId: new ObjectId(), counter: Long.ONE };
+  relay.answer = ({ ping }) => ping && { ok: 0, code: 10_107, errmsg: 'not primary', topologyVersion };
+  expect((await several()).map(({ code }) => code)).toEqual(Array(3).fill('UPSTREAM_UNAVAILABLE'));
+  relay.answer = () => undefined;
+  expect(await upstream.run('admin', { ping: 1 })).toMatchObject({ ok: 1 });
 });
