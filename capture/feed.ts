@@ -1,7 +1,8 @@
 import { idDocument } from '../src/base/bson/raw.ts';
-import { type Catalog, isCapped, isVersioned } from '../src/base/catalog/collection.ts';
+import { BUCKETS, type Catalog, isCapped, isVersioned } from '../src/base/catalog/collection.ts';
 import { completeChange, GATED, takesTransactions } from '../src/changes/record.ts';
 import { isAdopted, type LiveCopy } from '../src/copies/copy.ts';
+import { type Pending, pendingIn } from '../src/copies/pending.ts';
 import { branchById } from '../src/history/branches.ts';
 import { type ChangeRecord, changeOn, noteBypass, noteMixed } from '../src/history/changes.ts';
 import { openGap } from '../src/history/gaps.ts';
@@ -14,7 +15,8 @@ import { applyCatalogEvent, type Needs } from './catalog-events.ts';
 
 /** Turns one working copy's events into its branch's entries. What it remembers can be read again from the journal. */
 export class Feed {
-  copy: LiveCopy;
+  readonly #pending = new Map<string, Pending['stage']>();
+  #copy: LiveCopy;
   /** Earlier events are not this branch's. Only a stream that catches up after a restore still shows them. */
   readonly since: bigint;
   /** The cluster time of a transaction that may have more events to come. */
@@ -32,11 +34,21 @@ export class Feed {
   constructor(history: History, upstream: Upstream, copy: LiveCopy) {
     this.#history = history;
     this.#upstream = upstream;
-    this.copy = copy;
+    this.#copy = this.copy = copy;
     this.since = BigInt(copy.since ?? 0);
     const { open } = branchById(history.journal, copy.branch);
     const origin = open && (JSON.parse(open) as { origin: string }).origin;
     if (origin && origin !== GATED) this.openAt = BigInt(origin.split(':')[2] ?? 0);
+  }
+
+  get copy(): LiveCopy {
+    return this.#copy;
+  }
+
+  set copy(copy: LiveCopy) {
+    this.#copy = copy;
+    this.#pending.clear();
+    for (const { name, stage } of pendingIn(copy)) this.#pending.set(name, stage);
   }
 
   /** It calls `needs` where the event calls for a look at the branch, off the capture loop. */
@@ -44,6 +56,9 @@ export class Feed {
     // Dropping this collection takes every view along, with no event for any of them.
     if (event.type === 'drop' && event.name === 'system.views') needs().catalog = true;
     if (!isVersioned(event.name)) return;
+    // What Tilde does to load a collection is no part of its history.
+    const stage = this.#pending.size > 0 && (this.#pending.get(event.name) ?? this.#pending.get(BUCKETS + event.name));
+    if (stage && (stage !== 'settling' || !isDocumentEvent(event))) return;
     const { journal } = this.#history;
     if (this.#tip !== writer.branch.tip) {
       using state = new State(this.#history, { branch: this.copy.branch, lsn: writer.branch.tip });

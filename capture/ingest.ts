@@ -1,8 +1,10 @@
 // Stores batches of events. Entries, heads and the place in the stream commit together.
+import { isDeepStrictEqual } from 'node:util';
 import { find } from '../src/base/bson/raw.ts';
 import { META_DATABASE } from '../src/base/database-names.ts';
 import { TildeError } from '../src/base/errors.ts';
 import { capturedCopies } from '../src/copies/copy.ts';
+import { pendingIn } from '../src/copies/pending.ts';
 import { branchById } from '../src/history/branches.ts';
 import { openGap } from '../src/history/gaps.ts';
 import type { History } from '../src/history/history.ts';
@@ -44,9 +46,12 @@ export class Ingest {
     this.#follow();
   }
 
-  /** The databases that the stream must show. */
-  get databases(): string[] {
-    return [...this.#feeds.keys()];
+  /** The databases that the stream must show, each with the collections that it need not. */
+  get watched(): { database: string; except: string[] }[] {
+    return [...this.#feeds].map(([database, { copy }]) => ({
+      database,
+      except: pendingIn(copy).flatMap(({ name, stage, large }) => (large && stage !== 'settling' ? name : [])),
+    }));
   }
 
   get hasOpenTransaction(): boolean {
@@ -60,9 +65,9 @@ export class Ingest {
     this.#follow();
   }
 
-  /** Returns whether the set of databases has changed. */
+  /** Returns whether the stream needs another filter. */
   #follow(): boolean {
-    const before = this.#feeds;
+    const [before, { watched }] = [this.#feeds, this];
     this.#feeds = new Map();
     for (const copy of capturedCopies(this.#history.journal)) {
       const known = before.get(copy.database);
@@ -70,7 +75,7 @@ export class Ingest {
       feed.copy = copy;
       this.#feeds.set(copy.database, feed);
     }
-    return before.size !== this.#feeds.size || this.databases.some((database) => !before.has(database));
+    return !isDeepStrictEqual(watched, this.watched);
   }
 
   /** Returns false if the stream must be opened again, with another filter. The rest of the events then come again. */

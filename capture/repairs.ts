@@ -5,6 +5,7 @@ import type { Logger } from 'pino';
 import { isTemporary, takesImages } from '../src/base/catalog/collection.ts';
 import { catalogMovedSince, stateAtTip } from '../src/copies/compare.ts';
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
+import { withoutPending } from '../src/copies/pending.ts';
 import { branchById } from '../src/history/branches.ts';
 import { closeGap, findOpenGap, openGap, openGaps } from '../src/history/gaps.ts';
 import { appendTo } from '../src/history/writer.ts';
@@ -163,7 +164,7 @@ export class Repairs {
       const { tip } = branchById(journal, branch);
       const gapped = new Set(openGaps(journal, branch).map(({ collection }) => collection));
       let all = true;
-      for (const collection of this.#collections(branch)) {
+      for (const collection of this.#collections(copy)) {
         if (!wide && !everything && !gapped.has(collection.id)) continue;
         all = (await this.#limit(() => rescanCollection(this.#parts, copy, collection.id))) && all;
       }
@@ -184,8 +185,8 @@ export class Repairs {
     }
   }
 
-  #collections(branch: number) {
-    using state = stateAtTip(this.#parts.history, branch);
-    return [...state.catalog.values()];
+  #collections(copy: LiveCopy) {
+    using state = stateAtTip(this.#parts.history, copy.branch);
+    return [...withoutPending(state.catalog, copy).values()];
   }
 }

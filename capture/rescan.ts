@@ -6,6 +6,7 @@ import { type Collection, isCapped, isSameKind, isView, takesImages } from '../s
 import { TildeError } from '../src/base/errors.ts';
 import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from '../src/copies/compare.ts';
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
+import { withoutPending } from '../src/copies/pending.ts';
 import type { DocumentEntry } from '../src/history/block.ts';
 import { blockIds, inSpan, readBlock } from '../src/history/blocks.ts';
 import { branchById } from '../src/history/branches.ts';
@@ -37,13 +38,17 @@ export const isStill = ({ journal }: History, copy: LiveCopy): boolean =>
 export async function rescanCatalog({ history, upstream, markers }: RescanParts, copy: LiveCopy, needs: Needs) {
   const { journal } = history;
   const { tip } = branchById(journal, copy.branch);
-  const physical = await readCatalog(upstream, copy.database);
+  const physical = withoutPending(await readCatalog(upstream, copy.database), copy);
   for (const found of physical.values()) if (takesImages(found) && !found.images) needs.images.add(found.name);
   await markers.wait();
   if (!isStill(history, copy)) return true;
   if (catalogMovedSince(history, copy.branch, tip)) return false;
   using state = stateAtTip(history, copy.branch);
-  const differences = catalogDifferences(branchById(journal, copy.branch), state.catalog, physical);
+  const differences = catalogDifferences(
+    branchById(journal, copy.branch),
+    withoutPending(state.catalog, copy),
+    physical,
+  );
   if (differences.length === 0) return true;
   appendTo(history, copy.branch, (writer) => {
     const scope = { journal, writer: writer.atomically(), catalog: state.catalog, needs };

@@ -117,9 +117,13 @@ export class Stream {
     const { upstream, installation, ingest } = this.#parts;
     const marker = { 'ns.db': META_DATABASE, 'ns.coll': INSTALLATIONS, 'documentKey._id': installation };
     const images = { $cond: [{ $eq: ['$ns.db', META_DATABASE] }, '$fullDocument', '$$REMOVE'] };
+    const copies = ingest.watched.map(({ database, except }) => ({
+      'ns.db': database,
+      ...(except.length > 0 && { $nor: except.map((name) => ({ 'ns.coll': name })) }),
+    }));
     const stages = [
       // Atlas's shared clusters refuse `$in` here.
-      { $match: { $or: [...ingest.databases.map((database) => ({ 'ns.db': database })), marker] } },
+      { $match: { $or: [...copies, marker] } },
       { $unset: 'updateDescription' },
       ...(thin ? [{ $set: { fullDocument: images } }] : []),
     ];

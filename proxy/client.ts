@@ -6,7 +6,17 @@ import { hasCode } from '../src/base/errors.ts';
 import { quote } from '../src/base/quote.ts';
 import { type Identity, identify, mayResolveMapped, mayUse, STRANGER, seesEverything, UNRESTRICTED } from './access.ts';
 import type { Context } from './context.ts';
-import { checkoutRefusal, cursorGone, loginFailed, Refusal, unauthorized, upstreamLost, Wait } from './refusal.ts';
+import type { Footprint } from './contract.ts';
+import {
+  checkoutRefusal,
+  cursorGone,
+  loginFailed,
+  Refusal,
+  refusalOf,
+  unauthorized,
+  upstreamLost,
+  Wait,
+} from './refusal.ts';
 import { mayLogIn } from './restrictions.ts';
 import type { Binding } from './routes.ts';
 import type { Link } from './upstream/link.ts';
@@ -111,17 +121,30 @@ export class Client {
     // Why a mapped name failed would tell its project.
     const secret = mapped && !seesEverything(this.identity(true));
     const refuse = (error: unknown) => Promise.reject(secret ? unauthorized(spelled) : checkoutRefusal(error));
-    throw new Wait('checkout', this.#resolve(name).catch(refuse));
+    throw new Wait('checkout', this.#ask(name, name, () => this.#context.host.resolve(name)).catch(refuse));
   }
 
-  #resolve(name: string): Promise<void> {
-    const { host, resolving } = this.#context;
-    this.#resolved = [...(this.#resolved ?? []), name];
-    if (this.#resolved.filter((other) => other === name).length > MAX_RESOLVES_PER_NAME) {
+  /** The wait for what a request lacks of a copy that is not yet whole. */
+  load({ spelled, physicalBytes }: Binding, footprint: Footprint): Wait {
+    const database = physicalBytes.toString();
+    const asked = this.#ask(spelled, JSON.stringify([database, footprint]), () =>
+      this.#context.host.load(database, footprint),
+    );
+    return new Wait(
+      'checkout',
+      asked.catch((error: unknown) => Promise.reject(refusalOf(error, 'OperationFailed'))),
+    );
+  }
+
+  /** Clients that ask for the same thing share one call. */
+  #ask(name: string, key: string, call: () => Promise<void>): Promise<void> {
+    const { resolving } = this.#context;
+    this.#resolved = [...(this.#resolved ?? []), key];
+    if (this.#resolved.filter((other) => other === key).length > MAX_RESOLVES_PER_NAME) {
       throw new Refusal('HostUnreachable', `${quote(name)} was released each time it was checked out. Try again.`);
     }
-    const running = resolving.get(name) ?? host.resolve(name).finally(() => resolving.delete(name));
-    resolving.set(name, running);
+    const running = resolving.get(key) ?? call().finally(() => resolving.delete(key));
+    resolving.set(key, running);
     return running;
   }
 }

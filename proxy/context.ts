@@ -20,7 +20,7 @@ export interface Context {
   readonly unsettled: Unsettled;
   readonly topology: Topology;
   readonly metrics: Metrics;
-  /** Calls of `host.resolve` that have not ended, by name. */
+  /** Calls of `host.resolve` and `host.load` that have not ended, by what they ask for. */
   readonly resolving: Map<string, Promise<void>>;
   /** While it stops, no transaction begins. Once it is `leaving`, only a connection's first `hello` is answered. */
   stopping: 'holding transactions' | 'leaving' | undefined;

@@ -8,6 +8,18 @@ export interface SuspendedExpiry {
   seconds: number;
 }
 
+export interface ClusterTime {
+  t: number;
+  i: number;
+}
+
+/** What a command needs of a copy that is not yet whole. */
+export interface Footprint {
+  collections: string[] | 'all';
+  /** It lists the collections, which must then exist but need no documents. */
+  listing: boolean;
+}
+
 export interface Route {
   /** The database name that clients use, in lower case: `shop~main`, `shop~main:1200`, or a `--map` name. */
   name: string;
@@ -22,7 +34,13 @@ export interface Route {
   /** Refuse `dropDatabase`. */
   protected: boolean;
   /** The cluster time at which the copy was handed over. Earlier read times and resume tokens are refused. */
-  since: { t: number; i: number } | null;
+  since: ClusterTime | null;
+  /** Collections and views that are not loaded yet. A command that touches one waits for it. */
+  pending: string[];
+  /** Whether those exist already, with their options, so that a listing is whole. */
+  listed: boolean;
+  /** Collections that were loaded after the handover, and when. Nothing that they held before is the branch's. */
+  loaded: { collection: string; at: ClusterTime }[];
   /** Collections that cannot be read here, each with the reason to give. */
   unreadable: { collection: string; reason: string }[];
   suspended: SuspendedExpiry[];
@@ -40,6 +58,8 @@ export interface RouteUpdate {
 export interface ProxyHost {
   /** Called for a name without a route, in lower case. Checks it out if need be, and updates the routes before it resolves. */
   resolve(name: string): Promise<void>;
+  /** Loads what is pending of a footprint, or takes the copy away. It updates the routes before it resolves. */
+  load(database: string, footprint: Footprint): Promise<void>;
   /**
    * Resolves once all writes made so far to these physical databases are in the journal. With `writtenAt`, the
    * cluster time of a write of one document, it may resolve sooner with a time at or after that one. Then only the writes

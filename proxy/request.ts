@@ -8,7 +8,8 @@ import type { Cursor } from './gate/cursors.ts';
 import type { Gate } from './gate/gate.ts';
 import type { Transaction } from './gate/transactions.ts';
 import { type Command, commandOf } from './names/commands.ts';
-import { checkReadable, checkReadTime } from './names/guards.ts';
+import { Lacks, touchByCommand } from './names/footprint.ts';
+import { checkReadable, checkReadTime, readsSnapshot } from './names/guards.ts';
 import type { Rewriter } from './names/replies.ts';
 import { shownName } from './names/shown.ts';
 import { Refusal, Wait } from './refusal.ts';
@@ -60,6 +61,7 @@ export class Request {
   #inTransaction = false;
   #hasReadConcern = false;
   #flush: readonly string[] = NONE;
+  #lacks: Lacks | undefined;
 
   constructor(message: Message, context: Context, client: Client) {
     this.message = message;
@@ -122,6 +124,8 @@ export class Request {
       message.splice(database, database.value + 4, database.end - 1, home.physicalBytes);
     }
     this.apply(command, message.body);
+    const lack = this.#lacks?.first;
+    if (lack) throw client.load(lack.binding, lack.footprint);
     if (this.#flush.length > 0 && !client.flushed) {
       const noteFlushed = () => {
         client.flushed = true;
@@ -136,6 +140,7 @@ export class Request {
     if (command.kind === 'write') this.write(home);
     if (this.#hasReadConcern || this.explained) checkReadTime(this, home, body);
     if (home.route?.unreadable.length && command.kind === 'read') checkReadable(this, this.message.first(body));
+    if (home.route?.pending.length) touchByCommand(this, command.name, body);
     this.reply = command.reply;
     command.inspect?.(this, body);
   }
@@ -162,13 +167,27 @@ export class Request {
     }
   }
 
-  /** Translates a field that holds a database or a namespace. */
-  translate(field: Field): Binding | undefined {
+  /** The request needs this collection of a copy. With no name, it needs all. */
+  touch(binding: Binding | undefined, collection?: string): void {
+    if (!binding?.route?.pending.length) return;
+    // A snapshot would show a collection that is loaded later as empty.
+    const frozen = this.#inTransaction || (this.#hasReadConcern && readsSnapshot(this.message));
+    (this.#lacks ??= new Lacks()).addCollection(binding, binding.route, frozen ? undefined : collection);
+  }
+
+  /** The request lists the collections of its own database. */
+  list(): void {
+    if (this.home?.route) (this.#lacks ??= new Lacks()).addListing(this.home, this.home.route);
+  }
+
+  /** Translates a field that holds a database or a namespace. `alone` says that no other collection there is touched. */
+  translate(field: Field, alone = false): Binding | undefined {
     const name = this.message.text(field);
     if (name === undefined) return undefined;
     const spelled = databaseOf(name);
     const binding = this.bindings.find((known) => known.spelled === spelled) ?? this.include(this.client.bind(spelled));
     if (binding.route) this.message.setText(field, binding.route.database + name.slice(spelled.length));
+    this.touch(binding, alone ? name.slice(spelled.length + 1) : undefined);
     return binding;
   }
 

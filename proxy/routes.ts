@@ -41,6 +41,8 @@ export class RouteIndex {
   }
 
   #set(route: Route): void {
+    // A transaction that began earlier has a snapshot without the last collections.
+    if (this.named(route.name)?.pending.length) this.gate(route.database).openedAtMs = performance.now();
     this.#remove(route.name);
     const key = route.database.toLowerCase();
     this.#byName.set(route.name, route);

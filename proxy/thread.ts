@@ -13,6 +13,7 @@ const thread = {
   async start(options: ProxyOptions): Promise<number> {
     const control = await serve(options, {
       resolve: (name) => host.call('resolve', name),
+      load: (database, footprint) => host.call('load', database, footprint),
       barrier: (databases, writtenAt) => host.call('barrier', databases, writtenAt),
       aliases: () => host.call('aliases'),
       command: (body, user) => host.call('command', body, user),

@@ -4,34 +4,47 @@ import { isTooLong, MAX_NAME_BYTES, whyTooLong } from '../../src/base/catalog/na
 import { isReserved } from '../../src/base/database-names.ts';
 import { quote } from '../../src/base/quote.ts';
 import { mayUse } from '../access.ts';
-import type { Route } from '../contract.ts';
+import type { ClusterTime, Route } from '../contract.ts';
 import { MAX_DEPTH, MAX_FRAME_BYTES } from '../limits.ts';
 import { Refusal, unauthorized } from '../refusal.ts';
 import type { Request } from '../request.ts';
 import type { Binding } from '../routes.ts';
 import { type Field, type Message, paths } from '../wire/message.ts';
 
-type Time = NonNullable<Route['since']>;
-
 const READ_TIME = ['readConcern', 'atClusterTime'];
+const READ_LEVEL = ['readConcern', 'level'];
 const TOKENS = paths('resumeAfter._data', 'startAfter._data');
 
-export function timeOf({ bytes }: Message, field: Field | undefined): Time | undefined {
+export function timeOf({ bytes }: Message, field: Field | undefined): ClusterTime | undefined {
   if (field?.type !== Type.timestamp) return undefined;
   return { t: bytes.readUInt32LE(field.value + 4), i: bytes.readUInt32LE(field.value) };
 }
 
-export const isBefore = (time: Time | undefined, since: Time): boolean =>
+export const isBefore = (time: ClusterTime | undefined, since: ClusterTime): boolean =>
   time !== undefined && (time.t < since.t || (time.t === since.t && time.i < since.i));
 
 /** A token is hex: 82, then the seconds and the increment. One of another form counts as the oldest. */
-function tokenTime(data: string | undefined): Time {
+function tokenTime(data: string | undefined): ClusterTime {
   const [, t = '0', i = '0'] = /^82([\da-f]{8})([\da-f]{8})/i.exec(data ?? '') ?? [];
   return { t: Number.parseInt(t, 16), i: Number.parseInt(i, 16) };
 }
 
+/** Whether a copy's event at this time is its branch's, and not a step of a checkout. */
+export function isOwnEvent(
+  { readOnly, since, pending, loaded }: Route,
+  collection: string,
+  time: ClusterTime | undefined,
+) {
+  const from = loaded.find((each) => each.collection === collection)?.at ?? since;
+  return !readOnly && !pending.includes(collection) && !(from && isBefore(time, from));
+}
+
+export const readsSnapshot = (message: Message): boolean =>
+  message.all(message.body, READ_TIME).length > 0 ||
+  message.all(message.body, READ_LEVEL).some((level) => message.text(level) === 'snapshot');
+
 export function checkReadTime({ message }: Request, { route, spelled }: Binding, body: Field): void {
-  const since = route?.since;
+  const since = route?.loaded.at(-1)?.at ?? route?.since;
   if (!since || !message.all(body, READ_TIME).some((field) => isBefore(timeOf(message, field), since))) return;
   const cause = `That read time is from before ${quote(spelled)} was checked out.`;
   throw new Refusal('SnapshotTooOld', `${cause} To read its past, put a time after the alias and a colon.`);

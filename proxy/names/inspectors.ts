@@ -46,7 +46,7 @@ export const inspectClone: Inspector = (request, body) =>
 
 function writeNamespaces(request: Request, body: Field, path: string[]): void {
   for (const field of request.message.all(body, path)) {
-    const binding = request.translate(field);
+    const binding = request.translate(field, true);
     request.write(binding);
     checkNewName(request, binding, field, `${binding?.spelled}.`.length);
   }

@@ -1,7 +1,7 @@
 // Database names in aggregation pipelines, and in filters on what MongoDB reports about itself.
 import { Type } from '../../src/base/bson/raw.ts';
 import type { Request } from '../request.ts';
-import { type Field, isList } from '../wire/message.ts';
+import { type Field, isList, isText } from '../wire/message.ts';
 import { checkDepth, checkNewName, checkReadable, checkStreamStart } from './guards.ts';
 import { CATALOG_ENTRIES, changeEvents, OPERATIONS } from './replies.ts';
 
@@ -34,16 +34,22 @@ export function writeOutput(request: Request, target: Field, replaces: boolean):
   // MongoDB takes a null or empty `db` for the current one.
   for (const binding of named.length > 0 ? named.map((b) => (b?.spelled ? b : request.home)) : [request.home]) {
     request.write(binding);
-    for (const name of [target, ...request.message.children(target)]) checkNewName(request, binding, name);
+    for (const name of [target, ...request.message.children(target)]) {
+      checkNewName(request, binding, name);
+      if (isText(name)) request.touch(binding, request.message.text(name));
+    }
     // Replacing fails if the collection's options change meanwhile, as they do when capture turns its images on.
     if (replaces) request.flushFirst(binding);
   }
 }
 
 function readSource(request: Request, source: Field): void {
-  checkReadable(request, source);
-  for (const field of request.message.all(source, ['db'])) request.translate(field);
-  for (const field of request.message.all(source, ['coll'])) checkReadable(request, field);
+  const { message } = request;
+  for (const field of message.all(source, ['db'])) request.translate(field);
+  for (const name of [source, ...message.all(source, ['coll'])].filter(isText)) {
+    checkReadable(request, name);
+    request.touch(request.home, message.text(name));
+  }
 }
 
 function inspectStage(request: Request, stage: Field, depth: number): void {
@@ -71,6 +77,7 @@ function inspectStage(request: Request, stage: Field, depth: number): void {
       return;
     case '$changeStream':
       checkStreamStart(request, stage);
+      request.touch(request.home);
       request.awaits = true;
       request.batch = changeEvents;
       return;

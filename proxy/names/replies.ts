@@ -1,11 +1,12 @@
 // Where replies hold physical names. Only these places are touched, so users' documents never are.
 import { Type } from '../../src/base/bson/raw.ts';
+import { shownName } from '../../src/base/catalog/collection.ts';
 import { isReserved } from '../../src/base/database-names.ts';
 import { MAX_DEPTH } from '../limits.ts';
 import type { Request } from '../request.ts';
 import { databaseOf } from '../routes.ts';
 import { type Field, isList, type Message, type Path, paths } from '../wire/message.ts';
-import { isBefore, timeOf } from './guards.ts';
+import { isOwnEvent, timeOf } from './guards.ts';
 
 /** Rewrites within one field of a reply: its body, or the array of a cursor's batch. */
 export type Rewriter = (reply: Message, field: Field, request: Request) => void;
@@ -95,9 +96,9 @@ export const changeEvents: Rewriter = (reply, batch, request) => {
   const visible = (event: Field) => {
     const database = reply.text(reply.get(event, 'ns', 'db')) ?? '';
     if (!isReserved(database)) return request.shown(database) !== undefined;
-    // What a copy went through before it was handed over is no part of this branch.
     const route = request.context.routes.to(database);
-    return !!route && !(route.since && isBefore(timeOf(reply, reply.get(event, 'clusterTime')), route.since));
+    const collection = shownName(reply.text(reply.get(event, 'ns', 'coll')) ?? '');
+    return !!route && isOwnEvent(route, collection, timeOf(reply, reply.get(event, 'clusterTime')));
   };
   for (const event of reply.keep(batch, visible)) eventNames(reply, event, request);
 };

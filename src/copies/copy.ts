@@ -1,4 +1,4 @@
-// The journal's record of each working copy. Only `lifecycle.ts` changes one.
+// The journal's record of each working copy. Only `lifecycle.ts` changes its role.
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { copyDatabase, isReserved } from '../base/database-names.ts';
@@ -37,6 +37,9 @@ export interface Copy {
   problem: string | null;
   /** JSON: what the proxy is to refuse and to show in a past copy. */
   rules: string | null;
+  /** JSON, as `pending.ts` reads them: the collections that it still lacks, and those that came after its handover. */
+  pending: string | null;
+  loaded: string;
   /** The cluster time of its last handover. */
   since: string | null;
   generation: string | null;
@@ -123,6 +126,10 @@ export function transition<Changes extends Fields>(
   return journal.one(`UPDATE copies SET ${assignments.join(', ')} WHERE id = @id RETURNING *`, { ...row, id });
 }
 
+export function setLoading(journal: Journal, { id, pending, loaded }: Pick<Copy, 'id' | 'pending' | 'loaded'>): void {
+  journal.run('UPDATE copies SET pending = ?, loaded = ? WHERE id = ?', pending, loaded, id);
+}
+
 export function markUnquiet(journal: Journal, { id }: Copy): void {
   journal.run('UPDATE copies SET unquiet = 1 WHERE id = ?', id);
 }
@@ -140,11 +147,11 @@ export function forgetCopiesExcept(journal: Journal, kept: Copy[]): void {
 /** After a restore, records a copy that the upstream has and the backup did not know. */
 export function insertFoundCopy(
   journal: Journal,
-  copy: Pick<Copy, 'project' | 'database' | 'role' | 'branch' | 'generation' | 'since' | 'changedAt'>,
+  copy: Pick<Copy, 'project' | 'database' | 'role' | 'branch' | 'generation' | 'pending' | 'since' | 'changedAt'>,
 ): void {
   journal.run(
-    `INSERT INTO copies (project, database, role, branch, generation, used, since, changedAt)
-     VALUES (@project, @database, @role, @branch, @generation, 1, @since, @changedAt)`,
+    `INSERT INTO copies (project, database, role, branch, generation, pending, used, since, changedAt)
+     VALUES (@project, @database, @role, @branch, @generation, @pending, 1, @since, @changedAt)`,
     copy,
   );
 }

@@ -8,15 +8,16 @@ import { allCopies, type Copy, copyById, copyIn, deleteCopy, isAdopted } from '.
 import { forgetNames } from './names.ts';
 import type { Parts } from './parts.ts';
 
-type DropParts = Pick<Parts, 'journal' | 'upstream' | 'installation' | 'locks' | 'jobs' | 'log'>;
+type DropParts = Pick<Parts, 'journal' | 'upstream' | 'installation' | 'locks' | 'loads' | 'jobs' | 'log'>;
 
 /** A drop waits for the transactions on its database, so one must not hold up the others. */
 const limit = pLimit(16);
 
 /** An adopted database is only forgotten. */
-export async function drop({ journal, upstream, installation, locks }: DropParts, copy: Copy): Promise<void> {
+export async function drop({ journal, upstream, installation, locks, loads }: DropParts, copy: Copy): Promise<void> {
   using _turn = await locks.drop.acquire(copy.id);
   if (copyById(journal, copy.id)?.role !== 'dropping') return;
+  await loads.stop(copy.id);
   // The claim goes first, since a restore would take a claimed database for its branch's present.
   await releaseCopy(upstream, installation, copy.database);
   if (!isAdopted(copy)) await limit(() => dropDatabase(upstream, copy.database));

@@ -38,7 +38,7 @@ async function moveInPlace(parts: Parts, live: LiveCopy, { branch, to, commit }:
     using from = new State(parts.history, { branch: branch.id, lsn: copy.lsn ?? 0 });
     const now = reload(parts.journal, branch);
     const uncancelled = { ...task, signal: backgroundTask(parts).signal };
-    const moved = await moveCopy(parts, copy, from, to, runningExpiries(now, to.catalog), uncancelled);
+    const moved = await moveCopy(parts, copy, { from, to, resuming: runningExpiries(now, to.catalog) }, uncancelled);
     await attach(parts, moved, now, false);
   });
   return true;
@@ -48,8 +48,9 @@ async function moveInPlace(parts: Parts, live: LiveCopy, { branch, to, commit }:
 async function replace(parts: Parts, live: LiveCopy, { branch, to, commit }: Jump, task: Task): Promise<void> {
   const { journal, history, capture } = parts;
   const asItWillBe = { ...branch, heldExpiries: JSON.stringify(heldExpiriesAt(history, branch, to.position.lsn)) };
-  // With no room for a second copy, the next command builds it.
-  const next = await obtainFor(parts, asItWillBe, to, task).catch((error: unknown) => {
+  // With no room for a second copy, the next command builds it. Clients of one that is not yet whole wait no longer for that.
+  const building = live.pending === null ? obtainFor(parts, asItWillBe, to, task) : undefined;
+  const next = await building?.catch((error: unknown) => {
     if (!hasCode(error, 'LIMIT_EXCEEDED')) throw error;
     return undefined;
   });

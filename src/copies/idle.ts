@@ -21,7 +21,7 @@ function mayGo(parts: Parts, copy: Copy): boolean {
 }
 
 /** Those of some copies that no client is using and that may be given up, longest idle first. */
-async function idleAmong(parts: Parts, copies: () => Copy[], forMs: number): Promise<Copy[]> {
+export async function idleAmong(parts: Parts, copies: () => Copy[], forMs: number): Promise<Copy[]> {
   const activity = new Map((await parts.proxy.activity()).map((each) => [each.database, each]));
   const idleMs = (copy: Copy) => Math.min(activity.get(copy.database)?.idleMs ?? Infinity, Date.now() - copy.changedAt);
   return copies()
@@ -31,13 +31,15 @@ async function idleAmong(parts: Parts, copies: () => Copy[], forMs: number): Pro
 
 const idleCopies = (parts: Parts, forMs: number) => idleAmong(parts, () => allCopies(parts.journal), forMs);
 
+export async function isIdle({ proxy }: Pick<Parts, 'proxy'>, copy: Copy, forMs: number): Promise<boolean> {
+  const now = (await proxy.activity()).find(({ database }) => database === copy.database);
+  return !now || (now.users === 0 && now.idleMs >= forMs);
+}
+
 /** It waits for no lock, since whoever holds that may be waiting for the caller's. */
 async function giveUp(parts: Parts, copy: Copy, forMs: number): Promise<void> {
-  const { journal, locks, proxy } = parts;
-  const isStillIdle = async () => {
-    const now = (await proxy.activity()).find(({ database }) => database === copy.database);
-    return !now || (now.users === 0 && now.idleMs >= forMs);
-  };
+  const { journal, locks } = parts;
+  const isStillIdle = () => isIdle(parts, copy, forMs);
   const id = copy.branch ?? 0;
   using lock = copy.role === 'past' ? locks.past.tryAcquire(pastLock(copy)) : locks.branch.tryAcquire(id);
   if (!lock) return;

@@ -8,14 +8,12 @@ import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Task } from '../base/async/task.ts';
-import type { Expiry } from '../base/catalog/expiry.ts';
 import { TildeError } from '../base/errors.ts';
 import { type Branch, branchById } from '../history/branches.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
 import { recordSoon } from '../history/journal/full-disk.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import { findProjectById } from '../history/projects.ts';
-import type { State } from '../history/state.ts';
 import { clusterTimeNow } from '../upstream/change-stream.ts';
 import { claimCopy, releaseCopy } from '../upstream/claims.ts';
 import { Code, explain, ignoring } from '../upstream/errors.ts';
@@ -33,40 +31,41 @@ import {
   isCaptured,
   type LiveCopy,
   markUnquiet,
+  setLoading,
   transition,
 } from './copy.ts';
 import { dropSoon } from './drop.ts';
 import { runningExpiries, setExpiries } from './expiries.ts';
 import { shutGate } from './gate.ts';
-import { move } from './move.ts';
+import { type Move, move } from './move.ts';
 import { forgetMappedNames, forgetNames } from './names.ts';
 import type { Parts } from './parts.ts';
+import { encodePending, pendingNames, withoutPending } from './pending.ts';
 import type { Rules } from './routes.ts';
 
 /** A TTL pass deletes every few milliseconds. */
 const TTL_LOOKOUT_MS = 100;
 
 /** Whether nothing but Tilde's next step can write to a copy, once its clients have been stopped. */
-export const isQuiet = ({ journal }: Pick<Parts, 'journal'>, { id }: Copy): boolean =>
-  copyById(journal, id)?.unquiet === 0;
+export function isQuiet({ journal }: Pick<Parts, 'journal'>, { id }: Copy): boolean {
+  const now = copyById(journal, id);
+  return now?.unquiet === 0 && now.pending === null;
+}
+
+type Way = Pick<Move, 'from' | 'to'> & Partial<Pick<Move, 'resuming' | 'lazy'>>;
 
 /** Moves a copy that nobody else can reach. It is discarded if that fails, here or in a crash. */
-export async function moveCopy(
-  parts: Parts,
-  given: Copy,
-  from: State | undefined,
-  to: State,
-  resuming: Expiry[],
-  task: Task,
-) {
+export async function moveCopy(parts: Parts, given: Copy, way: Way, task: Task): Promise<Copy> {
   const { journal, upstream } = parts;
   assert(!isAdopted(given), `${given.database} is adopted, and is moved.`);
   try {
-    const copy = transition(journal, given, 'moving', { generation: randomUUID(), ...to.position });
+    const copy = transition(journal, given, 'moving', { generation: randomUUID(), ...way.to.position });
     await parts.hook?.('moving');
-    await move({ upstream, database: copy.database, from, to, resuming }, task);
+    const whole = { upstream, database: copy.database, resuming: [], lazy: false, lacking: pendingNames(copy), ...way };
+    const moved = { ...copy, pending: encodePending(await move(whole, task)) };
+    if (moved.pending !== copy.pending) setLoading(journal, moved);
     await parts.hook?.('moved');
-    return copy;
+    return moved;
   } catch (error) {
     discard(parts, given);
     throw error;
@@ -77,20 +76,23 @@ export async function moveCopy(
 export async function claim(parts: Parts, copy: Copy, { alias, id: branch }: Branch): Promise<void> {
   const { upstream, installation, jobs } = parts;
   const record = { _id: copy.database, installation, alias, branch, generation: copy.generation ?? '' };
-  await retrying(jobs.signal, () => claimCopy(upstream, record)).catch((error: unknown) => {
+  const pending = [...pendingNames(copy)];
+  await retrying(jobs.signal, () => claimCopy(upstream, { ...record, pending })).catch((error: unknown) => {
     discard(parts, copy);
     throw error;
   });
 }
 
-function runningIn({ history }: Pick<Parts, 'history'>, branch: number) {
+/** The TTLs that a branch's copy is to run. Those of a pending collection start when it has been loaded. */
+function runningIn({ history }: Pick<Parts, 'history'>, branch: number, copy: Copy) {
   using state = stateAtTip(history, branch);
-  const { catalog } = state;
+  const catalog = withoutPending(state.catalog, copy);
   return { catalog, expiries: runningExpiries(branchById(history.journal, branch), catalog) };
 }
 
-async function switchExpiries(parts: Parts, { branch, database }: LiveCopy, mode: 'pause' | 'run'): Promise<void> {
-  const { catalog, expiries } = runningIn(parts, branch);
+async function switchExpiries(parts: Parts, copy: LiveCopy, mode: 'pause' | 'run'): Promise<void> {
+  const { branch, database } = copy;
+  const { catalog, expiries } = runningIn(parts, branch, copy);
   for (const expiry of expiries) {
     // DDL past the proxy may have removed it meanwhile. The next look at the catalog puts history right.
     await setExpiries({ upstream: parts.upstream, database }, catalog, [expiry], mode).catch(
@@ -132,13 +134,13 @@ export const admit = ({ routes, jobs }: Pick<Parts, 'routes' | 'jobs'>, { projec
 export async function attach(parts: Parts, copy: Copy, branch: Branch, handover: boolean): Promise<LiveCopy> {
   const { journal, capture } = parts;
   await claim(parts, copy, branch);
-  const role = runningIn(parts, branch.id).expiries.length > 0 ? 'settling' : 'live';
+  const role = runningIn(parts, branch.id, copy).expiries.length > 0 ? 'settling' : 'live';
   const attached = await capture.at((now) =>
     transition(journal, copy, role, {
       branch: branch.id,
       lsn: null,
       used: 1,
-      since: handover ? String(now) : copy.since,
+      ...(handover && { since: String(now), loaded: '[]' }),
     }),
   );
   await parts.hook?.('attached');
@@ -207,8 +209,8 @@ async function pauseExpiries(parts: Parts, live: LiveCopy): Promise<boolean> {
  */
 export async function detach(parts: Parts, live: LiveCopy, action: () => void): Promise<Copy> {
   const { journal, capture } = parts;
-  if (live.role === 'settling') markUnquiet(journal, live);
-  const pausing = isQuiet(parts, live) && runningIn(parts, live.branch).expiries.length > 0;
+  if (live.role === 'settling' || !isQuiet(parts, live)) markUnquiet(journal, live);
+  const pausing = isQuiet(parts, live) && runningIn(parts, live.branch, live).expiries.length > 0;
   if (pausing) await capture.at(() => transition(journal, live, 'settling'));
   try {
     if (pausing && !(await pauseExpiries(parts, live))) markUnquiet(journal, live);
@@ -241,7 +243,7 @@ export async function openPast(parts: Parts, copy: Copy, prepare: () => Promise<
     const rules = JSON.stringify(await prepare());
     const since = String(await clusterTimeNow(parts.upstream));
     forgetNames(parts.journal, copy);
-    return transition(parts.journal, copy, 'past', { used: 1, since, rules });
+    return transition(parts.journal, copy, 'past', { used: 1, since, rules, loaded: '[]' });
   } catch (error) {
     discard(parts, copy);
     throw error;

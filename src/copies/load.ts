@@ -78,7 +78,7 @@ async function fill(place: Place, state: State, collection: Collection, { signal
 }
 
 /** Between an insert and the evictions that it causes, history holds more than a capped collection's limits allow. */
-function withRoom(definition: Definition, size: { documents: number; bytes: number }): Definition {
+export function withRoom(definition: Definition, size: { documents: number; bytes: number }): Definition {
   const options = fieldsOf(definition.options);
   if (!isCapped(definition)) return definition;
   if (size.bytes > Number(plainField(options, 'size'))) setField(options, 'size', ROOMY_CAPPED_BYTES);
@@ -86,27 +86,35 @@ function withRoom(definition: Definition, size: { documents: number; bytes: numb
   return { ...definition, options: sortedDocument(options) };
 }
 
+/** A collection that has just been created, as MongoDB made it. It adds an index to a time series. */
+async function asMade({ upstream, database, name }: Place, definition: Definition): Promise<Definition> {
+  const looks = isTimeSeries(definition) || isCapped(definition);
+  const made = looks ? (await readCatalog(upstream, database, name)).get(name) : undefined;
+  return { ...definition, indexes: made?.indexes ?? [], ...(made && isCapped(made) && { options: made.options }) };
+}
+
 /** Creates a collection without the indexes that it is to have. Returns what MongoDB made. */
-export async function createBare({ upstream, database, name }: Place, definition: Definition): Promise<Definition> {
-  await createCollection(upstream, database, definition);
-  const made = isTimeSeries(definition) ? (await readCatalog(upstream, database, name)).get(name) : undefined;
-  return { ...definition, indexes: made?.indexes ?? [] };
+export async function createBare(place: Place, definition: Definition): Promise<Definition> {
+  await createCollection(place.upstream, place.database, definition);
+  return await asMade(place, definition);
 }
 
 /** Where another view's collation rules out a time series' view, MongoDB refuses the `create` but keeps the buckets. */
-async function bucketsLeftBy(error: unknown, { upstream, database, name }: Place): Promise<Definition> {
+async function keepBuckets(error: unknown, { upstream, database, name }: Place): Promise<void> {
   const left = isCode(error, Code.notSupportedOnView) && (await readCatalog(upstream, database, name)).get(name);
   if (!left || !isTimeSeries(left)) throw error;
-  return left;
 }
 
 /** `wanted` is the collection as the copy is to hold it. */
 export async function load(place: Place, state: State, collection: Collection, wanted: Definition, task: Task) {
-  const made = await createBare(place, withRoom(wanted, state.estimate(collection))).catch((error: unknown) =>
-    bucketsLeftBy(error, place),
-  );
-  if (isView(wanted)) return;
-  const alteration = planAlteration(made, wanted);
+  const bare = withRoom(wanted, state.estimate(collection));
+  await createCollection(place.upstream, place.database, bare).catch((error: unknown) => keepBuckets(error, place));
+  if (!isView(wanted)) await loadInto(place, state, collection, wanted, task);
+}
+
+/** As `load`, for a collection that has been created with room, and is empty. */
+export async function loadInto(place: Place, state: State, collection: Collection, wanted: Definition, task: Task) {
+  const alteration = planAlteration(await asMade(place, wanted), wanted);
   await startAlteration(place, wanted, alteration, task);
   await fill(place, state, collection, task);
   task.signal.throwIfAborted();

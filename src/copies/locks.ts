@@ -21,6 +21,9 @@ export const createLocks = () => ({
   spares: new Locks<number>(),
   /** By project: while a spare catches up with main. That is soon done, so a checkout waits for it. */
   following: new Locks<number>(),
+  /** By copy and collection: while a pending one is loaded, and while it is created. */
+  loading: new Locks<`${number}:${string}`>(),
+  creating: new Locks<`${number}:${string}`>(),
   /** By copy: while its database is dropped. */
   drop: new Locks<number>(),
 });

@@ -12,11 +12,12 @@ import {
   isSameKind,
   isSameSpec,
   isTemporary,
+  isTimeSeries,
   isView,
   shownName,
 } from '../base/catalog/collection.ts';
 import type { Expiry } from '../base/catalog/expiry.ts';
-import { canClash, readsMeasurements } from '../base/catalog/indexes.ts';
+import { canClash, collationOf, readsMeasurements } from '../base/catalog/indexes.ts';
 import { checkNamesFit } from '../base/catalog/names.ts';
 import { type Delta, deltaBytes, difference, estimateDifference } from '../history/difference.ts';
 import type { State } from '../history/state.ts';
@@ -25,18 +26,15 @@ import type { Upstream } from '../upstream/connection.ts';
 import { dropCollection, finishAlteration, renameAll, startAlteration } from '../upstream/ddl.ts';
 import { insert, type Place, remove, replace } from '../upstream/documents.ts';
 import { DOLLAR_FIELD_CODES, isCode } from '../upstream/errors.ts';
+import { buildCost, SMALL_COST, withinBudget } from './budget.ts';
 import { atRest, withoutPaused } from './expiries.ts';
 import { load } from './load.ts';
+import type { Pending } from './pending.ts';
 
 /** Changing a document in place costs about as much as loading this many. */
 const CHANGE_COST = 10;
-/** Creating a collection or an index, however small, costs about as much as loading this many documents. */
-const CREATE_COST = 1000;
-const PARALLEL_COLLECTIONS = 2;
+const PARALLEL_COLLECTIONS = 4;
 const BATCH = { items: 5000, bytes: 4 * 2 ** 20 };
-
-const buildCost = (state: State, collection: Collection): number =>
-  (state.estimate(collection).documents + CREATE_COST) * (1 + collection.indexes.length / 2) + CREATE_COST;
 
 /** In documents loaded. Undefined where the collection is better built again. */
 function updateCost(from: State, to: State, collection: Collection): number | undefined {
@@ -47,9 +45,13 @@ function updateCost(from: State, to: State, collection: Collection): number | un
   return changes * CHANGE_COST <= buildCost(to, collection) ? changes * CHANGE_COST : undefined;
 }
 
+/** What a copy holds of its state: all but the collections that it lacks. */
+const heldOf = (from: State, lacking: ReadonlySet<string>) =>
+  byIdentity(new Map([...from.catalog].filter(([name]) => !lacking.has(name))));
+
 /** In documents loaded. With no `from`, that of a cold checkout. */
-export function moveCost(from: State | undefined, to: State): number {
-  const existing = from && byIdentity(from.catalog);
+export function moveCost(from: State | undefined, to: State, lacking: ReadonlySet<string> = new Set()): number {
+  const existing = from && heldOf(from, lacking);
   let cost = 0;
   for (const collection of to.catalog.values()) {
     const update = from && existing?.has(collection.id) ? updateCost(from, to, collection) : undefined;
@@ -107,23 +109,52 @@ export interface Move {
   to: State;
   /** TTLs that will run as soon as the copy is captured. The copy ends up with none that is running. */
   resuming: Expiry[];
+  /** The collections of `from` that the copy was never given. */
+  lacking: ReadonlySet<string>;
+  /** Leave out the collections that would have to be loaded, unless that is soon done. */
+  lazy: boolean;
+}
+
+/** No more than this many loads are kept out of the stream, whose filter MongoDB holds against every write. */
+const MOST_LARGE = 32;
+
+/** Which of the collections that are to be built can wait. Any view may stand on one, and any command may run `system.js`. */
+function putOff(to: State, built: Collection[], views: Collection[]): Pending[] {
+  const costs = built
+    .filter((each) => !isView(each) && each.name !== 'system.js')
+    .map((each) => ({ name: each.name, cost: buildCost(to, each) }))
+    .sort((a, b) => b.cost - a.cost);
+  // A view's collation can keep a time series from having its own view, and then the order of the two matters.
+  const series = built.filter(isTimeSeries);
+  if (series.length > 0 && views.length > 0 && [...series, ...views].some(({ options }) => collationOf(options)))
+    return [];
+  if (costs.reduce((sum, { cost }) => sum + cost, 0) <= SMALL_COST) return [];
+  return [...costs, ...views.map(({ name }) => ({ name, cost: 0 }))].map(({ name, cost }, rank) => ({
+    name,
+    stage: 'absent',
+    large: cost > SMALL_COST && rank < MOST_LARGE,
+  }));
 }
 
 /** A collection that stays, under the name it has now. */
 interface Kept {
   physical: Definition;
   alteration: Alteration;
+  cost: number;
 }
 
-/** The copy must be outside the stream's filter, and out of clients' reach. After a failure its state is unknown. */
-export async function move({ upstream, database, from, to, resuming }: Move, task: Task): Promise<void> {
+/**
+ * The copy must be outside the stream's filter, and out of clients' reach. After a failure its state is unknown.
+ * Returns what it has left out.
+ */
+export async function move({ upstream, database, from, to, resuming, lacking, lazy }: Move, task: Task) {
   const place = (name: string): Place => ({ upstream, database, name });
   const wantedOf = (collection: Collection) => atRest(collection, resuming);
   // The scratch collection of a `$out` that was under way is left out.
   const targets = [...to.catalog.values()].filter((collection) => !isTemporary(collection));
   checkNamesFit(database, targets);
   const physical = from ? await readCatalog(upstream, database) : new Map<string, never>();
-  const existing = from && byIdentity(from.catalog);
+  const existing = from && heldOf(from, lacking);
 
   const kept = new Map<number, Kept>();
   for (const collection of targets) {
@@ -136,8 +167,8 @@ export async function move({ upstream, database, from, to, resuming }: Move, tas
     const alteration = planAlteration(withoutPaused(found, itsOwn), wantedOf(collection));
     // Buckets of mixed schema that stay would keep an index from being built.
     if (alteration.createIndexes.some((index) => readsMeasurements(found, index))) continue;
-    if (alteration.exact && updateCost(from, to, collection) !== undefined)
-      kept.set(collection.id, { physical: found, alteration });
+    const cost = alteration.exact ? updateCost(from, to, collection) : undefined;
+    if (cost !== undefined) kept.set(collection.id, { physical: found, alteration, cost });
   }
   const renames = new Map(
     targets.flatMap(({ id, name }) => (kept.has(id) ? [[kept.get(id)?.physical.name ?? '', name]] : [])),
@@ -145,6 +176,10 @@ export async function move({ upstream, database, from, to, resuming }: Move, tas
   for (const name of physical.keys()) if (!renames.has(name)) await dropCollection(place(name));
   await renameAll(upstream, database, renames);
 
+  const built = targets.filter(({ id }) => !kept.has(id));
+  const pending = lazy ? putOff(to, built, targets.filter(isView)) : [];
+  const later = new Set(pending.map(({ name }) => name));
+  const now = targets.filter(({ name }) => !later.has(name));
   const bring = async (collection: Collection) => {
     task.signal.throwIfAborted();
     const [at, wanted, stays] = [place(collection.name), wantedOf(collection), kept.get(collection.id)];
@@ -156,14 +191,17 @@ export async function move({ upstream, database, from, to, resuming }: Move, tas
   // Nothing may still be writing when a failed copy is dropped, so every started collection is waited for.
   let failure: { error: unknown } | undefined;
   const attempt = async (collection: Collection) => {
-    if (!failure) await bring(collection).catch((error: unknown) => (failure ??= { error }));
+    if (failure) return;
+    const cost = kept.get(collection.id)?.cost ?? buildCost(to, collection);
+    await withinBudget(cost, () => bring(collection)).catch((error: unknown) => (failure ??= { error }));
   };
   // Views go first, so that a time series that one of them once kept from having its own view is made so again.
-  await pMap(targets.filter(isView), attempt, { concurrency: 1 });
+  await pMap(now.filter(isView), attempt, { concurrency: 1 });
   await pMap(
-    targets.filter((each) => !isView(each)),
+    now.filter((each) => !isView(each)),
     attempt,
     { concurrency: PARALLEL_COLLECTIONS },
   );
   if (failure) throw failure.error;
+  return pending;
 }

@@ -8,6 +8,7 @@ import type { History } from '../history/history.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import type { Capture } from './capture.ts';
+import type { Loads } from './loads.ts';
 import type { ServerLocks } from './locks.ts';
 import type { Roles } from './roles.ts';
 import type { RouteTable } from './routes.ts';
@@ -28,6 +29,9 @@ export interface Parts {
   jobs: Jobs;
   metrics: Metrics;
   locks: ServerLocks;
+  loads: Loads;
+  /** The past positions whose copies have just been moved on to others. */
+  vacated: Set<string>;
   /** Tests set this, to act or to die at an exact step. */
   hook?: ((step: string) => void | Promise<void>) | undefined;
 }

@@ -13,6 +13,7 @@ import { newCopy, retireObsolete } from './idle.ts';
 import { admit, openPast } from './lifecycle.ts';
 import { pastLock } from './locks.ts';
 import { addName, type Name } from './names.ts';
+import { moveNeighbour } from './neighbours.ts';
 import { backgroundTask, type Parts } from './parts.ts';
 import { obtainCopy } from './pool.ts';
 import { type Rules, suspendedIn } from './routes.ts';
@@ -53,8 +54,12 @@ export async function servePast(parts: Parts, name: Name, position: Position): P
   using _lock = await locks.past.acquire(pastLock(state.position));
   let copy = copiesOf(journal, project, 'past').find((each) => each.branch === branch && each.lsn === lsn);
   if (!copy) {
-    const demand = { project, state, resuming: [], confined: false, create: () => newCopy(parts, project) };
-    const built = await obtainCopy(parts, demand, backgroundTask(parts));
+    const task = backgroundTask(parts);
+    // A collection with a gap is replaced once it is there.
+    const lazy = state.gaps.length === 0;
+    const demand = { project, state, resuming: [], confined: false, lazy, create: () => newCopy(parts, project) };
+    const built =
+      (lazy && (await moveNeighbour(parts, project, state, task))) || (await obtainCopy(parts, demand, task));
     copy = await openPast(parts, built, () => hideGaps(parts, built, state).then(() => rulesOf(state)));
   }
   addName(journal, copy, name);

@@ -46,6 +46,8 @@ export interface Demand {
    * snapshots remember of it, so a spare will do only if it has never held anything that this state lacks.
    */
   confined: boolean;
+  /** Its collections may be loaded as they are asked for. */
+  lazy: boolean;
   /** Makes room for a new copy, and records it. */
   create(): Promise<Copy>;
 }
@@ -66,10 +68,10 @@ function nearSpares(parts: Parts, { project, state, confined }: Demand): Copy[] 
 /** A copy in the wanted state, with the role `moving`: the nearest spare if that is cheaper, or else a new one. */
 export function obtainCopy(parts: Parts, demand: Demand, task: Task): Promise<Copy> {
   const { journal, locks, metrics, log } = parts;
-  const { project, state, resuming, confined } = demand;
+  const { project, state, resuming, confined, lazy } = demand;
   const fill = async (copy: Copy, from: State | undefined) => {
     const stopTimer = metrics.checkouts.startTimer({ source: from ? 'spare' : 'cold' });
-    const moved = await moveCopy(parts, copy, from, state, resuming, task);
+    const moved = await moveCopy(parts, copy, { from, to: state, resuming, lazy }, task);
     stopTimer();
     return moved;
   };
@@ -113,7 +115,7 @@ export async function recycle(parts: Parts, copy: Copy, from: State | undefined,
     const fit = from && to && to.gaps.length === 0 && isQuiet(parts, copy);
     if (!fit || moveCost(from, to) >= moveCost(undefined, to) / 2 || (await holdsMore(parts, copy)))
       return discard(parts, copy);
-    keepAsSpare(parts, await moveCopy(parts, copy, from, to, [], backgroundTask(parts)));
+    keepAsSpare(parts, await moveCopy(parts, copy, { from, to }, backgroundTask(parts)));
   } catch (error) {
     parts.log.warn({ err: error, database: copy.database }, 'A copy could not be kept as a spare');
     discard(parts, copy);

@@ -78,16 +78,17 @@ export async function takeFromDeleted(parts: Parts, branch: Branch, reuse: boole
   if (capturedCopy(journal, branch.id)) await abandon(parts, live);
 }
 
-/** `stillWanted` is asked behind the gate. The caller holds the position's lock. */
-export async function retirePast(parts: Parts, given: Copy, stillWanted = async () => true): Promise<void> {
+/** Takes a past copy from its clients. `stillWanted` is asked behind the gate. The caller holds the position's lock. */
+export async function takePast(parts: Parts, given: Copy, stillWanted = async () => true): Promise<Copy | undefined> {
   const now = copyById(parts.journal, given.id);
-  if (now?.role !== 'past' || now.generation !== given.generation) return;
-  let copy: Copy;
-  {
-    using _held = await hold(parts, now, []);
-    if (!(await stillWanted())) return;
-    copy = await closePast(parts, now);
-  }
+  if (now?.role !== 'past' || now.generation !== given.generation) return undefined;
+  using _held = await hold(parts, now, []);
+  return (await stillWanted()) ? await closePast(parts, now) : undefined;
+}
+
+export async function retirePast(parts: Parts, given: Copy, stillWanted?: () => Promise<boolean>): Promise<void> {
+  const copy = await takePast(parts, given, stillWanted);
+  if (!copy) return;
   using state = stateOf(parts, copy);
   await recycle(parts, copy, state);
 }

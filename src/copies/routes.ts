@@ -14,6 +14,7 @@ import type { State } from '../history/state.ts';
 import { stateAtTip } from './compare.ts';
 import { type Copy, copiesOf } from './copy.ts';
 import { namesOf } from './names.ts';
+import { loadingOf, routeTime } from './pending.ts';
 import type { Roles } from './roles.ts';
 
 export type Rules = Pick<Route, 'unreadable' | 'suspended'>;
@@ -94,13 +95,13 @@ export class RouteTable {
     const branch = findBranchById(journal, copy.branch ?? 0);
     if (!branch) return [];
     const past = copy.role === 'past';
-    const since = copy.since === null ? null : BigInt(copy.since);
     const route = {
       alias: past ? `${branch.alias}:${copy.lsn}` : branch.alias,
       database: copy.database,
       readOnly: past,
       protected: branch.protected === 1,
-      since: since === null ? null : { t: Number(since >> 32n), i: Number(since & 0xffffffffn) },
+      since: copy.since === null ? null : routeTime(copy.since),
+      ...loadingOf(copy),
       ...(past ? (JSON.parse(copy.rules ?? '') as Rules) : this.#liveRules(branch)),
     };
     const names = namesOf(journal, copy);

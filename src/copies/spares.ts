@@ -42,7 +42,7 @@ async function catchUp(parts: Parts, spare: Copy, head: State, task: Task): Prom
   // Only a sandbox's user cares, so without those the comparison is saved.
   const overwritten = spare.overwritten === 1 || !parts.roles.available || !(await onlyAdds(from, head));
   if (isStillSpare(parts.journal, spare))
-    keepAsSpare(parts, await moveCopy(parts, spare, from, head, [], task), overwritten);
+    keepAsSpare(parts, await moveCopy(parts, spare, { from, to: head }, task), overwritten);
 }
 
 /** Brings a project's spares to their number and to main's head. Only `insist` fails for lack of room. */
@@ -62,6 +62,6 @@ export async function tendSpares(parts: Parts, projectId: number, task: Task, in
       const message = `There is no room for ${project.spares} spares among ${settings.maxCopies} working copies.`;
       throw new TildeError('LIMIT_EXCEEDED', message, 'Ask for fewer, or raise --max-copies.');
     }
-    keepAsSpare(parts, await moveCopy(parts, insertCopy(parts, projectId), undefined, head, [], task), false);
+    keepAsSpare(parts, await moveCopy(parts, insertCopy(parts, projectId), { from: undefined, to: head }, task), false);
   }
 }

@@ -8,6 +8,7 @@ import { dropLeftovers } from './drop.ts';
 import { retireObsolete } from './idle.ts';
 import { abandon, settledCopy } from './lifecycle.ts';
 import type { Parts } from './parts.ts';
+import { loadRestSoon } from './progressive.ts';
 
 export function reclaimSoon({ jobs, history }: Pick<Parts, 'jobs' | 'history'>, project: number): void {
   jobs.start(`Reclaiming in project ${project}`, () => reclaim(history, project));
@@ -30,7 +31,9 @@ async function tidyCaptured(parts: Parts, branch: number): Promise<void> {
 
 export async function tidyCopies(parts: Parts): Promise<void> {
   const { journal, roles, routes, jobs } = parts;
-  for (const { branch, database, role } of capturedCopies(journal)) {
+  for (const copy of capturedCopies(journal)) {
+    const { branch, database, role } = copy;
+    loadRestSoon(parts, copy);
     if (role === 'settling' || !findBranchById(journal, branch))
       jobs.start(`Tidying ${database}`, () => tidyCaptured(parts, branch));
   }

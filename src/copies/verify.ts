@@ -21,6 +21,7 @@ import { CUT_SCAN_CODES, ignoring } from '../upstream/errors.ts';
 import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from './compare.ts';
 import type { LiveCopy } from './copy.ts';
 import type { Parts } from './parts.ts';
+import { withoutPending } from './pending.ts';
 
 /** A look that DDL or a gap overtakes says nothing, and is taken again. */
 const TRIES = 10;
@@ -37,21 +38,23 @@ async function untilUndisturbed<Result>(alias: string, look: () => Promise<Resul
 const gainedMixedSchema = (logged: Definition, actual: Definition): boolean =>
   isSameSpec(logged, { ...actual, options: withoutFields(actual.options, MIXED_SCHEMA) });
 
-async function compareCatalog({ history, upstream, capture }: Parts, { branch, database }: LiveCopy) {
+async function compareCatalog({ history, upstream, capture }: Parts, copy: LiveCopy) {
+  const { branch, database } = copy;
   await capture.barrier([branch]);
   const before = branchById(history.journal, branch);
-  const physical = await readCatalog(upstream, database);
+  const physical = withoutPending(await readCatalog(upstream, database), copy);
   await capture.barrier([branch]);
   if (catalogMovedSince(history, branch, before.tip)) return undefined;
   using state = stateAtTip(history, branch);
-  const problems = catalogDifferences(before, state.catalog, physical).flatMap(({ logged, actual }) => {
+  const catalog = withoutPending(state.catalog, copy);
+  const problems = catalogDifferences(before, catalog, physical).flatMap(({ logged, actual }) => {
     if (logged && actual && gainedMixedSchema(logged, actual)) return [];
     if (logged && actual)
       return `${shownName(logged.name)} differs from its history: ${describeChange(logged, actual)}`;
     if (actual) return `${shownName(actual.name)} is not in its history`;
     return logged && !isTemporary(logged) ? `${shownName(logged.name)} is missing from the working copy` : [];
   });
-  return { problems, collections: [...state.catalog.values()].filter((each) => !isView(each) && !isTemporary(each)) };
+  return { problems, collections: [...catalog.values()].filter((each) => !isView(each) && !isTemporary(each)) };
 }
 
 async function compareDocuments({ history, upstream, capture }: Parts, copy: LiveCopy, id: number, task: Task) {

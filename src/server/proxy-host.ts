@@ -2,9 +2,8 @@
 import type { ProxyHost } from '../../proxy/contract.ts';
 import { hasCode, TildeError } from '../base/errors.ts';
 import { parseReference } from '../base/refs/reference.ts';
-import { checkout } from '../copies/checkout.ts';
+import { serveFootprint, serveHead } from '../copies/checkout.ts';
 import { capturedCopies, copyIn, isCaptured } from '../copies/copy.ts';
-import { backgroundTask } from '../copies/parts.ts';
 import { servePast } from '../copies/past.ts';
 import { locate } from '../features/branches/locate.ts';
 import type { Tilde } from '../features/tilde.ts';
@@ -25,10 +24,7 @@ async function resolve(tilde: Tilde, name: string): Promise<void> {
     if (claim) throw await foreignProject(upstream, claim);
   }
   const branch = branchNamed(journal, reference);
-  if (reference.at.kind === 'head') {
-    await checkout(tilde, branch, backgroundTask(tilde), name);
-    return;
-  }
+  if (reference.at.kind === 'head') return await serveHead(tilde, branch, name);
   if (/(:now|\sago)\s*$/.test(name))
     throw new TildeError('INVALID_REFERENCE', 'A database name cannot follow the present.', `Use ${branch.alias}.`);
   const { at, position } = await locate(tilde, reference);
@@ -77,5 +73,11 @@ export function proxyHost(started: Promise<Tilde>, rest: Pick<ProxyHost, 'comman
       }
     };
   const holding = (tilde: Tilde, name: string) => tilde.history.roots.during(() => resolve(tilde, name));
-  return { ...rest, resolve: guarded(holding), barrier: guarded(barrier), aliases: guarded(aliases) };
+  return {
+    ...rest,
+    resolve: guarded(holding),
+    load: guarded(serveFootprint),
+    barrier: guarded(barrier),
+    aliases: guarded(aliases),
+  };
 }

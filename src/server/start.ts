@@ -13,6 +13,7 @@ import { writeAddress, writeCertificatePath } from '../base/state/address.ts';
 import { openStateDir } from '../base/state/directory.ts';
 import { ensureToken } from '../base/state/token.ts';
 import { noteUnanswered } from '../copies/lifecycle.ts';
+import { Loads } from '../copies/loads.ts';
 import { createLocks } from '../copies/locks.ts';
 import { Roles } from '../copies/roles.ts';
 import { RouteTable } from '../copies/routes.ts';
@@ -163,7 +164,14 @@ export async function startWith(
   });
   const parts = { settings, log, journal, history, upstream, capture, proxy, routes, roles, jobs, metrics, hook };
   const owners = new Owners(upstream, installation.id, log, jobs.signal);
-  const tilde: Tilde = { ...parts, owners, installation: installation.id, locks: createLocks() };
+  const tilde: Tilde = {
+    ...parts,
+    owners,
+    installation: installation.id,
+    locks: createLocks(),
+    loads: new Loads(),
+    vacated: new Set(),
+  };
   const operations = createInvoke(tilde);
   const asAdmin: Server['invoke'] = (name, input, call) => operations.invoke(name, input, { ...call, role: 'admin' });
   stack.defer(async () => {

@@ -24,6 +24,8 @@ export interface CopyClaim {
   alias: string;
   branch: number;
   generation: string;
+  /** The collections that it has not been given yet. A journal from a backup cannot know. */
+  pending?: string[];
   /** Set while the copy may hold part of a gated change. A journal from a backup cannot know whether that one ended. */
   changing?: { operation: number; startLsn: number; since: Date };
 }
@@ -50,6 +52,7 @@ export const copiesOfProject = ({ _id: name }: ProjectClaim, claims: CopyClaim[]
 export function wayBack({ _id: name, installation }: ProjectClaim, copies: CopyClaim[]): string {
   const main = copies.find(({ alias }) => alias.toLowerCase() === `${name}~main`)?._id;
   const others = copies.filter(({ _id }) => _id !== main).map(({ _id, alias }) => `${_id} (${alias})`);
+  const partial = copies.filter(({ pending }) => pending?.length).map(({ _id }) => _id);
   const free = `db.projects.deleteOne({_id: "${name}"}); db.copies.deleteMany({installation: "${installation}", alias: /^${name}~/i})`;
   const create = main && (isReserved(main) ? `--import mongodb://HOST/${main}` : `--adopt ${main}`);
   return [
@@ -57,6 +60,7 @@ export function wayBack({ _id: name, installation }: ProjectClaim, copies: CopyC
     `Without one its history is gone. Free the name in MongoDB's database ${META_DATABASE} with \`${free}\`.`,
     main && `Since its main is in the database ${main}, go on with \`tilde project create ${name} ${create}\`.`,
     others.length > 0 && `--import can also copy ${others.join(', ')}.`,
+    partial.length > 0 && `Some collections were never loaded into ${partial.join(', ')}.`,
   ]
     .filter(Boolean)
     .join(' ');
@@ -109,6 +113,10 @@ export async function markChanging(
 
 export async function markWhole(upstream: Upstream, installation: string, branch: number): Promise<void> {
   await copyClaims(upstream).updateMany({ installation, branch }, { $unset: { changing: true } });
+}
+
+export async function markLoaded(upstream: Upstream, database: string, name: string): Promise<void> {
+  await copyClaims(upstream).updateOne({ _id: database }, { $pull: { pending: name } });
 }
 
 export async function releaseCopy(upstream: Upstream, installation: string, database: string): Promise<void> {

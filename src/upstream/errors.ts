@@ -10,6 +10,7 @@ export const Code = {
   namespaceNotFound: 26,
   indexNotFound: 27,
   roleNotFound: 31,
+  namespaceExists: 48,
   maxTimeExpired: 50,
   dollarPrefixedField: 52,
   invalidDbRef: 55,

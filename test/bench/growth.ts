@@ -3,7 +3,8 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import { MongoClient } from 'mongodb';
 import pMap from 'p-map';
-import { coldCheckoutMs, smallSteps } from './history.ts';
+import { coldCheckoutMs } from './checkout.ts';
+import { smallSteps } from './history.ts';
 import { figure, median } from './report.ts';
 import { startServer, timed } from './rig.ts';
 

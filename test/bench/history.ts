@@ -1,30 +1,10 @@
-// Checkouts, and the operations whose cost must follow the change and not the data.
-import { INDEXES, replacements, scattered } from './documents.ts';
+// The operations whose cost must follow the change and not the data.
+import { replacements, scattered } from './documents.ts';
 import { interleave, startServer, timed } from './rig.ts';
 
 const SMALL = 10_000;
 const CHANGES = 100;
 const number = (count) => count.toLocaleString('en');
-
-export async function coldCheckoutMs(server, { main }) {
-  const alias = await server.fork(main);
-  const ms = await timed(() => server.run('checkout', { alias }));
-  // A copy with a profile is dropped rather than kept as a spare, so the next checkout is cold too.
-  await (await server.physical(alias)).command({ profile: 1, slowms: 1e6 });
-  await server.run('branch.delete', { alias });
-  await server.run('project.delete', { name: (await server.project()).name, yes: true });
-  return ms;
-}
-
-export async function copyByOutMs(mongod, { orders }) {
-  const copy = mongod.client.db('plain').collection('copy');
-  const ms = await timed(async () => {
-    await orders.aggregate([{ $out: { db: 'plain', coll: 'copy' } }]).toArray();
-    await copy.createIndexes(INDEXES);
-  });
-  await copy.drop();
-  return ms;
-}
 
 /** Each takes a project, does what it needs to unmeasured, and returns the time of the step that counts. */
 export function smallSteps(server) {
@@ -64,18 +44,6 @@ export async function* historyRows(mongod, { rounds, documents }) {
   const [large, small] = [await server.project(documents), await server.project(SMALL)];
   const { writtenBytes: firstBytes, bytes } = await server.run('snapshot.create', { ref: large.main });
   await server.run('snapshot.create', { ref: small.main });
-  const cold = await interleave(
-    Math.min(rounds, 5),
-    () => coldCheckoutMs(server, large),
-    () => copyByOutMs(mongod, large),
-  );
-  yield {
-    work: `Cold checkout of ${number(documents)}`,
-    against: '`$out` plus index builds',
-    unit: 'ms',
-    most: 1.25,
-    ...cold,
-  };
 
   // Each sandbox hands its copy back when it is deleted, which leaves one spare and nothing to build meanwhile.
   for (const [work, step] of Object.entries(smallSteps(server))) {

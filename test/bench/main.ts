@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import { parseArgs } from 'node:util';
 import { captureRows, writeRows } from './capture.ts';
+import { checkoutRows } from './checkout.ts';
 import { growthTables } from './growth.ts';
 import { historyRows } from './history.ts';
 import { branchRows, cliRows, mergeRows } from './jobs.ts';
@@ -18,6 +19,7 @@ const SUITES = {
   proxy: wireRows,
   capture: captureRows,
   writes: writeRows,
+  checkout: checkoutRows,
   history: historyRows,
   merges: mergeRows,
   branches: branchRows,

@@ -1,6 +1,7 @@
 // The proxy's rows. HAProxy leads to a working copy too, so that capture does the same work for both.
+
+import { coldCheckoutMs } from './checkout.ts';
 import { replacements, scattered } from './documents.ts';
-import { coldCheckoutMs } from './history.ts';
 import { measureProxy } from './proxy.ts';
 import { startServer } from './rig.ts';
 

@@ -14,7 +14,17 @@ export const COPY = 'tilde_0123abcd_7';
 export const LONG_ALIAS = 'a~longer-than-its-copy';
 export const CLEAN = [ProtocolError, Refusal, Wait, 'INVALID_DOCUMENT' as const];
 
-const plain = { readOnly: false, cursorsOnly: false, protected: false, since: null, unreadable: [], suspended: [] };
+const plain = {
+  readOnly: false,
+  cursorsOnly: false,
+  protected: false,
+  since: null,
+  unreadable: [],
+  suspended: [],
+  pending: [],
+  listed: true,
+  loaded: [],
+};
 const set = [
   { ...plain, name: 'a~b', alias: 'a~b', database: COPY },
   { ...plain, name: LONG_ALIAS, alias: LONG_ALIAS, database: COPY },

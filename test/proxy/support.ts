@@ -14,7 +14,17 @@ export const newCopy = () => `tilde_${randomBytes(4).toString('hex')}_1`;
 export const newName = (prefix) => `${prefix}${randomBytes(4).toString('hex')}`;
 
 export function routeTo(name, database, more = {}) {
-  const plain = { readOnly: false, cursorsOnly: false, protected: false, since: null, unreadable: [], suspended: [] };
+  const plain = {
+    readOnly: false,
+    cursorsOnly: false,
+    protected: false,
+    since: null,
+    unreadable: [],
+    suspended: [],
+    pending: [],
+    listed: true,
+    loaded: [],
+  };
   return { name, alias: name, database, ...plain, ...more };
 }
 

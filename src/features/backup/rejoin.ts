@@ -13,6 +13,7 @@ import {
   reserveCopyNumbers,
 } from '../../copies/copy.ts';
 import type { Parts } from '../../copies/parts.ts';
+import { asBegun } from '../../copies/pending.ts';
 import { branchesInTransaction, findBranchById } from '../../history/branches.ts';
 import { changeOn, openChanges, removeChange } from '../../history/changes.ts';
 import { closeGap, findOpenGap, openGap } from '../../history/gaps.ts';
@@ -82,7 +83,9 @@ async function resumption(
   marker: Marker,
   claims: CopyClaim[],
 ): Promise<Resumption> {
-  const unchanged = (isRewound(journal, marker) ? [] : capturedCopies(journal)).filter(({ database, generation }) =>
+  // Where a load ended after the backup, the stream cannot tell its writes from the clients'.
+  const whole = capturedCopies(journal).filter(({ pending }) => pending === null);
+  const unchanged = (isRewound(journal, marker) ? [] : whole).filter(({ database, generation }) =>
     claims.some((claim) => claim._id === database && claim.generation === generation),
   );
   const now = (await clusterTimeNow(upstream)) + 1n;
@@ -108,7 +111,7 @@ function catchUp(
   forgetCopiesExcept(journal, unchanged);
   const numberOf = (database: string) => copyNumber(marker._id, database) ?? 0;
   const highest = Math.max(0, ...databases.map(numberOf));
-  const insert = (copy: Pick<Copy, 'project' | 'database' | 'role' | 'branch' | 'generation'>) =>
+  const insert = (copy: Pick<Copy, 'project' | 'database' | 'role' | 'branch' | 'generation' | 'pending'>) =>
     insertFoundCopy(journal, { ...copy, since: String(now), changedAt: history.now() });
 
   const orphans: CopyClaim[] = [];
@@ -126,6 +129,7 @@ function catchUp(
       role: 'live',
       branch: branch.id,
       generation: claim.generation,
+      pending: asBegun(claim.pending ?? []),
     });
     appendTo(history, branch.id, (writer) => openGap(journal, writer, null, LOST));
   }
@@ -140,7 +144,7 @@ function catchUp(
   for (const database of databases.filter(
     (name) => copyNumber(marker._id, name) && !claims.some(({ _id }) => _id === name),
   )) {
-    insert({ project: 0, database, role: 'dropping', branch: null, generation: null });
+    insert({ project: 0, database, role: 'dropping', branch: null, generation: null, pending: null });
   }
   reserveCopyNumbers(journal, highest + claims.length + 1000);
   return orphans;

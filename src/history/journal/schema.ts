@@ -326,6 +326,8 @@ export const migrations = [
   ALTER TABLE copies ADD COLUMN unquiet INTEGER NOT NULL DEFAULT 0;
   ALTER TABLE copies ADD COLUMN problem TEXT;
   ALTER TABLE copies ADD COLUMN rules TEXT;
+  ALTER TABLE copies ADD COLUMN pending TEXT;
+  ALTER TABLE copies ADD COLUMN loaded TEXT NOT NULL DEFAULT '[]';
   -- Format 1 did not record what these once held, or whether a write could still reach them. History builds them again.
   UPDATE copies SET role = 'dropping', branch = NULL, lsn = NULL WHERE role IN ('past', 'spare');
   CREATE TABLE copy_names (

@@ -3,6 +3,7 @@ import { hasCode } from '../../base/errors.ts';
 import { version } from '../../base/package-files.ts';
 import { checkout } from '../../copies/checkout.ts';
 import { capturedCopy } from '../../copies/copy.ts';
+import { pendingIn } from '../../copies/pending.ts';
 import { release } from '../../copies/release.ts';
 import { createBranch, createSandbox } from '../../features/branches/create.ts';
 import { extendBranch, keepBranch, sweepExpired } from '../../features/branches/expiry.ts';
@@ -19,13 +20,15 @@ import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 function describe(tilde: Addressed & Pick<Tilde, 'journal'>, given: Branch) {
   const { journal } = tilde;
   const branch = branchById(journal, given.id);
+  const copy = capturedCopy(journal, branch.id);
   return {
     alias: branch.alias,
     uri: uriOf(tilde, branch.alias),
     parent: branch.parent === null ? null : branchById(journal, branch.parent).alias,
     base: branch.base,
     head: branch.head,
-    database: capturedCopy(journal, branch.id)?.database ?? null,
+    database: copy?.database ?? null,
+    pending: copy ? pendingIn(copy).length : 0,
     actor: branch.actor,
     sandbox: branch.sandbox === 1,
     protected: branch.protected === 1,

@@ -10,6 +10,8 @@ const branch = z.object({
   head: f.lsn,
   /** The physical database, or null if the branch is not live. */
   database: z.string().nullable(),
+  /** How many collections and views that database is still to be given. */
+  pending: z.number().int(),
   actor: z.string(),
   sandbox: z.boolean(),
   protected: z.boolean(),

@@ -25,6 +25,7 @@ const branchStatus = (branch: Extract<Status, Branch>) => [
     head: branch.head,
     forkedFrom: origin(branch),
     workingCopy: branch.database ?? 'none until its next command',
+    ...(branch.pending > 0 && { collectionsToLoad: branch.pending }),
     capture: verdict(branch.capture),
     problem: branch.problem,
     actor: branch.actor,
