@@ -63,7 +63,12 @@ export class TildeError extends Error {
   }
 }
 
-export function toTildeError(error: unknown): TildeError {
+/** A clean-up that fails too hides the error that led to it, which is the one to tell. */
+export const firstError = (error: unknown): unknown =>
+  error instanceof Error && 'suppressed' in error ? firstError(error.suppressed) : error;
+
+export function toTildeError(thrown: unknown): TildeError {
+  const error = firstError(thrown);
   if (error instanceof TildeError) return error;
   if (error instanceof Error && error.name === 'AbortError') {
     return new TildeError('CANCELLED', 'The operation was cancelled.', 'Run it again.', { cause: error });

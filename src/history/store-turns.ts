@@ -1,3 +1,4 @@
+import { isDiskFull } from '../base/errors.ts';
 import type { Journal } from './journal/journal.ts';
 
 /** Whether the store may hold chunks that no row names, so that the next sweep must look at all of it. */
@@ -20,6 +21,15 @@ export class StoreTurns {
     this.#changed = Promise.withResolvers();
   }
 
+  /** On a full disk the flag stays, which costs one sweep and is no reason to fail the job. */
+  #clearStrays(): void {
+    try {
+      this.#journal.setMeta(STRAY_CHUNKS, false);
+    } catch (error) {
+      if (!isDiskFull(error)) throw error;
+    }
+  }
+
   /** A job that ends without calling `finished`, as in a crash, is taken to have left strays. */
   async add(): Promise<Disposable & { finished(): void }> {
     while (this.#sweeping) await this.#changed.promise;
@@ -37,7 +47,7 @@ export class StoreTurns {
         this.#hadStrays ||= !finished;
         this.#adding--;
         this.#wake();
-        if (this.#adding === 0 && !this.#hadStrays) this.#journal.setMeta(STRAY_CHUNKS, false);
+        if (this.#adding === 0 && !this.#hadStrays) this.#clearStrays();
       },
     };
   }

@@ -1,5 +1,5 @@
 import { MongoError, MongoNetworkError, MongoServerError, MongoServerSelectionError } from 'mongodb';
-import { isDiskFull, TildeError, toTildeError } from '../base/errors.ts';
+import { firstError, isDiskFull, TildeError, toTildeError } from '../base/errors.ts';
 
 /** MongoDB's own error codes, as far as Tilde acts on them. */
 export const Code = {
@@ -85,7 +85,8 @@ export function unavailable(why: string, cause?: unknown): TildeError {
 }
 
 /** Any failure, as users see it. */
-export function explain(error: unknown): TildeError {
+export function explain(thrown: unknown): TildeError {
+  const error = firstError(thrown);
   if (isDiskFull(error)) {
     // A store or a backup may be on another disk, and its error names the directory.
     const message = error instanceof TildeError ? error.message : "The state directory's disk is full.";

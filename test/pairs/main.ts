@@ -55,7 +55,7 @@ function show(title, { problems, logged }) {
     if (Date.now() > deadlineMs) break;
     const outcome = await pairs.pair(first, step, second);
     const title = `--first '${first}' --step '${step}' --second '${second}'`;
-    show(title, outcome);
+    show(`${title} (${outcome.meeting})`, outcome);
     if (outcome.meeting === 'waited unseen') console.log(`Slow, or an unknown wait: ${title}`);
     meetings[outcome.meeting] = (meetings[outcome.meeting] ?? 0) + 1;
   }

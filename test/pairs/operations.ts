@@ -5,6 +5,7 @@
 // `last` is prepared after the others, in rising order. `driver` comes through the proxy. `after` runs once all is checked.
 import assert from 'node:assert/strict';
 import path from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode } from '../../src/base/errors.ts';
 import { restoreBackup } from '../../src/features/backup/restore.ts';
 import { idsOf } from './world.ts';
@@ -187,6 +188,8 @@ export const operations = {
       await run('sandbox.create', { project, name: `expired-${own}` });
       await items(`expired-${own}`).insertOne({ _id: `expired ${own}` });
       await run('sandbox.extend', { alias: ref(`expired-${own}`), ttl: '1ms' });
+      // A sweep can begin within that millisecond.
+      await sleep(3);
       return { run: () => run('sandbox.sweep', { project }) };
     },
   },

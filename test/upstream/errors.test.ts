@@ -32,3 +32,9 @@ test('a step-down that raw commands meet is an outage, and the driver gets over 
   relay.answer = () => undefined;
   expect(await upstream.run('admin', { ping: 1 })).toMatchObject({ ok: 1 });
 });
+
+test('a clean-up that fails does not hide the failure before it', () => {
+  const full = Object.assign(new Error('database or disk is full'), { code: 'SQLITE_FULL' });
+  const twice = new SuppressedError(new Error('third'), new SuppressedError(new Error('second'), full));
+  expect(explain(twice).code).toBe('DISK_FULL');
+});
