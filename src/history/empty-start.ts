@@ -28,10 +28,10 @@ function find({ history, position }: State): EmptyStart | undefined {
     // Format 1 did not keep the fork point of a deleted branch.
     if (!isReadable(history.journal, from)) continue;
     using left = new State(history, from);
-    const inherited = inheritedCatalog(left);
+    const catalog = inheritedCatalog(left);
     const origins = new Map<number, number>();
     for (const [name, id] of Object.entries(made)) {
-      const origin = inherited.get(name);
+      const origin = catalog.get(name);
       if (origin) origins.set(id, origin.id);
     }
     // The migration from format 1 also lists collections that were simply new.
@@ -48,9 +48,15 @@ export function emptyStartOf(state: State): EmptyStart | undefined {
   return known.get(state);
 }
 
+const inherited = new WeakMap<State, Catalog>();
+
 /** The catalog with the identities that its collections had before any empty start. It is for matching, not reading. */
 export function inheritedCatalog(state: State): Catalog {
   const origins = emptyStartOf(state)?.origins;
   if (!origins) return state.catalog;
-  return new Map([...state.catalog].map(([name, each]) => [name, { ...each, id: origins.get(each.id) ?? each.id }]));
+  const catalog =
+    inherited.get(state) ??
+    new Map([...state.catalog].map(([name, each]) => [name, { ...each, id: origins.get(each.id) ?? each.id }]));
+  inherited.set(state, catalog);
+  return catalog;
 }

@@ -3,6 +3,7 @@ import { Locks } from '../base/async/locks.ts';
 import type { Collection } from '../base/catalog/collection.ts';
 import type { Decoded } from './block.ts';
 import type { Journal } from './journal/journal.ts';
+import type { Layout } from './layout.ts';
 import type { Position } from './lineage.ts';
 import { PatchTally } from './patch-tally.ts';
 import { Readers } from './readers.ts';
@@ -32,6 +33,7 @@ const SIZES: Sizes = {
   sortBytes: 16 * 2 ** 20,
 };
 const CACHE_BYTES = 8 * 2 ** 20;
+const CACHED_COLLECTIONS = 10_000;
 
 /** History's locks, in the order in which they are taken. They come after all of the server's. */
 const createLocks = () => ({
@@ -53,6 +55,7 @@ export interface History {
   locks: ReturnType<typeof createLocks>;
   /** Decoded blocks, for point reads. */
   cache: LRUCache<string, Decoded>;
+  layouts: LRUCache<string, Layout>;
   patches: PatchTally;
   /** Capture sets this, to hear that a reader at a position has met a patch that does not fit. */
   onUnfit?: ((at: Position, collection: Collection, lsn: number) => void) | undefined;
@@ -74,6 +77,7 @@ export function createHistory(
     readers: new Readers(),
     turns: new StoreTurns(parts.journal),
     locks: createLocks(),
+    layouts: new LRUCache({ maxSize: CACHED_COLLECTIONS }),
     cache: new LRUCache({ maxSize: CACHE_BYTES }),
   };
 }

@@ -22,9 +22,12 @@ export async function storeChunk(
   return { hash, ...content, bytes: bytes.length, stored, written: stored };
 }
 
-/** Rows come only after their chunks are durable. */
+export const newManifest = (journal: Journal): number =>
+  journal.withoutSync(() => journal.insert('INSERT INTO manifests DEFAULT VALUES'));
+
+/** Rows come only after their chunks are durable. They count only once a later commit names the manifest. */
 export function addToManifest(journal: Journal, manifest: number, chunks: Stored[]): void {
-  journal.transaction(() => {
+  journal.withoutSync(() => {
     for (const chunk of chunks) {
       const { id } =
         chunk.id === undefined

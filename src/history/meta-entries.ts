@@ -34,6 +34,12 @@ export const catalogEntries = (journal: Journal, { branch, after, upTo }: Span):
     ...[branch, after, upTo],
   );
 
+export const lastCatalogLsn = (journal: Journal, { branch, after, upTo }: Span): number | undefined =>
+  journal.column<number>(
+    `SELECT lsn FROM marks WHERE branch = ? AND lsn > ? AND lsn <= ? AND +${IS_CATALOG_OP} ORDER BY lsn DESC LIMIT 1`,
+    ...[branch, after, upTo],
+  )[0];
+
 /** Where a collection's options or indexes changed, oldest first. */
 export const alterationsOf = (journal: Journal, { branch, after, upTo }: Span, collection: number): Position[] =>
   journal.all<Position>(

@@ -10,7 +10,7 @@ import { CHANGING_OPERATIONS } from './changes.ts';
 import { chunksAfter, readChunk } from './chunks.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
-import { addToManifest, ROWS_PER_COMMIT, type Stored, storeChunk } from './manifests.ts';
+import { addToManifest, newManifest, ROWS_PER_COMMIT, type Stored, storeChunk } from './manifests.ts';
 
 /** GC leaves an open plan's outputs alone for this long after their last use. Other leases end with their operation. */
 export const LEASE_MS = 7 * 86_400_000;
@@ -132,7 +132,7 @@ export async function writeOutput(
   try {
     const chunks: Stored[] = [];
     const list = () => {
-      row.manifest ??= journal.insert('INSERT INTO manifests DEFAULT VALUES');
+      row.manifest ??= newManifest(journal);
       addToManifest(journal, row.manifest, chunks.splice(0));
     };
     for await (const chunk of pMapIterable(full(), store, { concurrency: PARALLEL_CHUNKS })) {

@@ -3,7 +3,7 @@ import type { Journal } from './journal/journal.ts';
 import { isWhole, lineage, type Position, type Span } from './lineage.ts';
 
 /** How to read a position: a snapshot, if one lies on its lineage, and the spans above it, newest first. */
-interface Recipe {
+export interface Recipe {
   snapshot: number | undefined;
   tail: Span[];
 }

@@ -21,7 +21,8 @@ const DISPOSABLE_ENTRY = "+op NOT IN ('reset', 'unmerge') AND +source IS NULL";
 
 /** Repeats a bounded `DELETE` until it finds nothing, so that no one commit holds up capture. */
 async function deleteAll(journal: Journal, sql: string, ...parameters: unknown[]): Promise<void> {
-  while (journal.withoutOverwriting(() => journal.run(sql, ...parameters)).changes > 0) await breathe();
+  const step = () => journal.withoutSync(() => journal.run(sql, ...parameters));
+  while (journal.withoutOverwriting(step).changes > 0) await breathe();
 }
 
 async function deleteEntries(journal: Journal, branch: number, upTo: number): Promise<void> {

@@ -1,4 +1,5 @@
 import { pMapIterable } from 'p-map';
+import { breathe } from '../base/async/breathe.ts';
 import type { Task } from '../base/async/task.ts';
 import { type Collection, encodeSpec, isCapped, shownName } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
@@ -7,7 +8,7 @@ import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
 import { keyHash } from './key-hash.ts';
 import { holderOf, type Position } from './lineage.ts';
-import { addToManifest, ROWS_PER_COMMIT, type Stored, storeChunk } from './manifests.ts';
+import { addToManifest, newManifest, ROWS_PER_COMMIT, type Stored, storeChunk } from './manifests.ts';
 import { openPart, type Part, parts } from './materialize.ts';
 import type { Revision } from './sorter.ts';
 import { State } from './state.ts';
@@ -100,7 +101,8 @@ export async function writeSnapshot(
       manifests.set(collection, source);
       continue;
     }
-    const manifest = journal.insert('INSERT INTO manifests DEFAULT VALUES');
+    await breathe();
+    const manifest = newManifest(journal);
     manifests.set(collection, manifest);
     const chunks: Stored[] = [];
     let done = 0;

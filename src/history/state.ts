@@ -1,22 +1,14 @@
-import { type Catalog, type Collection, decodeSpec } from '../base/catalog/collection.ts';
+import type { Catalog, Collection } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
 import { branchById } from './branches.ts';
 import { type Gap, gapError, gapsAt, unfitError } from './gaps.ts';
 import type { History } from './history.ts';
+import { type Layout, layoutOf } from './layout.ts';
 import { holderOf, type Position, type Span } from './lineage.ts';
-import { catalogEntries, foldCatalog } from './meta-entries.ts';
 import { reclaimed } from './positions.ts';
 import { findRecipe } from './recipe.ts';
 
 export { isReadable } from './recipe.ts';
-
-/** One collection's documents in a snapshot. */
-export interface Manifest {
-  id: number;
-  documents: number;
-  bytes: number;
-  chunks: number;
-}
 
 /** A position, open for reading. It is a GC root until it is disposed. */
 export class State implements Disposable {
@@ -24,9 +16,9 @@ export class State implements Disposable {
   /** Named by the branch that holds its entry. */
   readonly position: Position;
   readonly tail: Span[];
-  readonly catalog: Catalog = new Map();
+  readonly catalog: Catalog;
   /** By collection identity. */
-  readonly manifests = new Map<number, Manifest>();
+  readonly manifests: Layout['manifests'];
   readonly gaps: Gap[];
   readonly #held = new DisposableStack();
 
@@ -41,28 +33,15 @@ export class State implements Disposable {
       throw reclaimed(branchById(journal, recipe.missing.branch), asked);
     }
     this.tail = recipe.tail;
-    if (recipe.snapshot !== undefined) this.#loadSnapshot(recipe.snapshot);
-    foldCatalog(
-      this.catalog,
-      this.tail.toReversed().flatMap((span) => catalogEntries(journal, span)),
-    );
+    const { catalog, manifests } = layoutOf(history, recipe);
+    // Capture goes on from a state's catalog, so each has its own.
+    this.catalog = new Map(catalog);
+    this.manifests = manifests;
     this.gaps = gapsAt(journal, this.position);
     const { project } = branchById(journal, position.branch);
     this.#held.use(history.roots.hold(project, position));
     // GC may replace the entries and snapshots that a root is read from, so it must also wait for this read.
     this.#held.use(history.readers.enter(project));
-  }
-
-  #loadSnapshot(snapshot: number): void {
-    const rows = this.history.journal.all<Manifest & { collection: number; name: string; spec: Buffer }>(
-      `SELECT c.collection, c.name, c.spec, m.id, m.documents, m.bytes, m.chunks
-       FROM snapshot_collections c JOIN manifests m ON m.id = c.manifest WHERE c.snapshot = ?`,
-      snapshot,
-    );
-    for (const { collection, name, spec, ...manifest } of rows) {
-      this.catalog.set(name, decodeSpec(collection, name, spec));
-      this.manifests.set(collection, manifest);
-    }
   }
 
   /** The gap that hides this collection here, or with `null` the one that hides everything. */

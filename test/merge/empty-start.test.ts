@@ -1,6 +1,6 @@
 import path from 'node:path';
 import Database from 'better-sqlite3';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { migrations } from '../../src/history/journal/schema.ts';
 import { numbered } from '../support/contents.ts';
 import { ids, set, useTilde } from './branching.ts';
@@ -150,4 +150,19 @@ test('the migration tells which forks of format 1 began empty, even after GC', a
     expect(await summaryOf(plain)).toEqual({ added: 1, modified: 0, removed: 1, collections: 1 });
     expect(await summaryOf(blank)).toEqual({ ...NOTHING, added: 1 });
   }
+});
+
+test('its diff opens no more positions for many collections than for few', async () => {
+  const opened = [];
+  for (const count of [2, 8]) {
+    const main = await t.seeded((db) =>
+      Promise.all(numbered(count).map(({ n }) => db.collection(`c${n}`).insertOne({}))),
+    );
+    const empty = await t.fork(main, 'empty', { empty: true });
+    await t.run('write', { alias: empty, collection: 'c1', put: [{ _id: 1 }] });
+    using readers = vi.spyOn(t.parts.history.readers, 'enter');
+    expect((await t.run('diff', { ref: empty })).summary).toMatchObject({ added: 1, removed: 0 });
+    opened.push(readers.mock.calls.length);
+  }
+  expect(opened[1]).toBe(opened[0]);
 });

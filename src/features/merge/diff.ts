@@ -1,6 +1,7 @@
 // The difference between a base and a state, whole or in pages.
 import { LRUCache } from 'lru-cache';
 import { BatchReader, mapBatches, PAGE_BYTES } from '../../base/async/batches.ts';
+import { breathe } from '../../base/async/breathe.ts';
 import type { Key } from '../../base/bson/key.ts';
 import { type Collection, isCapped, shownName } from '../../base/catalog/collection.ts';
 import { TildeError } from '../../base/errors.ts';
@@ -75,6 +76,7 @@ export async function* differences(
 ): AsyncGenerator<DocumentDifference[]> {
   for (const [collection, [old, now]] of pairs.entries()) {
     if (after && collection < after.collection) continue;
+    await breathe();
     const deltas = base.deltas(old, { state, collection: now }, collection === after?.collection ? after.key : '');
     yield* mapBatches(deltas, (delta) => ({ ...delta, collection }));
   }
@@ -96,6 +98,7 @@ export function changeSetBetween(base: Base, state: State): ChangeSet {
     collections: pairs.map(([before, after]) => ({ before, after })),
     async *documents() {
       for (const [collection, [old, now]] of pairs.entries()) {
+        await breathe();
         const deltas = deltasInOrder(base, old, { state, collection: now });
         yield* mapBatches(deltas, ({ before, after }) => ({ collection, before, after }));
       }

@@ -16,9 +16,20 @@ import { pairUp } from './definitions.ts';
 export const readable = (state: State, collection: Collection | undefined): Collection | undefined =>
   collection && state.catalog.get(collection.name);
 
+/** Matching two catalogs visits all their collections, and each of those asks. */
+const matches = new WeakMap<Catalog, WeakMap<Catalog, Map<string | undefined, Collection | undefined>>>();
+
+function matched(here: Catalog, there: Catalog) {
+  const known = matches.get(here) ?? new WeakMap<Catalog, Map<string | undefined, Collection | undefined>>();
+  const byName =
+    known.get(there) ?? new Map(pairUp(here.values(), there.values()).map(([own, other]) => [own?.name, other]));
+  matches.set(here, known.set(there, byName));
+  return byName;
+}
+
 /** The collection of `there` that is the same as one of `here`. */
 export function counterpart(here: Catalog, there: Catalog, collection: Collection | undefined): Collection | undefined {
-  const other = pairUp(here.values(), there.values()).find(([own]) => own && own.name === collection?.name)?.[1];
+  const other = collection && matched(here, there).get(collection.name);
   const isAlike =
     collection && other && isSameKind(collection, other) && isTimeSeries(collection) === isTimeSeries(other);
   return isAlike ? other : undefined;
@@ -72,9 +83,16 @@ export function overForkPoint(state: State, under: Base): Base {
  * the base's own empty start, and `agreedWith` opens where the base last agreed with a position.
  */
 export function withEmptySides(base: Base, shared: EmptyStart | undefined, agreedWith: (from: Position) => Base): Base {
+  const held = new DisposableStack();
+  held.use(base);
+  /** By the branch that began empty. They serve all its collections. */
+  const opened = new Map<number, { forkPoint: State; agreed: Base }>();
   async function* unseenLeftOut(start: EmptyStart, collection: Collection | undefined, side: Side, after?: Key) {
-    using forkPoint = new State(side.state.history, start.from);
-    using agreed = agreedWith(start.from);
+    const { forkPoint, agreed } = opened.get(start.branch) ?? {
+      forkPoint: held.use(new State(side.state.history, start.from)),
+      agreed: held.use(agreedWith(start.from)),
+    };
+    opened.set(start.branch, { forkPoint, agreed });
     const inherited = inheritedCatalog(forkPoint);
     const left = collection
       ? counterpart(base.catalog, inherited, collection)
@@ -82,7 +100,7 @@ export function withEmptySides(base: Base, shared: EmptyStart | undefined, agree
     const old = counterpart(base.catalog, agreed.catalog, collection);
     const toForkPoint = deltas(collection, { state: forkPoint, collection: readable(forkPoint, left) }, after);
     const own = difference({ state: side.state, collection: undefined }, side, after);
-    const candidates = joinByKey(toForkPoint, own, (key, apart, held) => ({ key, apart, image: held?.after }));
+    const candidates = joinByKey(toForkPoint, own, (key, apart, has) => ({ key, apart, image: has?.after }));
     const bytesOf = ({ apart, image }: { apart: Delta | undefined; image: Buffer | undefined }) =>
       (apart ? deltaBytes(apart) : 0) + (image?.length ?? 0);
     for await (const batch of rebatch(candidates, LOOKUP_BATCH, bytesOf)) {
@@ -103,5 +121,5 @@ export function withEmptySides(base: Base, shared: EmptyStart | undefined, agree
     if (!start || start.branch === shared?.branch) return base.deltas(collection, side, after);
     return unseenLeftOut(start, collection, side, after);
   };
-  return { ...base, catalogOf: inheritedCatalog, deltas };
+  return { ...base, catalogOf: inheritedCatalog, deltas, [Symbol.dispose]: () => held.dispose() };
 }

@@ -1,5 +1,6 @@
 // What a merge does with each collection, and the conflicts on collections themselves.
 import { firstItems } from '../../base/async/batches.ts';
+import { breathe } from '../../base/async/breathe.ts';
 import { type Collection, type Definition, isUnaltered, shownName } from '../../base/catalog/collection.ts';
 import type { CollectionChange } from '../../changes/change-set.ts';
 import { documents } from '../../history/materialize.ts';
@@ -163,6 +164,7 @@ export async function planSlots(
   const unseen = isBlindTo(sides.theirs, sides.ours) || isBlindTo(sides.ours, sides.theirs) ? 1 : undefined;
   for (const { base, ...matched } of tripleUp(catalog, catalogOf(sides.ours), catalogOf(sides.theirs))) {
     const [ours, theirs] = [readable(sides.ours, matched.ours), readable(sides.theirs, matched.theirs)];
+    await breathe();
     const found = await modeOf(sides, { base, ours, theirs });
     if (!found) continue;
     const { mode, series, ...triple } = withSeriesJoined({ base, ours, theirs }, found);

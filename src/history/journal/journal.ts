@@ -79,6 +79,7 @@ export class Journal {
 
   /** A transaction that nothing relies on until a later one has committed. That one's sync covers both. */
   withoutSync<Result>(work: () => Result): Result {
+    if (this.db.inTransaction) return work();
     this.db.exec('PRAGMA synchronous = NORMAL');
     try {
       return this.transaction(work);
