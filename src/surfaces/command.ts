@@ -1,5 +1,7 @@
 // `runCommand({tilde: ...})`: every operation, from any driver.
+
 import { serialize } from 'bson';
+import { mapInTurns } from '../base/async/breathe.ts';
 import { displayValue } from '../base/bson/display.ts';
 import { ExactValue, encodeValue, MAX_DOCUMENT_BYTES, type Value } from '../base/bson/extended-json.ts';
 import {
@@ -56,6 +58,7 @@ function argumentOf(bytes: Buffer, element: Element, operation: string, name: st
 
 /** A result as BSON. What it shows of stored documents reads back as their own bytes. */
 function replyOf(result: unknown): Value {
+  if (result instanceof ExactValue) return result;
   const spot = { subject: 'The reply', path: [] };
   if (typeof result === 'string') return { type: Type.string, value: stringValue(result) };
   if (typeof result === 'number' && !Number.isSafeInteger(result))
@@ -69,6 +72,15 @@ function replyOf(result: unknown): Value {
     return field(type, name, value);
   });
   return { type: isArray ? Type.array : Type.document, value: documentOf(fields) };
+}
+
+/** Encodes the items of a result's lists first, since a whole page would hold the thread for too long. */
+async function withListsEncoded(result: object): Promise<object> {
+  const encoded: Record<string, unknown> = { ...result };
+  for (const [name, list] of Object.entries(result)) {
+    if (Array.isArray(list)) encoded[name] = await mapInTurns(list, (item) => new ExactValue(replyOf(item)));
+  }
+  return encoded;
 }
 
 export async function runCommand(
@@ -92,7 +104,7 @@ export async function runCommand(
     const call = { caller, role: roleOf(given, token), signal, progress: () => {} };
     const { ok = true, ...result } = (await invoke(name, input, call)) as { ok?: boolean };
     const outcome = ok ? { ok: 1 } : { ok: 0, code: OPERATION_FAILED, errmsg: `tilde: ${name} found problems.` };
-    const reply = replyOf({ ...result, ...outcome }).value;
+    const reply = replyOf({ ...(await withListsEncoded(result)), ...outcome }).value;
     if (reply.length <= MAX_DOCUMENT_BYTES) return reply;
     throw new TildeError('LIMIT_EXCEEDED', 'The reply is larger than a document may be.', 'Give a smaller limit.');
   } catch (cause) {

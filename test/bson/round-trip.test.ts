@@ -2,7 +2,8 @@
 import * as fc from 'fast-check';
 import { beforeAll, expect, test } from 'vitest';
 import { documentKey } from '../../src/base/bson/key.ts';
-import { parseDocuments, parseId, parseValue } from '../../src/base/bson/parse.ts';
+import { parseId, parseValue } from '../../src/base/bson/parse.ts';
+import { parseDocuments } from '../support/parse.ts';
 import { asBuffer, find, idDocument, stringValue, Type, valueOf } from '../../src/base/bson/raw.ts';
 import { createClient } from '../../src/surfaces/client/index.ts';
 import { exactValue } from '../../src/upstream/raw-values.ts';

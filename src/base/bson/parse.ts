@@ -20,17 +20,15 @@ const STARTS_AS_VALUE = /^(?:[[{"'`“‘]|(?:new\s+)?[a-z][\w.]*\()/i;
 const SCALAR = /^(?:-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|-?Infinity|NaN|true|false|null|MinKey|MaxKey)$/;
 
 /** One document, an array of them, or one per line. Each gets its `_id` first, and a new ObjectId if it has none. */
-export function parseDocuments(input: unknown): Buffer[] {
-  const documents: Buffer[] = [];
-  let empty = true;
+export function* encodeDocuments(input: unknown): Generator<Buffer> {
+  let [count, empty] = [0, true];
   for (const item of typeof input === 'string' ? readValues(input) : [input]) {
     empty = false;
     for (const document of Array.isArray(item) ? item : [item]) {
-      documents.push(encodeDocument(document, { subject: `Document ${documents.length + 1}`, path: [] }));
+      yield encodeDocument(document, { subject: `Document ${++count}`, path: [] });
     }
   }
   if (empty) throw refusal({ subject: 'The text', path: [] }, 'holds no document', 'Give one, such as {name: "Ada"}.');
-  return documents;
 }
 
 export function parseValue(input: unknown): Value {

@@ -163,7 +163,14 @@ const NUL = Buffer.alloc(1);
 
 /** Encodes one field from a value that is already encoded. */
 export function field(type: number, name: string | Buffer, value: Uint8Array): Buffer {
-  return Buffer.concat([Buffer.of(type), typeof name === 'string' ? Buffer.from(name) : name, NUL, value]);
+  const nameEnd = 1 + Buffer.byteLength(name);
+  const bytes = Buffer.allocUnsafe(nameEnd + 1 + value.length);
+  bytes[0] = type;
+  if (typeof name === 'string') bytes.write(name, 1);
+  else bytes.set(name, 1);
+  bytes[nameEnd] = 0;
+  bytes.set(value, nameEnd + 1);
+  return bytes;
 }
 
 /** Encodes fields from plain values, without a document around them. */

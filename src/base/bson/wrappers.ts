@@ -36,6 +36,11 @@ function exactly(value: unknown, ...names: string[]): unknown[] {
 const matches = (value: unknown, pattern: RegExp): value is string => typeof value === 'string' && pattern.test(value);
 
 export function integerValue(value: unknown, bits: 32 | 64): Buffer | undefined {
+  if (bits === 32 && typeof value === 'number' && value === (value | 0)) {
+    const small = Buffer.allocUnsafe(4);
+    small.writeInt32LE(value);
+    return small;
+  }
   const exact = typeof value === 'bigint' || Number.isSafeInteger(value) || matches(value, /^[+-]?\d{1,30}$/);
   if (!exact) return undefined;
   const integer = BigInt(value as bigint | number | string);

@@ -1,9 +1,11 @@
 // `write`: puts and deletes documents on any branch.
+
 import { batchesOf } from '../../base/async/batches.ts';
+import { mapInTurns } from '../../base/async/breathe.ts';
 import type { OperationTask } from '../../base/async/task.ts';
 import { describeId } from '../../base/bson/display.ts';
 import { documentKey } from '../../base/bson/key.ts';
-import { onlyReading, parseDocuments, parseId } from '../../base/bson/parse.ts';
+import { onlyReading, encodeDocuments, parseId } from '../../base/bson/parse.ts';
 import { documentOf } from '../../base/bson/raw.ts';
 import { type Collection, findCollection, isTimeSeries, isView, sameBytes } from '../../base/catalog/collection.ts';
 import { isTooLong, MAX_NAME_BYTES } from '../../base/catalog/names.ts';
@@ -66,14 +68,14 @@ export async function writeDocuments(parts: Parts, given: Branch, input: Writes,
   const { journal, history } = parts;
   const { collection: name, writersStopped } = input;
   checkCollectionName(name);
-  const puts = input.put.flatMap(parseDocuments);
-  const deletes = input.delete.map(parseId);
   const keys = new Set<string>();
-  for (const put of puts) {
+  const puts = await mapInTurns(input.put.values().flatMap(encodeDocuments), (put) => {
     const key = documentKey(put);
     if (keys.has(key)) throw invalid(`Document ${describeId(put)} is put twice.`, 'Keep one of the two.');
     keys.add(key);
-  }
+    return put;
+  });
+  const deletes = await mapInTurns(input.delete, parseId);
   const how = { operation: run.operation, actor: input.actor ?? given.actor, validate: true, writersStopped };
 
   using _lock = await parts.locks.branch.acquire(given.id);

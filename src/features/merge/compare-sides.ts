@@ -1,4 +1,5 @@
 // The first half of a preview: compares the three sides, and stores what theirs brings and where ours disagrees.
+import { mapInTurns } from '../../base/async/breathe.ts';
 import { type Batches, batchesOf, joinByKey, mapBatches, rebatch } from '../../base/async/batches.ts';
 import type { Task } from '../../base/async/task.ts';
 import { MAX_DOCUMENT_BYTES } from '../../base/bson/extended-json.ts';
@@ -156,7 +157,7 @@ export async function compareSides(history: History, plan: PlanRef, sides: Sides
         task.signal.throwIfAborted();
         const noted: NewConflict[] = [];
         // Where the sides agree the document stays in the plan, which is stale if ours takes its change back.
-        yield batch.map(({ base, ours, theirs }, at): PlannedDocument => {
+        yield await mapInTurns(batch, ({ base, ours, theirs }, at): PlannedDocument => {
           const contested = !sameBytes(base, ours);
           if (contested || !(ours || theirs)) slot.uncontested = undefined;
           if (!contested) {

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { mapBatches, PAGE_BYTES } from '../../base/async/batches.ts';
+import { mapInTurns } from '../../base/async/breathe.ts';
 import { changeBytes } from '../../changes/change-set.ts';
 import { checkSameProject, locate, parentOf } from '../../features/branches/locate.ts';
 import { besideBranch } from '../../features/branches/short-references.ts';
@@ -68,7 +69,7 @@ export const diffHandlers: Handlers<'diff'> = {
     const pairs = pairsBetween(base, state, only);
     const collections = pairs.map(([before, after]) => ({ before, after }));
     const labels = { from: bases.map((each) => referenceTo(history, each)).join(' + '), to: referenceTo(history, end) };
-    const show = (changes: DocumentDifference[]) => changes.map((change) => showChange(collections, change));
+    const show = (changes: DocumentDifference[]) => mapInTurns(changes, (change) => showChange(collections, change));
     const cursorAt =
       (overview: Overview['summary']) =>
       ({ collection, key }: Bookmark) =>
@@ -90,7 +91,7 @@ export const diffHandlers: Handlers<'diff'> = {
       return {
         ...labels,
         ...overview,
-        changes: show(first),
+        changes: await show(first),
         next: more && last ? cursorAt(overview.summary)(last) : null,
       };
     }
@@ -102,6 +103,6 @@ export const diffHandlers: Handlers<'diff'> = {
     const open = pages.get(tilde) ?? new DiffPages();
     pages.set(tilde, open);
     const { items, next } = await open.read(cursor ?? '', limit, rest, cursorAt(resume.summary));
-    return { ...labels, summary: resume.summary, collections: [], changes: show(items), next };
+    return { ...labels, summary: resume.summary, collections: [], changes: await show(items), next };
   },
 };

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { firstItems } from '../../base/async/batches.ts';
+import { mapInTurns } from '../../base/async/breathe.ts';
 import { TildeError } from '../../base/errors.ts';
 import { abandonChange } from '../../changes/withheld.ts';
 import { undoOperation } from '../../features/undo/inverse.ts';
@@ -63,7 +64,7 @@ export const journalHandlers: Handlers<keyof typeof journalOperations> = {
         agedOut: agedOut === 1,
         leaseUntil: leaseUntil > history.now() ? instant(leaseUntil) : null,
       })),
-      records: page?.items.map(describeRecord) ?? [],
+      records: await mapInTurns(page?.items ?? [], describeRecord),
       next: page?.more ? encodeCursor(skip + page.items.length) : null,
     };
   },

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { batchesOf, firstItems, mapBatches } from '../../base/async/batches.ts';
+import { mapInTurns } from '../../base/async/breathe.ts';
 import { displayId } from '../../base/bson/display.ts';
 import { changeBytes, differs } from '../../changes/change-set.ts';
 import { branchOf, caughtUp, parentOf, projectOf } from '../../features/branches/locate.ts';
@@ -70,7 +71,7 @@ async function showPlan(
   return {
     ...describePlan(tilde, plan),
     collections: overviewOfPlan(plan).collections,
-    items: items.map((conflict) => describeConflict(tilde, plan, conflict)),
+    items: await mapInTurns(items, (conflict) => describeConflict(tilde, plan, conflict)),
     next: more ? encodeCursor(items.at(-1)?.number) : null,
   };
 }
@@ -99,7 +100,7 @@ export const mergeHandlers: Handlers<Exclude<keyof typeof reviewOperations, 'und
     const changes = mapBatches(set.documents, (change) => (differs(change) ? change : []));
     const { items, more } = await firstItems(changes, limit, changeBytes);
     return {
-      changes: items.map((change) => showChange(set.collections, change)),
+      changes: await mapInTurns(items, (change) => showChange(set.collections, change)),
       next: more ? encodeCursor([applied, items.at(-1)?.ordinal]) : null,
     };
   },

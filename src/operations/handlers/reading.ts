@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { firstItems } from '../../base/async/batches.ts';
+import { mapInTurns } from '../../base/async/breathe.ts';
 import { displayDocument, displayId } from '../../base/bson/display.ts';
 import { documentKey } from '../../base/bson/key.ts';
 import { onlyReading, parseId } from '../../base/bson/parse.ts';
@@ -92,7 +93,9 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
     const aliases = new Map<number, string>();
     for (const { branch } of entries) if (!aliases.has(branch)) aliases.set(branch, branchById(journal, branch).alias);
     return {
-      entries: entries.map((entry) => describeEntry(entry, aliases.get(entry.branch) ?? '', id !== undefined)),
+      entries: await mapInTurns(entries, (entry) =>
+        describeEntry(entry, aliases.get(entry.branch) ?? '', id !== undefined),
+      ),
       next: more ? encodeCursor({ lsn: position.lsn, before: entries.at(-1)?.lsn, ...times }) : null,
       // Entries older than an adoption's own only served its scan, so they are not reported as reclaimed history.
       reclaimed: entries.at(-1)?.op === 'adopt' ? null : reclaimed,
@@ -124,7 +127,7 @@ export const readingHandlers: Handlers<'log' | 'show' | 'verify'> = {
     );
     return {
       lsn,
-      documents: items.map(({ image }) => displayDocument(image)),
+      documents: await mapInTurns(items, ({ image }) => displayDocument(image)),
       next: more ? encodeCursor([lsn, items.at(-1)?.key]) : null,
     };
   },

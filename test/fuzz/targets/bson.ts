@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { describeId, displayDocument } from '../../../src/base/bson/display.ts';
 import { hasDuplicateNames, keepLastOccurrences } from '../../../src/base/bson/duplicates.ts';
 import { documentKey } from '../../../src/base/bson/key.ts';
-import { parseDocuments } from '../../../src/base/bson/parse.ts';
+import { parseDocuments } from '../../support/parse.ts';
 import { documentOf, idDocument } from '../../../src/base/bson/raw.ts';
 import { pasted } from '../every-type.ts';
 import { unlessRefused } from '../refusals.ts';

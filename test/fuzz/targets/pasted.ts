@@ -2,7 +2,8 @@
 import assert from 'node:assert/strict';
 import { displayDocument } from '../../../src/base/bson/display.ts';
 import { documentKey } from '../../../src/base/bson/key.ts';
-import { parseDocuments, parseId, parseValue } from '../../../src/base/bson/parse.ts';
+import { parseId, parseValue } from '../../../src/base/bson/parse.ts';
+import { parseDocuments } from '../../support/parse.ts';
 import { pasted } from '../every-type.ts';
 import { unlessRefused } from '../refusals.ts';
 

@@ -1,0 +1,3 @@
+import { encodeDocuments } from '../../src/base/bson/parse.ts';
+
+export const parseDocuments = (input) => [...encodeDocuments(input)];
