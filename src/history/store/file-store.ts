@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { readFileSync } from 'node:fs';
-import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promises';
+import * as fs from 'node:fs';
+import { mkdir, readdir, rename, rm, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
+import { promisify } from 'node:util';
 import { TildeError } from '../../base/errors.ts';
 import { printable } from '../../base/quote.ts';
 import { type ChunkStore, chunkName, hashNamed, ROOT_NAME } from './chunk-store.ts';
@@ -10,7 +11,8 @@ const FAN_OUT = /^[0-9a-f]{2}$/;
 const PRIVATE_DIRECTORY = { recursive: true, mode: 0o700 } as const;
 
 // A chunk is small, and four trips to the thread pool cost several times its read. SQLite reads this way too.
-const read = async (path: string): Promise<Buffer> => readFileSync(path);
+const read = async (path: string): Promise<Buffer> => fs.readFileSync(path);
+const [open, fsync] = [promisify(fs.open), promisify(fs.fsync)];
 
 /** Chunks at `aa/bb/<hash>.zst`. One process writes to a directory at a time, from any number of threads. */
 export function fileStore(directory: string): ChunkStore {
@@ -44,7 +46,7 @@ export function fileStore(directory: string): ChunkStore {
     await makeDurable(dirname(path));
     const temporary = join(staging, randomUUID());
     try {
-      await writeFile(temporary, bytes, { mode: 0o600, flush: true });
+      await syncAndClose(await open(temporary, 'w', 0o600), bytes);
       await rename(temporary, path);
     } catch (error) {
       // Folders may have been removed from outside, so the next try makes them again.
@@ -93,10 +95,17 @@ async function removeLeftovers(staging: string): Promise<void> {
   }
 }
 
-async function syncFolder(folder: string): Promise<void> {
-  await using handle = await open(folder);
-  await handle.sync();
+/** Only the sync waits for the disk. A trip to the thread pool for each other step would cost more than the step. */
+async function syncAndClose(file: number, bytes?: Buffer): Promise<void> {
+  try {
+    if (bytes) fs.writeFileSync(file, bytes);
+    await fsync(file);
+  } finally {
+    fs.closeSync(file);
+  }
 }
+
+const syncFolder = (folder: string): Promise<void> => syncAndClose(fs.openSync(folder, 'r'));
 
 const namesIn = async (folder: string): Promise<string[]> => (await readdir(folder).catch(ignoreMissing)) ?? [];
 
