@@ -7,7 +7,7 @@ import { type Branch, SELECT_BRANCHES } from './branches.ts';
 import type { History } from './history.ts';
 import type { Journal } from './journal/journal.ts';
 import type { Revision } from './sorter.ts';
-import { getChunk } from './store/cas.ts';
+import { getChunk, getChunks } from './store/cas.ts';
 
 export interface Chunk {
   id: number;
@@ -121,3 +121,12 @@ export const chunkBytes = (journal: Journal): number =>
   journal.column<number>('SELECT total(stored) FROM chunks')[0] ?? 0;
 
 export const chunkHashes = (journal: Journal): string[] => journal.column<string>('SELECT hash FROM chunks');
+
+/** So many chunks are worth reading together. */
+export const CHUNK_GROUP = { items: 8, bytes: 256 * 1024 };
+
+export async function readChunks(history: History, chunks: Chunk[]): Promise<Buffer[]> {
+  await breathe();
+  const together = chunks.length > 1 ? await getChunks(history.store, chunks) : [];
+  return await Promise.all(chunks.map(async (chunk, at) => together[at] ?? (await readChunk(history, chunk))));
+}

@@ -1,7 +1,9 @@
 import { type Batches, BatchReader, batchesOf, joinByKey, rebatch } from '../base/async/batches.ts';
+import { breathe } from '../base/async/breathe.ts';
 import type { Key } from '../base/bson/key.ts';
 import { type Collection, sameBytes } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
+import { blocksOfKeys, epochsOf } from './key-index.ts';
 import { divergence, isWhole, type Leg } from './lineage.ts';
 import { LOOKUP_BATCH, lookUp, typicalBytes } from './lookup.ts';
 import { documents, openPart, type Part, parts, type Touch, touchesIn } from './materialize.ts';
@@ -41,6 +43,22 @@ function legsBetween(from: State, to: State): [Leg[], Leg[]] | undefined {
 export function estimateDifference(from: State, to: State, collection: number): number | undefined {
   const legs = legsBetween(from, to);
   return legs && weigh(from.history.journal, legs.flat(), collection).entries;
+}
+
+/** Those keys that the entries between two states may name. It asks the key index, and opens no block. */
+export async function touchedAmong(from: State, to: State, collection: number, keys: Key[]): Promise<Set<Key>> {
+  const { journal } = from.history;
+  const legs = legsBetween(from, to);
+  const touched = new Set(legs ? [] : keys);
+  for (const leg of legs?.flat() ?? []) {
+    if (weigh(journal, [leg], collection).entries === 0) continue;
+    for (const { epoch } of epochsOf(journal, leg, collection)) {
+      for (const { holders } of blocksOfKeys(journal, leg, collection, epoch, keys, (key) => key))
+        for (const key of holders) touched.add(key);
+      await breathe();
+    }
+  }
+  return touched;
 }
 
 /** Visits only the documents that the entries between the states name. */

@@ -1,18 +1,20 @@
 import pMap from 'p-map';
+import { batchesOf, rebatch } from '../base/async/batches.ts';
 import { breathe } from '../base/async/breathe.ts';
 import type { Key } from '../base/bson/key.ts';
 import { byIdentity, type Collection, isCapped } from '../base/catalog/collection.ts';
 import { type Chain, newChain, traceChains } from './chains.ts';
-import { type Chunk, chunkFor, findInChunk, readChunk } from './chunks.ts';
+import { CHUNK_GROUP, type Chunk, chunkFor, findInChunk, readChunks } from './chunks.ts';
 import type { History } from './history.ts';
 import type { Position } from './lineage.ts';
-import { READ_AHEAD } from './materialize.ts';
 import { chainWeight } from './patch-tally.ts';
 import { State } from './state.ts';
 import { versionAfter } from './version.ts';
 
 /** How much of a stream is looked up at once. */
 export const LOOKUP_BATCH = { items: 512, bytes: 4 * 2 ** 20 };
+
+const PARALLEL_GROUPS = 4;
 
 /** The size of an image that is still to be looked up is unknown, so a batch counts this for each. */
 export function typicalBytes(state: State, collection: Collection): number {
@@ -24,7 +26,7 @@ export function typicalBytes(state: State, collection: Collection): number {
 export const chainLimit = ({ sizes }: History, base: Buffer | undefined): number =>
   Math.max(sizes.chainBytes, 2 * (base?.length ?? 0));
 
-/** Each key's chain, with its base. Keys in order open each chunk once. */
+/** Each key's chain, with its base. It opens each chunk once. */
 export async function chainsAt(state: State, collection: Collection, keys: Key[]): Promise<Chain[]> {
   const { history } = state;
   const manifest = state.manifests.get(collection.id);
@@ -32,7 +34,8 @@ export async function chainsAt(state: State, collection: Collection, keys: Key[]
   for (const _pause of traceChains(history, state.tail, collection.id, chains)) await breathe();
 
   const wanted: { chunk: Chunk; chains: Chain[] }[] = [];
-  for (const [index, chain] of manifest ? chains.entries() : []) {
+  const inOrder = manifest ? chains.toSorted((a, b) => (a.key < b.key ? -1 : 1)) : [];
+  for (const [index, chain] of inOrder.entries()) {
     if (index % 32 === 31) await breathe();
     if (chain.based) continue;
     const last = wanted.at(-1);
@@ -44,15 +47,24 @@ export async function chainsAt(state: State, collection: Collection, keys: Key[]
     }
   }
   const capped = isCapped(collection);
-  const read = async ({ chunk, chains: inIt }: (typeof wanted)[number]) => {
-    const bytes = await readChunk(history, chunk);
-    for (const chain of inIt) {
-      const found = findInChunk(bytes, capped, chain.key);
-      // Copied, so that it does not hold its whole chunk in memory.
-      chain.base = found && Buffer.from(found);
+  const read = async (group: typeof wanted) => {
+    const opened = await readChunks(
+      history,
+      group.map(({ chunk }) => chunk),
+    );
+    for (const [at, bytes] of opened.entries()) {
+      for (const chain of group[at]?.chains ?? []) {
+        const found = findInChunk(bytes, capped, chain.key);
+        // Copied, so that it does not hold its whole chunk in memory.
+        chain.base = found && Buffer.from(found);
+      }
     }
   };
-  await pMap(wanted, read, { concurrency: READ_AHEAD });
+  await pMap(
+    rebatch(batchesOf(wanted), CHUNK_GROUP, ({ chunk }) => chunk.bytes),
+    read,
+    { concurrency: PARALLEL_GROUPS },
+  );
   return chains;
 }
 

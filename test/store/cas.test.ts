@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { zstdCompressSync, zstdDecompressSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { getChunk, hashOf, MAX_CHUNK_BYTES, putChunk } from '../../src/history/store/cas.ts';
+import { getChunk, getChunks, hashOf, MAX_CHUNK_BYTES, putChunk } from '../../src/history/store/cas.ts';
 import { fileStore } from '../../src/history/store/file-store.ts';
 import { storeDirectory } from './directory.ts';
 
@@ -52,4 +52,20 @@ test('a chunk past the limit is neither written nor read', async () => {
   await expect(putChunk(store, hash, huge)).rejects.toMatchObject({ code: 'LIMIT_EXCEEDED' });
   await store.put(hash, zstdCompressSync(huge));
   await expect(getChunk(store, hash)).rejects.toMatchObject({ code: 'CORRUPT' });
+});
+
+test.each([
+  ['nothing', undefined, [true, true, true]],
+  ['a swapped chunk', zstdCompressSync(Buffer.alloc(2000, 9)), [true, false, true]],
+  ['a longer chunk', zstdCompressSync(Buffer.alloc(9000, 9)), [false, false, false]],
+  ['an overwritten chunk', Buffer.from('not zstd at all'), [expect.any(Boolean), false, false]],
+])('chunks that are unpacked together, with %s among them, give their own bytes or none', async (_, damage, given) => {
+  const store = fileStore(storeDirectory());
+  const plain = [1, 2, 3].map((n) => Buffer.alloc(n * 1000, n));
+  const chunks = plain.map((bytes) => ({ hash: hashOf(bytes), bytes: bytes.length }));
+  for (const bytes of plain) await putChunk(store, hashOf(bytes), bytes);
+  if (damage) await store.put(chunks[1].hash, damage);
+  const found = await getChunks(store, chunks);
+  expect(found.map((bytes) => bytes !== undefined)).toEqual(given);
+  for (const [at, bytes] of found.entries()) if (bytes) expect(bytes).toEqual(plain[at]);
 });

@@ -5,7 +5,14 @@ import { documentOf, field, Type } from '../../base/bson/raw.ts';
 import { type Catalog, type Collection, sameBytes } from '../../base/catalog/collection.ts';
 import { fieldsOf } from '../../base/catalog/fields.ts';
 import { mergeBases } from '../../history/ancestry.ts';
-import { type Delta, deltaBytes, difference, estimateDifference, type Side } from '../../history/difference.ts';
+import {
+  type Delta,
+  deltaBytes,
+  difference,
+  estimateDifference,
+  type Side,
+  touchedAmong,
+} from '../../history/difference.ts';
 import { emptyStartOf } from '../../history/empty-start.ts';
 import type { History } from '../../history/history.ts';
 import type { Position } from '../../history/lineage.ts';
@@ -26,6 +33,8 @@ export interface Base extends Disposable {
   images(collection: Collection | undefined, keys: Key[]): Promise<Images>;
   /** An upper bound on how many deltas there are, where one is known without reading them. */
   estimate(collection: Collection | undefined, side: Side): number | undefined;
+  /** Where there is an estimate: some keys, less those in which the side is known not to differ. */
+  touched?(side: State, collection: Collection, keys: Key[]): Promise<Set<Key>>;
   checkKnown(collection?: Collection): void;
   /** The single bases that a virtual one is made of, each with its own form of a collection. */
   singles?(collection: Collection | undefined): { base: Base; collection: Collection | undefined }[] | undefined;
@@ -42,6 +51,7 @@ export function stateBase(state: State): Base {
       collection && collection.id === side.collection?.id
         ? estimateDifference(state, side.state, collection.id)
         : undefined,
+    touched: (side, { id }, keys) => touchedAmong(state, side, id, keys),
     checkKnown: (collection) => state.checkKnown(collection ?? null),
     [Symbol.dispose]: () => state[Symbol.dispose](),
   };

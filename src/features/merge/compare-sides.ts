@@ -1,6 +1,7 @@
 // The first half of a preview: compares the three sides, and stores what theirs brings and where ours disagrees.
-import { mapInTurns } from '../../base/async/breathe.ts';
+
 import { type Batches, batchesOf, joinByKey, mapBatches, rebatch } from '../../base/async/batches.ts';
+import { mapInTurns } from '../../base/async/breathe.ts';
 import type { Task } from '../../base/async/task.ts';
 import { MAX_DOCUMENT_BYTES } from '../../base/bson/extended-json.ts';
 import type { Key } from '../../base/bson/key.ts';
@@ -34,8 +35,8 @@ const MESSAGES = {
   'edit-delete': 'One side changed this, and the other removed it.',
   tooLarge: 'With the changes of both sides, this document would be larger than MongoDB allows.',
 };
-/** Reading one of our documents by key costs about as much as streaming this many of our changes. */
-const LOOKUP_COST = 20;
+/** Our changes are streamed if they are fewer than theirs. Past so many of theirs, seeking each among ours costs more still. */
+const MANY_CHANGES = 10_000;
 
 type ThreeImages = Triple<Buffer>;
 
@@ -67,9 +68,10 @@ async function* threeWays(
   const brought = sides.base.deltas(base, theirSide);
   if (emptyStartOf(sides.ours))
     return yield* intoEmptyStart(sides.ours, ours, brought, sides.base.deltas(base, ourSide));
-  const [ourCount, theirCount] = [sides.base.estimate(base, ourSide), sides.base.estimate(base, theirSide)];
+  const [ourCount, theirCount = 0] = [sides.base.estimate(base, ourSide), sides.base.estimate(base, theirSide)];
   // For a fork that began empty, the base's image is not what ours holds where ours has no change.
-  if (ourCount !== undefined && ourCount <= (theirCount ?? 0) * LOOKUP_COST && !isBlindTo(sides.theirs, sides.ours)) {
+  const isComparable = ourCount !== undefined && !isBlindTo(sides.theirs, sides.ours);
+  if (isComparable && ourCount <= theirCount * Math.max(theirCount / MANY_CHANGES, 1)) {
     yield* joinByKey(
       brought,
       sides.base.deltas(base, ourSide),
@@ -80,8 +82,16 @@ async function* threeWays(
   }
   for await (const batch of rebatch(brought, LOOKUP_BATCH, deltaBytes)) {
     const keys = batch.map(({ key }) => key);
-    const found = ours ? await lookUp(sides.ours, ours, keys) : [];
-    yield batch.map(({ key, before, after }, at) => ({ key, base: before, ours: found[at], theirs: after }));
+    const touched = isComparable && ours ? await sides.base.touched?.(sides.ours, ours, keys) : undefined;
+    const sought = touched ? [...touched] : keys;
+    const images = ours ? await lookUp(sides.ours, ours, sought) : [];
+    const found = new Map(sought.map((key, at) => [key, images[at]]));
+    yield batch.map(({ key, before, after }) => ({
+      key,
+      base: before,
+      ours: found.has(key) ? found.get(key) : before,
+      theirs: after,
+    }));
   }
 }
 
