@@ -92,6 +92,7 @@ export async function createIndexes(place: Place, of: Definition, indexes: Buffe
 export async function startAlteration(place: Place, wanted: Definition, alteration: Alteration, options?: RunOptions) {
   await dropIndexes(place, alteration.dropIndexes);
   for (const name of alteration.loosenIndexes) await collMod(place, indexCollMod(name, { prepareUnique: false }));
+  for (const change of alteration.raisedLimits) await collMod(place, change);
   if (!isTimeSeries(wanted)) return;
   // An index on measurements takes buckets of mixed schema, but cannot be built over them. They may be coming or going.
   await createIndexes(place, wanted, alteration.createIndexes, options).catch((error: unknown) => {

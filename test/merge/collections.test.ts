@@ -175,3 +175,69 @@ test('a capped collection gets their documents in their order, and a time series
   expect(ids(await t.read(main, 'series'))).toEqual([0, 1]);
   await t.converges(main);
 });
+
+const cappedOf = (max, held) => async (db) => {
+  await db.createCollection('docs', { capped: true, size: 4096, max });
+  await db.collection('docs').insertMany(held.map((_id) => ({ _id, v: 0 })));
+};
+const inOrder = (alias) => t.docs(alias).find().toArray();
+
+test('op undo brings back what a merge evicted from a capped collection, as it was and in its order', async () => {
+  const [main, fix] = await t.forked(cappedOf(4, [9, 5]));
+  await t.docs(main).insertMany([{ _id: 7 }, { _id: 8 }]);
+  await set(t.docs(fix), 9, { v: 1 });
+  await t.docs(fix).insertMany([{ _id: 2 }, { _id: 1 }]);
+  const merge = await t.merge(fix);
+  expect(ids(await inOrder(main))).toEqual([7, 8, 2, 1]);
+  const undo = await t.run('op.undo', { id: merge.operation });
+  expect(await inOrder(main)).toEqual([{ _id: 7 }, { _id: 8 }, { _id: 9, v: 0 }, { _id: 5, v: 0 }]);
+  await t.run('op.undo', { id: undo.operation });
+  expect(ids(await inOrder(main))).toEqual([7, 8, 2, 1]);
+  await t.converges(main);
+});
+
+test('op undo takes back a write that evicted its own documents, and says when GC has taken the evicted', async () => {
+  const main = await t.seeded(cappedOf(2, [9, 5]));
+  const write = (...put) => t.run('write', { alias: main, collection: 'docs', put: put.map((_id) => ({ _id })) });
+  await t.run('op.undo', { id: (await write(1, 2, 3)).operation });
+  expect(ids(await inOrder(main))).toEqual([9, 5]);
+  const { operation } = await write(4);
+  await t.run('op.pin', { id: operation });
+  await t.gc(main);
+  expect((await t.run('op.undo', { id: operation })).steps).toEqual([expect.stringMatching(/from docs stays gone/)]);
+  expect(ids(await inOrder(main))).toEqual([5]);
+});
+
+test.for([
+  [{ size: 65_536, max: 2 }, { cappedMax: 10 }],
+  [{ size: 65_536, max: 2 }, { cappedMax: 0 }],
+  [{ size: 4096 }, { cappedSize: 65_536 }],
+])('a merge raises the cap %j to %j before it brings documents', async ([cap, raise]) => {
+  const [main, fix] = await t.forked((db) => db.createCollection('docs', { capped: true, ...cap }));
+  await t.db(fix).command({ collMod: 'docs', ...raise });
+  await t.docs(fix).insertMany([3, 1, 4, 2].map((_id) => ({ _id, text: 'x'.repeat(2000) })));
+  await t.merge(fix);
+  expect(ids(await inOrder(main))).toEqual([3, 1, 4, 2]);
+  await t.converges(main);
+});
+
+test('a merge lengthens a TTL before it brings documents, and shortens one after', async () => {
+  const lifetimes = { longer: 9000, shorter: 1000 };
+  const [main, fix] = await t.forked(async (db) => {
+    for (const name in lifetimes) await db.collection(name).createIndex({ at: 1 }, { expireAfterSeconds: 5000 });
+  });
+  for (const [name, expireAfterSeconds] of Object.entries(lifetimes)) {
+    await t.db(fix).command({ collMod: name, index: { name: 'at_1', expireAfterSeconds } });
+    await t.docs(fix, name).insertOne({ _id: 1 });
+  }
+  const since = await t.head(main);
+  await t.merge(fix);
+  const { entries } = await t.run('log', { ref: main });
+  const steps = entries.filter(({ lsn, collection }) => lsn > since && collection).toReversed();
+  expect(steps.map(({ op, collection }) => `${op} ${collection}`)).toEqual([
+    'alter longer',
+    'put longer',
+    'put shorter',
+    'alter shorter',
+  ]);
+});

@@ -11,7 +11,9 @@ export interface Alteration {
   dropIndexes: string[];
   /** These lose `prepareUnique` while the documents change, or a duplicate that they once held could not come back. */
   loosenIndexes: string[];
-  /** The bodies of `collMod` commands. */
+  /** `collMod` bodies that raise a cap or lengthen a TTL. They come first, or the old limit would delete new documents. */
+  raisedLimits: Fields[];
+  /** The bodies of the other `collMod` commands. */
   collMods: Fields[];
   createIndexes: Buffer[];
   /** False if `collMod` cannot give exactly the wanted options, as when it would have to forget a validation level. */
@@ -64,9 +66,19 @@ function indexChange(of: Definition, current: Buffer, wanted: Buffer): Fields | 
   return result?.equals(wanted) ? change : undefined;
 }
 
+/** Whether options, or an index, come to keep documents that they would have deleted. */
+function raisesLimit(current: Buffer, changed: Buffer): boolean {
+  const [was, is] = [fieldsOf(current), fieldsOf(changed)];
+  const limit = (fields: Fields, name: string) => numberField(fields, name) ?? Infinity;
+  return ['size', 'max', 'expireAfterSeconds'].some((name) => limit(is, name) > limit(was, name));
+}
+
 export function planAlteration(current: Definition, wanted: Definition): Alteration {
-  const collMods = optionChanges(current, wanted);
-  const exact = collMods.reduce(applyCollMod, current).options.equals(wanted.options);
+  const changes = optionChanges(current, wanted);
+  const exact = changes.reduce(applyCollMod, current).options.equals(wanted.options);
+  const { raisedLimits = [], collMods = [] } = Object.groupBy(changes, (change) =>
+    raisesLimit(current.options, applyCollMod(current, change).options) ? 'raisedLimits' : 'collMods',
+  );
   const remaining = new Map(current.indexes.map((index) => [indexName(index), index]));
   const createIndexes: Buffer[] = [];
   const loosenIndexes: string[] = [];
@@ -80,10 +92,10 @@ export function planAlteration(current: Definition, wanted: Definition): Alterat
       continue;
     }
     remaining.delete(name);
-    if (change) collMods.push(change);
+    if (change) (raisesLimit(existing, index) ? raisedLimits : collMods).push(change);
     if (isPrepared(existing)) loosenIndexes.push(name);
     // MongoDB takes this option only by itself.
     if (isPrepared(index)) collMods.push(indexCollMod(name, { prepareUnique: true }));
   }
-  return { dropIndexes: [...remaining.keys()], loosenIndexes, collMods, createIndexes, exact };
+  return { dropIndexes: [...remaining.keys()], loosenIndexes, raisedLimits, collMods, createIndexes, exact };
 }

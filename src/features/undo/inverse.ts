@@ -19,6 +19,7 @@ import { checkUnprotected } from '../branches/protection.ts';
 import { deleteBranch } from '../branches/remove.ts';
 import { resetBranch } from '../branches/reset.ts';
 import { reverseMerges } from '../merge/reverse.ts';
+import { withEvictions } from './evictions.ts';
 
 type Step<Kind> = Extract<InverseStep, { kind: Kind }>;
 
@@ -45,12 +46,9 @@ async function undoChange(
     const hint = 'There is nothing left of it to take back.';
     throw new TildeError('STALE', `A reset has taken operation ${undone} off ${branch.alias}.`, hint);
   }
-  const set = await storeChangeSet(
-    history,
-    { operation: run.operation, project: branch.project },
-    reversed(original),
-    run,
-  );
+  using done = withEvictions(history, original, start, end);
+  const owner = { operation: run.operation, project: branch.project };
+  const set = await storeChangeSet(history, owner, reversed(done.set), run);
   const closing = reverseMerges(journal, headOf(branch), start, end);
   const how = { operation: run.operation, actor: branch.actor, closing, undoes: undone, writersStopped };
   try {
@@ -59,7 +57,9 @@ async function undoChange(
     const hint = `To take back all but what has changed since, run: tilde undo ${branch.alias} --from ${startLsn + 1} --to ${endLsn}`;
     throw hasCode(error, 'STALE') ? new TildeError('STALE', error.message, hint) : error;
   }
-  return `Reversed the changes to ${branch.alias} at LSNs ${startLsn + 1} to ${endLsn}.`;
+  const reversal = `Reversed the changes to ${branch.alias} at LSNs ${startLsn + 1} to ${endLsn}.`;
+  if (done.unknown.length === 0) return reversal;
+  return `${reversal} Whatever they evicted from ${done.unknown.join(', ')} stays gone, since history no longer has it.`;
 }
 
 async function undoReset({ parts, undone, run }: Undoing, given: Branch, { to, head }: Step<'reset'>) {
