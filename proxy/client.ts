@@ -7,16 +7,7 @@ import { quote } from '../src/base/quote.ts';
 import { type Identity, identify, mayResolveMapped, mayUse, STRANGER, seesEverything, UNRESTRICTED } from './access.ts';
 import type { Context } from './context.ts';
 import type { Footprint } from './contract.ts';
-import {
-  checkoutRefusal,
-  cursorGone,
-  loginFailed,
-  Refusal,
-  refusalOf,
-  unauthorized,
-  upstreamLost,
-  Wait,
-} from './refusal.ts';
+import { checkoutRefusal, cursorGone, loginFailed, Refusal, unauthorized, upstreamLost, Wait } from './refusal.ts';
 import { mayLogIn } from './restrictions.ts';
 import type { Binding } from './routes.ts';
 import type { Link } from './upstream/link.ts';
@@ -130,10 +121,7 @@ export class Client {
     const asked = this.#ask(spelled, JSON.stringify([database, footprint]), () =>
       this.#context.host.load(database, footprint),
     );
-    return new Wait(
-      'checkout',
-      asked.catch((error: unknown) => Promise.reject(refusalOf(error, 'OperationFailed'))),
-    );
+    return new Wait('checkout', this.#context.routes.gate(database).whileLoading(asked));
   }
 
   /** Clients that ask for the same thing share one call. */

@@ -151,7 +151,7 @@ export interface ProxyOptions {
 export interface Activity {
   database: string;
   idleMs: number;
-  /** Commands in flight, open cursors and open transactions. */
+  /** Commands in flight or waiting for a load, open cursors and open transactions. */
   users: number;
 }
 

@@ -70,7 +70,7 @@ function activity({ routes, cursors }: Context): Activity[] {
   return routes.routedGates().map((gate) => ({
     database: gate.database,
     idleMs: gate.inFlight > 0 ? 0 : performance.now() - gate.usedAtMs,
-    users: gate.inFlight + gate.transactions.size + (open.get(gate)?.length ?? 0),
+    users: gate.inFlight + gate.loading + gate.transactions.size + (open.get(gate)?.length ?? 0),
   }));
 }
 

@@ -5,6 +5,8 @@ import type { Transaction } from './transactions.ts';
 export class Gate {
   readonly database: string;
   inFlight = 0;
+  /** Requests that wait for a load. They do not hold up a shut gate, but the database is not idle. */
+  loading = 0;
   readonly transactions = new Set<Transaction>();
   usedAtMs = performance.now();
   /** A transaction that began earlier has a snapshot from before or during the last change behind this gate. */
@@ -25,6 +27,16 @@ export class Gate {
 
   get busy(): boolean {
     return this.inFlight > 0 || this.transactions.size > 0;
+  }
+
+  async whileLoading(load: Promise<void>): Promise<void> {
+    this.loading++;
+    try {
+      await load;
+    } finally {
+      this.loading--;
+      this.usedAtMs = performance.now();
+    }
   }
 
   shut(): void {

@@ -19,19 +19,12 @@ import { release, retirePast } from './release.ts';
 export function obtainFor(parts: Parts, branch: Branch, state: State, task: Task, lazy = false): Promise<Copy> {
   const { project, login } = branch;
   const resuming = runningExpiries(branch, state.catalog);
-  return obtainCopy(
-    parts,
-    // A sandbox's user can reach its copy past the proxy, where nothing would make it wait.
-    {
-      project,
-      state,
-      resuming,
-      confined: login === 1,
-      lazy: lazy && login === 0,
-      create: () => newCopy(parts, project),
-    },
-    task,
-  );
+  const confined = login === 1;
+  // A sandbox's user can reach its copy past the proxy, where nothing would make it wait. No rescan closes the gap of a
+  // pending collection.
+  const mayWait = lazy && !confined && state.gaps.length === 0;
+  const create = () => newCopy(parts, project);
+  return obtainCopy(parts, { project, state, resuming, confined, lazy: mayWait, create }, task);
 }
 
 async function attachNew(parts: Parts, given: Branch, task: Task, lazy: boolean): Promise<LiveCopy> {

@@ -86,7 +86,8 @@ export async function claim(parts: Parts, copy: Copy, { alias, id: branch }: Bra
 /** The TTLs that a branch's copy is to run. Those of a pending collection start when it has been loaded. */
 function runningIn({ history }: Pick<Parts, 'history'>, branch: number, copy: Copy) {
   using state = stateAtTip(history, branch);
-  const catalog = withoutPending(state.catalog, copy);
+  // Loads may have ended since the caller read the copy.
+  const catalog = withoutPending(state.catalog, copyById(history.journal, copy.id) ?? copy);
   return { catalog, expiries: runningExpiries(branchById(history.journal, branch), catalog) };
 }
 

@@ -33,6 +33,11 @@ export class Loads {
     await Promise.allSettled([...(this.#byCopy.get(copy)?.loads ?? [])]);
   }
 
+  /** The server's stop waits for this, so that each collection is either whole or absent. */
+  async idle(): Promise<void> {
+    await Promise.all(this.#byCopy.keys().map((copy) => this.ended(copy)));
+  }
+
   stop(copy: number): Promise<void> {
     this.#byCopy.get(copy)?.cancel.abort();
     return this.ended(copy);

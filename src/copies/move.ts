@@ -118,10 +118,13 @@ export interface Move {
 /** No more than this many loads are kept out of the stream, whose filter MongoDB holds against every write. */
 const MOST_LARGE = 32;
 
-/** Which of the collections that are to be built can wait. Any view may stand on one, and any command may run `system.js`. */
+/** MongoDB uses stored functions, and the state of encrypted collections, for commands that do not name them. */
+const isUsedUnnamed = ({ name }: Collection): boolean => name === 'system.js' || name.startsWith('enxcol_.');
+
+/** Which of the collections that are to be built can wait. Any view may stand on one. */
 function putOff(to: State, built: Collection[], views: Collection[]): Pending[] {
   const costs = built
-    .filter((each) => !isView(each) && each.name !== 'system.js')
+    .filter((each) => !isView(each) && !isUsedUnnamed(each))
     .map((each) => ({ name: each.name, cost: buildCost(to, each) }))
     .sort((a, b) => b.cost - a.cost);
   // A view's collation can keep a time series from having its own view, and then the order of the two matters.
@@ -131,7 +134,8 @@ function putOff(to: State, built: Collection[], views: Collection[]): Pending[] 
   if (costs.reduce((sum, { cost }) => sum + cost, 0) <= SMALL_COST) return [];
   return [...costs, ...views.map(({ name }) => ({ name, cost: 0 }))].map(({ name, cost }, rank) => ({
     name,
-    stage: 'absent',
+    stage: 'waiting',
+    listed: false,
     large: cost > SMALL_COST && rank < MOST_LARGE,
   }));
 }

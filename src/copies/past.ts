@@ -53,6 +53,8 @@ export async function servePast(parts: Parts, name: Name, position: Position): P
   const { branch, lsn } = state.position;
   using _lock = await locks.past.acquire(pastLock(state.position));
   let copy = copiesOf(journal, project, 'past').find((each) => each.branch === branch && each.lsn === lsn);
+  // A copy that has just been moved may count as granted while its grants are being withdrawn.
+  const isGranted = copy && routes.isGranted(copy);
   if (!copy) {
     const task = backgroundTask(parts);
     // A collection with a gap is replaced once it is there.
@@ -63,7 +65,7 @@ export async function servePast(parts: Parts, name: Name, position: Position): P
     copy = await openPast(parts, built, () => hideGaps(parts, built, state).then(() => rulesOf(state)));
   }
   addName(journal, copy, name);
-  if (routes.isGranted(copy)) routes.refresh(project);
+  if (isGranted) routes.refresh(project);
   else await admit(parts, copy);
 }
 

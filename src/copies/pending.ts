@@ -8,10 +8,12 @@ export interface Pending {
   /** As the catalog has it. */
   name: string;
   /**
-   * An `absent` one may not exist yet, and an `empty` one does. A `filling` one is being written by Tilde. A `settling`
-   * one has its documents, and those are captured while Tilde starts its TTLs.
+   * A `waiting` one has no documents, and may not exist. A `filling` one is being written by Tilde. A `settling` one has
+   * its documents, and those are captured while Tilde starts its TTLs.
    */
-  stage: 'absent' | 'empty' | 'filling' | 'settling';
+  stage: 'waiting' | 'filling' | 'settling';
+  /** It exists, and a listing shows it as it will be. */
+  listed: boolean;
   /** Its load is worth keeping out of the stream, which costs a new filter when it ends. */
   large: boolean;
 }
@@ -34,11 +36,11 @@ export const encodePending = (pending: Pending[]): string | null =>
   pending.length > 0 ? JSON.stringify(pending) : null;
 
 /** Whether Tilde has begun to write documents to it. If that has stopped, MongoDB may yet be running one of those writes. */
-export const isBegun = ({ stage }: Pending): boolean => stage === 'filling' || stage === 'settling';
+export const isBegun = ({ stage }: Pending): boolean => stage !== 'waiting';
 
 /** Nothing else can tell what such a collection holds, as after a restore. */
 export const asBegun = (names: string[]): string | null =>
-  encodePending(names.map((name) => ({ name, stage: 'filling', large: false })));
+  encodePending(names.map((name) => ({ name, stage: 'filling', listed: false, large: false })));
 
 function current(journal: Journal, { id, generation }: Copy): Copy | undefined {
   const now = copyById(journal, id);
@@ -46,10 +48,10 @@ function current(journal: Journal, { id, generation }: Copy): Copy | undefined {
 }
 
 /** Nothing happens to a copy that has been moved or dropped since. */
-export function setStage(journal: Journal, copy: Copy, name: string, stage: Pending['stage']): void {
+export function changePending(journal: Journal, copy: Copy, name: string, change: Partial<Pending>): void {
   const now = current(journal, copy);
   if (!now) return;
-  const pending = encodePending(pendingIn(now).map((each) => (each.name === name ? { ...each, stage } : each)));
+  const pending = encodePending(pendingIn(now).map((each) => (each.name === name ? { ...each, ...change } : each)));
   setLoading(journal, { ...now, pending });
 }
 
@@ -74,7 +76,7 @@ export function loadingOf(copy: Copy): Pick<Route, 'pending' | 'listed' | 'loade
   const pending = pendingIn(copy);
   return {
     pending: pending.map(({ name }) => shownName(name)),
-    listed: pending.every(({ stage }) => stage !== 'absent'),
+    listed: pending.every(({ listed }) => listed),
     loaded: (JSON.parse(copy.loaded) as Loaded).map(([name, at]) => ({
       collection: shownName(name),
       at: routeTime(at),

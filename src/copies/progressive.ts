@@ -1,5 +1,4 @@
 // Loads the pending collections of a copy that is already serving. Capture passes over each of them up to a marker.
-import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
 import type { Footprint } from '../../proxy/contract.ts';
@@ -18,14 +17,17 @@ import { type Copy, copyById } from './copy.ts';
 import { atRest, runningExpiries, setExpiries } from './expiries.ts';
 import { loadInto, withRoom } from './load.ts';
 import { backgroundTask, type Parts } from './parts.ts';
-import { isBegun, type Pending, pendingIn, setLoaded, setStage } from './pending.ts';
+import { changePending, isBegun, type Pending, pendingIn, setLoaded } from './pending.ts';
 
 const PARALLEL_COLLECTIONS = 8;
 const SMALL_TOGETHER = 64;
 /** The command that caused a checkout asks for its collections at once, and they go first. */
 const HEAD_START_MS = 50;
 
-/** An earlier load of a collection broke off, and MongoDB may still be running its last write. The copy must be replaced. */
+/**
+ * The copy cannot be completed, and must be replaced. Either a load broke off, and MongoDB may still be running its last
+ * write, or a pending collection is not in history, as after a restore.
+ */
 export class Spoiled extends Error {}
 
 /** The copy as it is now, unless it has been taken from its clients. */
@@ -42,10 +44,13 @@ class Load {
   readonly #copy: Copy;
   readonly #state: State;
   readonly collection: Collection;
+  /** As it was when this was asked for. */
+  readonly found: Pending;
 
-  constructor(parts: Parts, copy: Copy, state: State, name: string) {
-    const collection = state.catalog.get(name);
-    assert(collection, `${name} is pending in ${copy.database}, and is not in its history.`);
+  constructor(parts: Parts, copy: Copy, state: State, found: Pending) {
+    const collection = state.catalog.get(found.name);
+    if (!collection) throw new Spoiled();
+    this.found = found;
     this.#parts = parts;
     this.#copy = copy;
     this.#state = state;
@@ -80,18 +85,19 @@ class Load {
     return this.#bare.options.equals(this.#wanted.options) && this.#expiries.every(({ index }) => index !== null);
   }
 
-  #set(stage: Pending['stage']): void {
-    setStage(this.#parts.journal, this.#copy, this.collection.name, stage);
+  #set(change: Partial<Pending>): void {
+    changePending(this.#parts.journal, this.#copy, this.collection.name, change);
   }
 
   /** Makes it exist, unless it does. */
-  async create(next: 'empty' | 'filling' = 'empty'): Promise<void> {
+  async create(stage: 'waiting' | 'filling' = 'waiting'): Promise<void> {
     const { upstream, locks } = this.#parts;
     using _lock = await locks.creating.acquire(`${this.#copy.id}:${this.collection.name}`);
-    const stage = this.#pending?.stage;
-    if (stage === 'absent')
+    const pending = this.#pending;
+    if (!pending || isBegun(pending)) return;
+    if (!pending.listed)
       await createCollection(upstream, this.#copy.database, this.#bare).catch(ignoring(Code.namespaceExists));
-    if (stage === 'absent' || (stage === 'empty' && next === 'filling')) this.#set(next);
+    this.#set({ stage, listed: this.listsAsEmpty });
   }
 
   async #fill(task: Task): Promise<void> {
@@ -103,9 +109,10 @@ class Load {
     } catch (error) {
       // Where MongoDB has answered every write, the next try can begin afresh.
       if (!isTransient(error) && this.#pending) {
-        await dropCollection(this.#place);
-        this.#set('absent');
+        this.#set({ listed: false });
         this.#parts.routes.refresh(this.#copy.project);
+        await dropCollection(this.#place);
+        this.#set({ stage: 'waiting' });
       }
       throw error;
     }
@@ -118,7 +125,7 @@ class Load {
     if (this.#copy.role === 'past') return finish(await clusterTimeNow(upstream));
     const expiries = this.#expiries;
     if (expiries.length > 0) {
-      await capture.at(() => this.#set('settling'));
+      await capture.at(() => this.#set({ stage: 'settling' }));
       await setExpiries(this.#place, this.#state.catalog, expiries, 'run');
     }
     await markLoaded(upstream, this.#copy.database, this.collection.name);
@@ -144,8 +151,10 @@ function withSources(pending: Load[], names: Footprint['collections']): Load[] {
   const found = new Set(pending.filter(({ collection }) => names.includes(shownName(collection.name))));
   for (const { collection: view } of found) {
     if (!isView(view)) continue;
+    // Such as the buckets of a time series, which go by another name.
+    const readsSystem = view.options.includes('system.');
     for (const each of pending)
-      if (view.options.includes(stringValue(shownName(each.collection.name)))) found.add(each);
+      if (readsSystem || view.options.includes(stringValue(shownName(each.collection.name)))) found.add(each);
   }
   return [...found];
 }
@@ -160,31 +169,28 @@ async function each(loads: Load[], work: (load: Load) => Promise<void>, concurre
 
 /** It also resolves if the copy is taken from its clients meanwhile. It rejects with `Spoiled` if that has to be done. */
 export async function loadPending(parts: Parts, given: Copy, { collections, listing }: Footprint, task: Task) {
-  const { history, routes, jobs, loads } = parts;
+  const { history, routes, loads } = parts;
   const copy = serving(parts, given);
   if (!copy?.pending) return;
   const [branch, lsn] = [copy.branch ?? 0, copy.lsn];
   const work = async (dropped: AbortSignal) => {
     using state = lsn === null ? stateAtTip(history, branch) : new State(history, { branch, lsn });
     const own = { ...task, signal: AbortSignal.any([task.signal, dropped]) };
-    const pending = pendingIn(copy).map(({ name }) => new Load(parts, copy, state, name));
+    const pending = pendingIn(copy).map((found) => new Load(parts, copy, state, found));
     const wanted = withSources(pending, collections);
-    const listed = listing ? pending : [];
-    const needed = [...new Set([...wanted, ...listed.filter((load) => !load.listsAsEmpty)])];
+    const unlisted = listing ? pending.filter(({ found }) => !found.listed) : [];
+    const needed = [...new Set([...wanted, ...unlisted.filter((load) => isBegun(load.found) || !load.listsAsEmpty)])];
     const isAView = ({ collection }: Load) => isView(collection);
     await each(
       needed.filter((load) => !isAView(load)),
       (load) => load.run(own),
     );
     // A view is handed over only when all that it stands on exists.
-    await each([...new Set([...needed.filter(isAView), ...listed])], (load) => load.create());
+    await each([...new Set([...needed.filter(isAView), ...unlisted])], (load) => load.create());
     await each(needed.filter(isAView), (load) => load.run(own));
     routes.refresh(copy.project);
   };
-  const running = loads.run(copy.id, work);
-  // The server's stop waits for it, so that a collection is either whole or absent.
-  jobs.start(`Waiting for the loads of ${copy.database}`, () => loads.ended(copy.id));
-  await running.catch((error: unknown) => {
+  await loads.run(copy.id, work).catch((error: unknown) => {
     if (serving(parts, copy)) throw error;
   });
 }

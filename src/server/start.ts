@@ -177,7 +177,7 @@ export async function startWith(
   stack.defer(async () => {
     stopping = true;
     await Promise.all([proxy.close().then((bequest) => saveBequest(journal, bequest, log)), http.close()]);
-    const stopped = Promise.all([jobs.close(), operations.idle()]);
+    const stopped = Promise.all([jobs.close(), operations.idle(), tilde.loads.idle()]);
     if (upstream.isReachable) await patiently(stopped.then(() => capture.at(() => {})));
     // Whatever still waits for capture now fails, and the next start takes it from there.
     await patiently(Promise.all([capture.close(), stopped]));

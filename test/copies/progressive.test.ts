@@ -1,10 +1,14 @@
 // A command waits for the collections that it touches, and sees what a whole checkout would show.
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, expect, test } from 'vitest';
+import { serveFootprint } from '../../src/copies/checkout.ts';
 import { allCopies, capturedCopy, copyIn } from '../../src/copies/copy.ts';
+import { releaseIdle } from '../../src/copies/idle.ts';
 import { discard } from '../../src/copies/lifecycle.ts';
 import { pendingNames } from '../../src/copies/pending.ts';
-import { branchNamed } from '../../src/history/branches.ts';
+import { release, retirePast } from '../../src/copies/release.ts';
+import { branchById, branchNamed } from '../../src/history/branches.ts';
 import { restored } from '../production/backups.ts';
 import { contents, numbered } from '../support/contents.ts';
 import { startMongod } from '../support/mongod.ts';
@@ -38,8 +42,8 @@ function copyOf(alias) {
 const loadedIn = (copy) => ALL.filter((name) => !pendingNames(copy).has(name));
 
 /** A fork that is live, and loads nothing by itself until it is disposed. */
-async function lazyFork() {
-  const alias = await tilde.fork(main);
+async function lazyFork(from = main) {
+  const alias = await tilde.fork(from);
   for (const spare of allCopies(tilde.parts.journal, 'spare')) discard(tilde.parts, spare);
   const [reached, resumed] = [Promise.withResolvers(), Promise.withResolvers()];
   tilde.on('loading the rest', () => (reached.resolve(), resumed.promise));
@@ -55,6 +59,10 @@ const count = (db, name, pipeline = [], options = {}) =>
     .next()
     .then(({ n }) => n);
 const lookup = (from) => [{ $lookup: { from, pipeline: [], as: 'all' } }, { $unwind: '$all' }];
+const listed = async (db) =>
+  (await db.listCollections().toArray())
+    .map(({ name, options }) => ({ name, options }))
+    .sort((a, b) => a.name.localeCompare(b.name));
 const inTransaction = (work) => tilde.client.withSession((session) => session.withTransaction(() => work({ session })));
 
 test.each([
@@ -103,13 +111,67 @@ test.each([
 
 test('a listing is whole, and loads only what it could not show otherwise', async () => {
   using fork = await lazyFork();
-  const listed = async (db) =>
-    (await db.listCollections().toArray())
-      .map(({ name, options }) => ({ name, options }))
-      .sort((a, b) => a.name.localeCompare(b.name));
   expect(await listed(fork.db)).toEqual(await listed(source));
   expect(fork.loaded()).toEqual(['capped', 'system.buckets.series']);
   expect(await contents(fork.db)).toEqual(await contents(source));
+});
+
+test('a listing waits for a load under way that it would show wrongly', async () => {
+  using fork = await lazyFork();
+  let listing: Promise<unknown> | undefined;
+  tilde.on('loading', async () => {
+    await count(fork.db, 'outer', lookup('capped'));
+    listing = listed(fork.db);
+    await Promise.race([listing, sleep(200)]);
+  });
+  await count(fork.db, 'series');
+  expect(await listing).toEqual(await listed(source));
+});
+
+test('what MongoDB reaches by a name that the command lacks is there too', async () => {
+  const parent = await tilde.fork(main);
+  await tilde.db(parent).createCollection('raw', { viewOn: 'small', pipeline: lookup('system.buckets.series') });
+  await tilde.db(parent).createCollection('enxcol_.small.esc');
+  using fork = await lazyFork(parent);
+  expect(await count(fork.db, 'raw')).toBe(3);
+  expect(pendingNames(copyOf(fork.alias))).not.toContain('enxcol_.small.esc');
+});
+
+test('a copy is not idle while a command waits for its load', async () => {
+  using fork = await lazyFork();
+  const { database } = copyOf(fork.alias);
+  const impatient = { ...tilde.parts, settings: { ...tilde.parts.settings, idleMs: 0 } };
+  tilde.on('loading', () => releaseIdle(impatient));
+  expect([await count(fork.db, 'small'), copyOf(fork.alias).database]).toEqual([3, database]);
+});
+
+test('a release pauses the TTLs of what was loaded after it began', async () => {
+  using fork = await lazyFork();
+  const { database, branch } = copyOf(fork.alias);
+  let indexes;
+  tilde.on('detaching', async () => (indexes = await mongod.client.db(database).collection('big').indexes()));
+  const loadAll = () => serveFootprint(tilde.parts, database, { collections: 'all', listing: false });
+  await release(tilde.parts, branchById(tilde.parts.journal, branch), () => loadAll().then(() => true));
+  expect(indexes[1].expireAfterSeconds).toBe(2 ** 31 - 1);
+});
+
+test('an orderly stop waits for every load, so the copy goes on afterwards', async () => {
+  const alias = await tilde.fork(main);
+  const db = tilde.db(`${alias}:${await tilde.head(alias)}`);
+  for (const spare of allCopies(tilde.parts.journal, 'spare')) discard(tilde.parts, spare);
+  await db.command({ ping: 1 });
+  const past = () => allCopies(tilde.parts.journal, 'past').at(-1);
+  const { database } = past();
+  const { signal } = tilde.parts.jobs;
+  for (const [name, lateMs] of Object.entries({ small: 0, big: 500 })) {
+    const reached = Promise.withResolvers();
+    tilde.on('loading', () => (reached.resolve(), once(signal, 'abort').then(() => sleep(lateMs))));
+    serveFootprint(tilde.parts, database, { collections: [name], listing: false }).catch(() => {});
+    await reached.promise;
+  }
+  await tilde.restart();
+  expect([await count(db, 'outer'), past().database]).toEqual([BIG + 3, database]);
+  await retirePast(tilde.parts, past());
 });
 
 test("history and streams get the clients' writes, and nothing of the loads", async () => {
@@ -212,8 +274,10 @@ test('a past copy loads only what is asked for, across a restart, and moves on t
   expect(await sizes(positions[0], positions[1], positions[0], pin)).toEqual([[1, 2, 1, 3], 3]);
 });
 
-test('a restore keeps the writes to a copy that was still loading, and takes nothing for dropped', async () => {
-  await using own = await startMongod();
+/** `a` and `b` are backed up while a fork still lacks them. `afterwards` is what the backup misses. */
+async function restoredFork(afterwards) {
+  await using stack = new AsyncDisposableStack();
+  const own = stack.use(await startMongod());
   const destination = temporaryDirectory();
   let alias;
   {
@@ -224,9 +288,26 @@ test('a restore keeps the writes to a copy that was still loading, and takes not
     first.on('loading the rest', () => once(first.parts.jobs.signal, 'abort'));
     await first.db(alias).command({ ping: 1 });
     await first.run('backup', { destination });
-    await first.db(alias).collection('a').insertOne({});
+    await afterwards(first, alias);
   }
-  await using second = await startTilde({ upstream: own.uri, stateDir: await restored(destination) });
-  expect([await count(second.db(alias), 'b'), await count(second.db(alias), 'a')]).toEqual([BIG, BIG + 1]);
-  await second.converges(alias);
+  const second = stack.use(await startTilde({ upstream: own.uri, stateDir: await restored(destination) }));
+  return Object.assign(stack.move(), { second, alias, db: second.db(alias) });
+}
+
+test('a restore keeps the writes to a copy that was still loading, and takes nothing for dropped', async () => {
+  await using fork = await restoredFork((first, alias) => first.db(alias).collection('a').insertOne({}));
+  expect((await listed(fork.db)).map(({ name }) => name)).toEqual(['a', 'b']);
+  expect([await count(fork.db, 'b'), await count(fork.db, 'a')]).toEqual([BIG, BIG + 1]);
+  await fork.second.converges(fork.alias);
+});
+
+test('a restored branch is served though its copy lacks a collection that the backup never knew', async () => {
+  await using fork = await restoredFork(async (first, alias) => {
+    await first.db(alias).collection('later').insertOne({});
+    await first.run('release', { alias });
+    first.on('loading the rest', () => once(first.parts.jobs.signal, 'abort'));
+    await first.db(alias).collection('a').insertOne({});
+  });
+  expect([await count(fork.db, 'b'), await count(fork.db, 'a')]).toEqual([BIG, BIG + 1]);
+  await fork.second.converges(fork.alias);
 });
