@@ -13,7 +13,8 @@ import { recoverImages } from './images.ts';
 import type { Ingest } from './ingest.ts';
 import type { Markers } from './markers.ts';
 
-const BATCH_EVENTS = 8192;
+/** A batch is stored in one turn of the main thread, which takes about 35 ms at this size. */
+const BATCH_EVENTS = 4096;
 const AWAIT_MS = 1000;
 /** A router hears from idle shards only this often, and a barrier needs all of them. */
 const SHARDED_AWAIT_MS = 10;

@@ -20,7 +20,7 @@ async function drain(upstream, database, from, count) {
   ];
   await using cursor = new RawCursor(upstream, 'admin');
   let seen = (await cursor.open({ aggregate: 1, pipeline, cursor: { batchSize: 0 } })).documents.length;
-  while (seen < count) seen += (await cursor.more({ batchSize: 8192 })).documents.length;
+  while (seen < count) seen += (await cursor.more({ batchSize: 4096 })).documents.length;
 }
 
 function journalBytes({ stateDir }) {
