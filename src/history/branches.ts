@@ -112,6 +112,9 @@ export function updateBranch(
   return branchById(journal, id);
 }
 
+export const changedSince = (journal: Journal, timeMs: number): number[] =>
+  journal.column<number>('SELECT id FROM branches WHERE deleted = 0 AND tipTime >= ?', timeMs);
+
 /** The sandboxes that may have a user upstream. */
 export const branchesWithLogins = (journal: Journal): Branch[] =>
   journal.all<Branch>(`${SELECT_BRANCHES} WHERE b.login = 1 AND b.deleted = 0`);

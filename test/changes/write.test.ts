@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { snapshotter } from '../../src/features/projects/collect.ts';
 import { refusal, set, useTilde } from '../merge/branching.ts';
 
 const t = useTilde();
@@ -57,4 +58,15 @@ test('a write that an application overtakes is tried again, and its inverse hold
   expect(await t.read(main)).toEqual([{ _id: 1, written: true }]);
   await t.run('op.undo', { id: operation });
   expect(await t.read(main)).toEqual([{ _id: 1, application: true }]);
+});
+
+test('a branch that only `write` has filled gets a snapshot once it is quiet, so later writes replay little', async () => {
+  const alias = await t.fork(await t.project());
+  const put = Array.from({ length: 5 }, (_, _id) => ({ _id, pad: 'x'.repeat(2 ** 20) }));
+  const { head } = await t.run('write', { alias, collection: 'docs', put });
+  const look = snapshotter(t.parts);
+  await look();
+  await look();
+  expect((await t.run('snapshot.list', { alias })).snapshots).toMatchObject([{ lsn: head }]);
+  expect(await t.run('status', { alias })).toMatchObject({ database: null });
 });

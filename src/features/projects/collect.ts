@@ -5,7 +5,7 @@ import { capturedCopies } from '../../copies/copy.ts';
 import { backgroundTask, type Parts } from '../../copies/parts.ts';
 import { reviewPastNames } from '../../copies/past.ts';
 import { weigh } from '../../history/blocks.ts';
-import { findBranchById } from '../../history/branches.ts';
+import { changedSince, findBranchById } from '../../history/branches.ts';
 import { collectGarbage, type Policy, storedBytes } from '../../history/gc.ts';
 import { forgetOldRecords } from '../../history/operations.ts';
 import { ageOutputs, outputBytes } from '../../history/outputs.ts';
@@ -75,19 +75,24 @@ const PATCH_BYTES = 256;
 /** A branch that is never quiet gets its snapshot once this much has piled up. */
 const OVERDUE_BYTES = 1024 * 2 ** 20;
 
-/** Snapshots the live branches whose entries since the last snapshot outweigh the cost of the next. */
+/** A `write` can change a branch that is not live. Such a branch is looked at for this long after. */
+const RECENT_MS = 60_000;
+
+/** Snapshots the branches in use whose entries since the last snapshot outweigh the cost of the next. */
 export function snapshotter(parts: Pick<Parts, 'journal' | 'history' | 'jobs'>): () => Promise<void> {
   let seen = new Map<number, { head: number; judged: boolean }>();
   return async () => {
     const { journal, history } = parts;
     const before = seen;
     seen = new Map();
-    await eachDespiteFailures(capturedCopies(journal), async ({ branch: id, project }) => {
+    const live = capturedCopies(journal).map(({ branch }) => branch);
+    const inUse = new Set([...live, ...changedSince(journal, history.now() - RECENT_MS)]);
+    await eachDespiteFailures([...inUse], async (id) => {
       const branch = findBranchById(journal, id);
       if (!branch) return;
       const quiet = before.get(id)?.head === branch.head;
       seen.set(id, { head: branch.head, judged: quiet });
-      if ((quiet && before.get(id)?.judged) || projectById(journal, project).stage !== 'ready') return;
+      if ((quiet && before.get(id)?.judged) || projectById(journal, branch.project).stage !== 'ready') return;
       using state = new State(history, headOf(branch));
       const stored = state.manifests.values().reduce((sum, { bytes }) => sum + bytes, 0);
       const needed = quiet ? Math.max(WORTHWHILE_BYTES, stored / 2) : Math.max(OVERDUE_BYTES, stored * 2);
