@@ -15,7 +15,6 @@ import {
   isTimeSeries,
   isView,
   sortIndexes,
-  takesImages,
 } from '../src/base/catalog/collection.ts';
 import { type Expiry, expiriesOf, isAmong } from '../src/base/catalog/expiry.ts';
 import { type Fields, fieldsOf, listField, nestedField, plainField } from '../src/base/catalog/fields.ts';
@@ -24,16 +23,14 @@ import { endGap, findOpenGap, openGap, renameOpenGap, suspectGap } from '../src/
 import { setHeldExpiries } from '../src/history/held-expiries.ts';
 import type { Journal } from '../src/history/journal/journal.ts';
 import type { BranchWriter } from '../src/history/writer.ts';
-import { hasImages, isImplicitIndex } from '../src/upstream/catalog.ts';
+import { isImplicitIndex } from '../src/upstream/catalog.ts';
 import type { ChangeEvent } from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { seemsUnknown } from '../src/upstream/understood.ts';
 import { isUntested } from '../src/upstream/versions.ts';
 
-/** What is left to do for a branch, off the capture loop. */
+/** What is left to do for a branch off the capture loop, besides closing its gaps. */
 export interface Needs {
-  /** Collections that may lack images. */
-  images: Set<string>;
   /** The catalog may differ from what the events told. */
   catalog: boolean;
 }
@@ -109,7 +106,6 @@ function created(scope: CatalogScope, name: string, description: Buffer, upstrea
     return;
   }
   const collection = logCreate(scope, definition);
-  if (takesImages(collection) && !isTemporary(collection) && !hasImages(description)) scope.needs.images.add(name);
   if (isView(collection)) scope.needs.catalog = true;
   if (seemsUnknown(name, fields)) {
     suspectGap(scope.journal, scope.writer, collection, 'the collection is of a kind that Tilde does not know');
@@ -120,9 +116,6 @@ function created(scope: CatalogScope, name: string, description: Buffer, upstrea
 }
 
 function modified(scope: CatalogScope, collection: Collection, change: Fields): void {
-  const images = 'changeStreamPreAndPostImages';
-  if (change.has(images) && !hasImages(documentOf([...change.values()]))) scope.needs.images.add(collection.name);
-  change.delete(images);
   // The event is empty when a time series is allowed buckets of mixed schema.
   if (isTimeSeries(collection)) scope.needs.catalog = true;
   if (change.size === 0) return;
@@ -139,7 +132,6 @@ function renamed(scope: CatalogScope, collection: Collection, name: string): voi
   const options = fieldsOf(collection.options);
   options.delete('temp');
   logAlter(scope, collection, { ...collection, name, options: canonicalOptions(options) });
-  scope.needs.images.add(name);
 }
 
 /** The events that change a collection, short of creating or dropping it. */

@@ -1,3 +1,4 @@
+import { patchOf } from '../src/base/bson/patch.ts';
 import { idDocument } from '../src/base/bson/raw.ts';
 import { BUCKETS, type Catalog, isCapped, isVersioned } from '../src/base/catalog/collection.ts';
 import { completeChange, GATED, takesTransactions } from '../src/changes/record.ts';
@@ -69,21 +70,31 @@ export class Feed {
       const scope = { journal, writer, catalog: this.#catalog };
       if (this.copy.role === 'live') applyCatalogEvent({ ...scope, needs: needs() }, event, this.#upstream);
     } else if (!this.#applyDocument(writer, event)) {
-      needs().images.add(event.name);
+      needs();
     }
     this.#tip = writer.branch.tip;
   }
 
   /** Returns false where it had to record a gap. */
-  #applyDocument(writer: BranchWriter, { type, name, id, image }: ChangeEvent): boolean {
+  #applyDocument(writer: BranchWriter, { type, name, id, image, update }: ChangeEvent): boolean {
     const collection = this.#catalog.get(name);
-    if (collection && type === 'delete' && id) {
+    const patch = id && update && patchOf(id, update);
+    if (collection && patch) {
+      writer.patch(collection, patch);
+    } else if (collection && type === 'delete' && id) {
       writer.delete(collection, idDocument(id));
     } else if (collection && image) {
       writer.put(collection, image, type === 'insert' && isCapped(collection) ? writer.nextLsn : 0);
     } else {
-      const reason = collection ? 'the image of a write could not be read' : `history lacks collection ${name}`;
-      openGap(this.#history.journal, writer, collection ?? null, reason);
+      const lost = update
+        ? 'an update was of a form that Tilde does not know'
+        : 'the change stream did not show what a write stored';
+      openGap(
+        this.#history.journal,
+        writer,
+        collection ?? null,
+        collection ? lost : `history lacks collection ${name}`,
+      );
       return false;
     }
     return true;

@@ -131,7 +131,7 @@ export class Ingest {
   #apply(events: ChangeEvent[], reached: bigint, needs: Map<number, Needs>): void {
     let branch = 0;
     const need = (): Needs => {
-      const found = needs.get(branch) ?? { images: new Set<string>(), catalog: false };
+      const found = needs.get(branch) ?? { catalog: false };
       needs.set(branch, found);
       return found;
     };
@@ -176,6 +176,6 @@ export class Ingest {
       saveCheckpoint(journal, { start, seq: this.checkpoint.seq });
     });
     this.reload();
-    for (const { copy } of this.#feeds.values()) this.#report(copy.branch, { images: new Set(), catalog: true });
+    for (const { copy } of this.#feeds.values()) this.#report(copy.branch, { catalog: true });
   }
 }

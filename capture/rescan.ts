@@ -1,12 +1,12 @@
 // The one cure for all that the stream cannot tell: compare the copy with history, and log the difference.
 import { type Batches, countItems, joinByKey, rebatch } from '../src/base/async/batches.ts';
 import { breathe } from '../src/base/async/breathe.ts';
-import { idDocument } from '../src/base/bson/raw.ts';
-import { type Collection, isCapped, isSameKind, isView, takesImages } from '../src/base/catalog/collection.ts';
+import { type Collection, isCapped, isSameKind, isView } from '../src/base/catalog/collection.ts';
 import { TildeError } from '../src/base/errors.ts';
 import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from '../src/copies/compare.ts';
 import { type LiveCopy, liveCopy } from '../src/copies/copy.ts';
 import { withoutPending } from '../src/copies/pending.ts';
+import { type Corrections, logCorrection, type RecheckParts, recheckPatched } from '../src/copies/recheck.ts';
 import type { DocumentEntry } from '../src/history/block.ts';
 import { blockIds, inSpan, readBlock } from '../src/history/blocks.ts';
 import { branchById } from '../src/history/branches.ts';
@@ -16,16 +16,12 @@ import { documents } from '../src/history/materialize.ts';
 import type { Revision } from '../src/history/sorter.ts';
 import { appendTo, type BranchWriter } from '../src/history/writer.ts';
 import { readCatalog, shardedCollections } from '../src/upstream/catalog.ts';
-import type { Upstream } from '../src/upstream/connection.ts';
 import { writeNothing } from '../src/upstream/documents.ts';
 import { logAlter, logCreate, logDrop, type Needs } from './catalog-events.ts';
 import type { Markers } from './markers.ts';
 
-export interface RescanParts {
-  history: History;
-  upstream: Upstream;
+export interface RescanParts extends RecheckParts {
   markers: Markers;
-  signal: AbortSignal;
 }
 
 const UNSEEN = 'a rescan found changes that the change stream had not shown';
@@ -39,7 +35,6 @@ export async function rescanCatalog({ history, upstream, markers }: RescanParts,
   const { journal } = history;
   const { tip } = branchById(journal, copy.branch);
   const physical = withoutPending(await readCatalog(upstream, copy.database), copy);
-  for (const found of physical.values()) if (takesImages(found) && !found.images) needs.images.add(found.name);
   await markers.wait();
   if (!isStill(history, copy)) return true;
   if (catalogMovedSince(history, copy.branch, tip)) return false;
@@ -93,40 +88,41 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
   await markers.wait();
   const isValid = () => isStill(history, copy) && !catalogMovedSince(history, branch, start, collection);
 
-  /** Logs what `amend` makes of each change, given the entries that its document has had since the scan began. */
-  const logAll = async (
-    changes: Batches<Revision>,
-    amend: (change: Revision, since: DocumentEntry[]) => Revision | false,
-  ) => {
-    let logged = false;
-    for await (const batch of rebatch(changes, { items: 2048, bytes: 2 ** 22 }, ({ image }) => image.length)) {
-      signal.throwIfAborted();
-      if (!isValid()) break;
-      const now = branchById(journal, branch);
-      const amended = batch.flatMap(
-        (change) => amend(change, entriesSince(history, now, start, collection, change.key)) || [],
-      );
-      if (amended.length === 0) continue;
+  let differed = false;
+  /** Returns false if the rescan must be done again. */
+  const correct = ({ lsn, revisions }: Corrections): boolean =>
+    isValid() &&
+    (revisions.length === 0 ||
       appendTo(history, branch, (writer) => {
-        if (!logged) gap = admitGap(history, writer, collection, gap);
-        for (const { deleted, image, order } of amended) {
-          if (deleted) writer.delete(collection, idDocument(image));
-          else writer.put(collection, image, order);
-        }
-      });
-      logged = true;
+        if (!differed) gap = admitGap(history, writer, collection, gap);
+        differed = true;
+        return revisions.every((revision) => logCorrection(history, writer, collection, lsn, revision));
+      }));
+  /** Logs the revisions, which were right at an LSN, of the documents that have had no entry of some kind since the start. */
+  const correctAll = async (lsn: number, source: Batches<Revision>, spoils: (entry: DocumentEntry) => boolean) => {
+    for await (const batch of rebatch(source, { items: 2048, bytes: 2 ** 22 }, ({ image }) => image.length)) {
+      signal.throwIfAborted();
+      const now = branchById(journal, branch);
+      const revisions = batch.filter(({ key }) => !entriesSince(history, now, start, collection, key).some(spoils));
+      if (!correct({ lsn, revisions })) return false;
       await breathe();
     }
+    return true;
   };
-  const differing = joinByKey(documents(state, collection), scanned.sorted(), (_key, logged, actual) => {
-    if (logged && actual?.image.equals(logged.image)) return undefined;
-    return actual ?? (logged && { ...logged, deleted: true });
-  });
-  let differed = false;
-  await logAll(differing, (change, since) => {
-    differed ||= since.length === 0;
-    return since.length === 0 && (change.deleted || !capped) && { ...change, order: 0 };
-  });
+  // A document that is unknown stands as its patch, which equals no stored document.
+  const differing = joinByKey(
+    documents(state, collection, '', (patch) => patch),
+    scanned.sorted(),
+    (_key, logged, actual) => {
+      if (logged && !logged.patchLsn && actual?.image.equals(logged.image)) return undefined;
+      if (actual) return capped ? actual : { ...actual, order: 0 };
+      return logged && { ...logged, deleted: true, order: 0 };
+    },
+  );
+  if (!(await correctAll(start, differing, () => true))) return false;
+  // With no sign of a loss, the documents below the patches were right too.
+  const doubtful = differed || state.gapOver(collection) !== undefined;
+  if (doubtful && !(await recheckPatched(parts, copy, collection, start, correct))) return false;
   const suspicion = findOpenGap(journal, branch, id);
   const sinceCreation = suspicion?.certain === 0 && suspicion.fromLsn === collection.id;
   if (sinceCreation && isValid() && (await hadUnseenDocuments(history, branch, collection))) {
@@ -135,10 +131,13 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
   }
   if (differed && capped) {
     // Only the scan knows where the documents that were missed belong, so all get their places from it.
-    await logAll(scanned.sorted(), (change, since) => {
-      const placed = since.some((entry) => entry.deleted || entry.order > 0);
-      return !placed && { ...change, image: since[0]?.image ?? change.image };
-    });
+    using now = stateAtTip(history, branch);
+    const placed = joinByKey(
+      documents(now, collection),
+      scanned.sorted(),
+      (_key, logged, actual) => logged && actual && { ...logged, order: actual.order },
+    );
+    if (!(await correctAll(now.position.lsn, placed, ({ deleted, order }) => deleted || order !== 0))) return false;
   }
   const found = gap;
   if (!isValid() || (found ? !isUnchanged(history, found) : findOpenGap(journal, branch, id))) return false;

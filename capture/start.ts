@@ -8,6 +8,7 @@ import type { Upstream } from '../src/upstream/connection.ts';
 import { explain } from '../src/upstream/errors.ts';
 import { HEARTBEAT_MS, type Installation } from '../src/upstream/installation.ts';
 import { isUntested } from '../src/upstream/versions.ts';
+import { Audit } from './audit.ts';
 import { Ingest } from './ingest.ts';
 import { Markers } from './markers.ts';
 import { Repairs } from './repairs.ts';
@@ -38,7 +39,9 @@ export function startCapture(options: CaptureOptions): RunningCapture {
   const stopping = new AbortController();
   const { signal } = stopping;
   const markers = new Markers(installation.lastSeq, (seq) => installation.writeMarker(seq), failed, log);
-  const repairs = new Repairs({ history, upstream, markers, signal }, log, (branch) => {
+  const at: Capture['at'] = (action) => markers.wait(action);
+  const parts = { history, upstream, markers, at, signal };
+  const repairs = new Repairs(parts, log, (branch) => {
     if (!signal.aborted) catalogChanged(branch);
   });
   const ingest = new Ingest(history, upstream, markers, (branch, needs) => {
@@ -46,6 +49,12 @@ export function startCapture(options: CaptureOptions): RunningCapture {
     repairs.request(branch, { ...needs, catalog: needs.catalog || upstream.kind === 'sharded' });
     catalogChanged(branch);
   });
+  const audit = new Audit(parts, (branch) => {
+    log.error({ branch }, 'A document in history differs from the one in MongoDB, so its collection is rescanned');
+    repairs.request(branch, {});
+    catalogChanged(branch);
+  });
+  history.onUnfit = audit.mismatch;
   const stream = new Stream({ upstream, installation: installation.id, ingest, markers, log, allowUntested });
   const running = stream.run(signal).catch(failed);
   const stopReason = () => stream.error ?? (markers.error ? explain(markers.error) : undefined);
@@ -74,7 +83,9 @@ export function startCapture(options: CaptureOptions): RunningCapture {
       stopTimer();
       return reached;
     },
-    at: (action) => markers.wait(action),
+    at,
+    compareSample: () => audit.compareSample(),
+    audited: () => audit.counts,
     async rescan(branch) {
       repairs.request(branch, { everything: true });
       await repairs.settled(branch);
@@ -87,6 +98,7 @@ export function startCapture(options: CaptureOptions): RunningCapture {
     entries: () => ingest.entries,
     async close() {
       for (const timer of [heartbeat, watchdog, patrol]) clearInterval(timer);
+      history.onUnfit = undefined;
       stopping.abort();
       markers.close();
       await Promise.all([running, repairs.stopped()]);

@@ -4,14 +4,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { INSTALLATIONS, META_DATABASE } from '../src/base/database-names.ts';
 import type { TildeError } from '../src/base/errors.ts';
-import { COPIED_DOCUMENTS, clusterTimeNow, parseEvent, streamStage } from '../src/upstream/change-stream.ts';
+import { COPIED_DOCUMENTS, clusterTimeNow, PATCHES, parseEvent, streamStage } from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../src/upstream/cursor.ts';
 import { Code, explain, ignoring, isCode, REFUSAL_CODES, unavailable } from '../src/upstream/errors.ts';
 import { checkTested } from '../src/upstream/versions.ts';
-import { recoverImages } from './images.ts';
 import type { Ingest } from './ingest.ts';
 import type { Markers } from './markers.ts';
+import { fillThinned, THINNING } from './oversize.ts';
 
 /** A batch is stored in one turn of the main thread, which takes about 35 ms at this size. */
 const BATCH_EVENTS = 4096;
@@ -100,7 +100,7 @@ export class Stream {
     }
   }
 
-  /** Deals with an error that trying again would only repeat. Returns whether to go on without images. */
+  /** Deals with an error that trying again would only repeat. Returns whether to go on with a thin stream. */
   async #getPast(error: unknown, thin: boolean): Promise<boolean> {
     const { upstream, ingest, markers, log } = this.#parts;
     const tooLarge = isCode(error, ...TOO_LARGE);
@@ -117,7 +117,6 @@ export class Stream {
   async #open(cursor: RawCursor, thin: boolean): Promise<RawBatch> {
     const { upstream, installation, ingest } = this.#parts;
     const marker = { 'ns.db': META_DATABASE, 'ns.coll': INSTALLATIONS, 'documentKey._id': installation };
-    const images = { $cond: [{ $eq: ['$ns.db', META_DATABASE] }, '$fullDocument', '$$REMOVE'] };
     const copies = ingest.watched.map(({ database, except }) => ({
       'ns.db': database,
       ...(except.length > 0 && { $nor: except.map((name) => ({ 'ns.coll': name })) }),
@@ -125,13 +124,12 @@ export class Stream {
     const stages = [
       // Atlas's shared clusters refuse `$in` here.
       { $match: { $or: [...copies, marker] } },
-      { $unset: 'updateDescription' },
-      ...(thin ? [{ $set: { fullDocument: images } }] : []),
+      ...(thin ? [THINNING] : []),
     ];
     const open = (more = {}) => {
       const first = streamStage(ingest.checkpoint.start, {
         allChangesForCluster: true,
-        fullDocument: 'whenAvailable',
+        ...PATCHES,
         ...more,
       });
       return cursor.open({ aggregate: 1, pipeline: [first, ...stages], cursor: { batchSize: BATCH_EVENTS } });
@@ -142,7 +140,7 @@ export class Stream {
     return batch ?? (await open());
   }
 
-  /** Reads until the filter must change. A `thin` stream has no images, and reads only until it has made progress. */
+  /** Reads until the filter must change. A `thin` stream empties the largest events, and reads only until it has made progress. */
   async #follow(thin: boolean, signal: AbortSignal): Promise<void> {
     const { upstream, markers, allowUntested } = this.#parts;
     if (this.#error) {
@@ -163,7 +161,7 @@ export class Stream {
       const ahead = busy && !thin && !markers.hasActions ? cursor.more(more) : undefined;
       ahead?.catch(() => {});
       if (ahead) await sleep(0);
-      if (!(await this.#store(batch)) || (thin && documents.length > 0)) return;
+      if (!(await this.#store(batch, thin)) || (thin && documents.length > 0)) return;
       if (!ahead) await this.#gather(documents.length > 0);
       batch = await this.#await(ahead ?? cursor.more(more), cancel);
     }
@@ -176,13 +174,13 @@ export class Stream {
     if (ingest.hasOpenTransaction && !markers.isAwaited) markers.wait().catch(() => {});
   }
 
-  async #store({ documents, token }: RawBatch): Promise<boolean> {
+  async #store({ documents, token }: RawBatch, thin: boolean): Promise<boolean> {
     const { upstream, ingest, markers, log } = this.#parts;
     let events = documents.map(parseEvent);
     const lastMs = events.at(-1)?.wallTimeMs;
     let open = true;
     do {
-      const ready = events.slice(0, await recoverImages(upstream, events));
+      const ready = thin ? events.slice(0, await fillThinned(upstream, events)) : events;
       events = events.slice(ready.length);
       const end = (events.length === 0 && token) || ready.at(-1)?.token;
       if (end) open = ingest.store(ready, end);

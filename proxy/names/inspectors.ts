@@ -1,5 +1,5 @@
 // What particular commands name and change, beyond their `$db`.
-import { serializeFields, Type, valueOf } from '../../src/base/bson/raw.ts';
+import { Type, valueOf } from '../../src/base/bson/raw.ts';
 import { isReserved } from '../../src/base/database-names.ts';
 import { quote } from '../../src/base/quote.ts';
 import { mayOperate } from '../access.ts';
@@ -15,8 +15,6 @@ import { explanation, itemErrors, OPERATIONS } from './replies.ts';
 
 export type Inspector = (request: Request, body: Field) => void;
 
-const IMAGES = 'changeStreamPreAndPostImages';
-const IMAGES_ON = serializeFields({ [IMAGES]: { enabled: true } });
 const PROFILE = Buffer.from('system.profile\0');
 
 function translateAll(request: Request, body: Field, ...dotted: string[]): (Binding | undefined)[] {
@@ -86,18 +84,9 @@ export const inspectShard: Inspector = (request, body) => {
 };
 
 export const inspectCreate: Inspector = (request, body) => {
-  const { message, home } = request;
-  if (!home?.route) return;
+  if (!request.home?.route) return;
   mayCreate(request, body);
   omitSuspended(request, body, body, null);
-  const refusesImages =
-    message.text(message.first(body))?.startsWith('system.') ||
-    message.number(message.get(body, 'apiStrict')) ||
-    message.get(body, 'viewOn') ||
-    message.get(body, 'timeseries');
-  if (refusesImages) return;
-  for (const own of message.all(body, [IMAGES])) message.remove(own);
-  message.append(body, IMAGES_ON);
 };
 
 function readsProfile(message: Message, body: Field): boolean {
@@ -126,7 +115,7 @@ export const inspectMapReduce: Inspector = (request, body) => {
   const { message } = request;
   for (const out of message.all(body, ['out'])) {
     const inline = message.get(out, 'inline') && message.children(out).length === 1;
-    if (!inline) writeOutput(request, out, isText(out) || !!message.get(out, 'replace'));
+    if (!inline) writeOutput(request, out);
   }
 };
 

@@ -29,7 +29,7 @@ function translateOperand(request: Request, operand: Field, depth: number): void
 }
 
 /** `target` is a collection's name, or a document that may have a `db`. */
-export function writeOutput(request: Request, target: Field, replaces: boolean): void {
+export function writeOutput(request: Request, target: Field): void {
   const named = request.message.all(target, ['db']).map((field) => request.translate(field));
   // MongoDB takes a null or empty `db` for the current one.
   for (const binding of named.length > 0 ? named.map((b) => (b?.spelled ? b : request.home)) : [request.home]) {
@@ -38,8 +38,6 @@ export function writeOutput(request: Request, target: Field, replaces: boolean):
       checkNewName(request, binding, name);
       if (isText(name)) request.touch(binding, request.message.text(name));
     }
-    // Replacing fails if the collection's options change meanwhile, as they do when capture turns its images on.
-    if (replaces) request.flushFirst(binding);
   }
 }
 
@@ -56,10 +54,10 @@ function inspectStage(request: Request, stage: Field, depth: number): void {
   const { message } = request;
   switch (message.name(stage)) {
     case '$out':
-      return writeOutput(request, stage, true);
+      return writeOutput(request, stage);
     case '$merge':
       for (const into of stage.type === Type.document ? message.all(stage, ['into']) : [stage]) {
-        writeOutput(request, into, false);
+        writeOutput(request, into);
       }
       return;
     case '$unionWith':

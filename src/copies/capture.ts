@@ -20,6 +20,10 @@ export interface Capture {
   rescan(branch: number): Promise<void>;
   /** Has a branch's catalog and open gaps looked at soon. */
   inspect(branch: number): void;
+  /** Compares a few of the documents that have been updated since the last call with MongoDB. A mismatch is a gap. */
+  compareSample(): Promise<void>;
+  /** Since the start. Mismatches include the patches that a reader found not to fit. */
+  audited(): { compared: number; mismatches: number };
   /** Why the stream has stopped, or why a branch's rescan fails. Null if all is well. */
   problem(branch?: number): string | null;
   lagSeconds(): number;

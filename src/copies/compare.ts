@@ -1,7 +1,15 @@
 // Compares a live copy with its history while applications go on writing to it.
 import type { Batches } from '../base/async/batches.ts';
 import { documentKey, type Key } from '../base/bson/key.ts';
-import { type Catalog, type Collection, type Definition, isSameSpec, isTemporary } from '../base/catalog/collection.ts';
+import { IMAGES } from '../base/catalog/canonical.ts';
+import {
+  type Catalog,
+  type Collection,
+  type Definition,
+  hasImages,
+  isSameSpec,
+  isTemporary,
+} from '../base/catalog/collection.ts';
 import { expiriesOf, isAmong, withoutExpiries } from '../base/catalog/expiry.ts';
 import { withoutFields } from '../base/catalog/fields.ts';
 import type { DocumentEntry } from '../history/block.ts';
@@ -39,7 +47,7 @@ export async function scanSorted(history: History, place: Place, options?: RunOp
 
 /**
  * A document's entries since an LSN, newest first. A scan that began there is exact for a document with none, once a
- * barrier has passed after it. For the others the stream is.
+ * barrier has passed after it.
  */
 export function entriesSince(
   history: History,
@@ -47,10 +55,8 @@ export function entriesSince(
   lsn: number,
   { id }: Collection,
   key: Key,
-): DocumentEntry[] {
-  return [
-    ...entriesOfKey(history, { branch: branch.id, after: lsn, upTo: branch.tip }, id, key).map(({ entry }) => entry),
-  ];
+): IteratorObject<DocumentEntry> {
+  return entriesOfKey(history, { branch: branch.id, after: lsn, upTo: branch.tip }, id, key).map(({ entry }) => entry);
 }
 
 /** Whether the catalog, or one collection's name, has changed since an LSN, so that a look at it may be out of date. */
@@ -71,6 +77,10 @@ function asSuspendedNow(index: Buffer, logged: Definition, suspended: Definition
   return now && now !== logged.indexes[at] ? now : index;
 }
 
+/** Journal format 1 turned images on in live copies without logging that, and they keep them. */
+export const keepsImages = (branch: Branch, logged: Definition | undefined, actual: Definition): boolean =>
+  branch.keptImages === 1 && logged !== undefined && hasImages(actual) && !hasImages(logged);
+
 /** A TTL that the copy was built without is no difference. */
 export function catalogDifferences(
   branch: Branch,
@@ -82,7 +92,12 @@ export function catalogDifferences(
     const [logged, found] = [catalog.get(name), physical.get(name)];
     if (!logged || !found) return found && isTemporary(found) ? [] : [{ logged, actual: found }];
     const suspended = withoutExpiries(logged, held);
-    const actual = { ...found, indexes: found.indexes.map((index) => asSuspendedNow(index, logged, suspended)) };
+    const own = keepsImages(branch, logged, found) ? withoutFields(found.options, IMAGES) : found.options;
+    const actual = {
+      ...found,
+      options: own,
+      indexes: found.indexes.map((index) => asSuspendedNow(index, logged, suspended)),
+    };
     if (isSameSpec(suspended, actual) || isSameSpec(logged, actual)) return [];
     // Keep the true value of each TTL that is still only suspended.
     const indexes = actual.indexes.map(

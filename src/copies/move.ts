@@ -166,7 +166,7 @@ export async function move({ upstream, database, from, to, resuming, lacking, la
     if (!from || !found || !isSameKind(found, collection)) continue;
     // MongoDB checks cycles and collations at each step. Any part of a valid set of views passes, but no mix of two sets.
     if (isView(found) && !isSameSpec(found, collection)) continue;
-    if (countsAsView(found) ? found.name !== collection.name : !found.images) continue;
+    if (countsAsView(found) && found.name !== collection.name) continue;
     const itsOwn = resuming.filter((expiry) => expiry.collection === collection.id);
     const alteration = planAlteration(withoutPaused(found, itsOwn), wantedOf(collection));
     // Buckets of mixed schema that stay would keep an index from being built.

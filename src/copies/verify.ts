@@ -16,6 +16,7 @@ import { type Branch, branchById } from '../history/branches.ts';
 import { compare } from '../history/difference.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
 import { documents } from '../history/materialize.ts';
+import type { Revision } from '../history/sorter.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import { CUT_SCAN_CODES, ignoring } from '../upstream/errors.ts';
 import { catalogDifferences, catalogMovedSince, entriesSince, scanSorted, stateAtTip } from './compare.ts';
@@ -78,11 +79,13 @@ async function compareDocuments({ history, upstream, capture }: Parts, copy: Liv
       yield batch;
     }
   }
+  // No stored document equals a patch.
+  const unknown = (patch: Revision) => patch;
   let differing = 0;
   let example: Buffer | undefined;
-  for await (const deltas of compare(documents(state, collection), counted())) {
+  for await (const deltas of compare(documents(state, collection, '', unknown), counted())) {
     for (const { key, before, after } of deltas) {
-      if (entriesSince(history, branch, start, collection, key).length > 0) continue;
+      if (entriesSince(history, branch, start, collection, key).some(() => true)) continue;
       differing++;
       example ??= after ?? before;
     }

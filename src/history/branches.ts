@@ -36,6 +36,8 @@ export interface Branch {
   frozen: 0 | 1;
   /** JSON: the collections that it made anew because it began empty, as identities by name. */
   emptied: string | null;
+  /** 1 if it was live under journal format 1, which turned images on in its copy without logging that. */
+  keptImages: 0 | 1;
   expiresAt: number | null;
   createdAt: number;
 }
@@ -122,6 +124,13 @@ export const branchesWithLogins = (journal: Journal): Branch[] =>
 export function noteLogin(journal: Journal, { id }: Branch): void {
   journal.run('UPDATE branches SET login = 1 WHERE id = ?', id);
 }
+
+/** `position` is named by the branch that holds its entry. */
+export const isForkPoint = (journal: Journal, { branch, lsn }: { branch: number; lsn: number }): boolean =>
+  journal.get(
+    'SELECT 1 FROM branches WHERE project = (SELECT project FROM branches WHERE id = ?) AND base = ? AND deleted = 0',
+    ...[branch, lsn],
+  ) !== undefined;
 
 export const heldExpiriesOf = (branch: Branch): Expiry[] => JSON.parse(branch.heldExpiries) as Expiry[];
 

@@ -56,7 +56,7 @@ export function gapError(journal: Journal, gap: Gap): TildeError {
   );
 }
 
-const UNFIT = 'an update does not fit the document that history holds';
+const UNFIT = 'a document that history holds is not the one that MongoDB updated';
 
 export function unfitError(
   journal: Journal,
@@ -98,13 +98,13 @@ export function suspectGap(journal: Journal, writer: BranchWriter, collection: C
 
 /**
  * Records, after the fact, the gap that a reader at `readLsn` has found. It ends where a later rescan has, or at the
- * tip if the collection is `gone`. Otherwise it stays open.
+ * tip if the collection is `gone`. Otherwise it stays open, if the branch is live and so can be rescanned.
  */
 export function backdateGap(
   journal: Journal,
   writer: BranchWriter,
   collection: Collection,
-  { fromLsn, readLsn, gone }: { fromLsn: number; readLsn: number; gone: boolean },
+  { fromLsn, readLsn, gone, isLive }: { fromLsn: number; readLsn: number; gone: boolean; isLive: boolean },
 ): void {
   const { id: branch, base, tip } = writer.branch;
   const from = Math.max(fromLsn, base + 1);
@@ -119,6 +119,7 @@ export function backdateGap(
     );
     return;
   }
+  if (!isLive) return;
   openGap(journal, writer, collection, UNFIT);
   journal.run(
     'UPDATE gaps SET fromLsn = min(fromLsn, ?) WHERE branch = ? AND toLsn IS NULL AND collection = ?',

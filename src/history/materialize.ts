@@ -96,7 +96,7 @@ export async function* takeWhile(
   }
 }
 
-/** What stands for a document that is unknown, because the patch at an LSN does not fit. */
+/** What stands for a document that is unknown, because the patch at an LSN does not fit. It gets the last patch. */
 export type Unfit = (patch: Revision, lsn: number) => Revision | undefined;
 
 /** Applies changes to some documents, a change at a time, so that a chain of any length takes no memory. */
@@ -105,10 +105,11 @@ async function* overlay(stored: Revision[], changes: Batches<Revision>, unfit: U
   let results: Revision[] = [];
   let current: Revision | undefined;
   let patched: Version | undefined;
+  let lastPatch: Revision | undefined;
   const finish = () => {
-    if (current && patched) {
+    if (current && patched && lastPatch) {
       const { image, unfitAt } = patched.read();
-      current = image ? { key: current.key, image, deleted: false, order: current.order } : unfit(current, unfitAt);
+      current = image ? { key: current.key, image, deleted: false, order: current.order } : unfit(lastPatch, unfitAt);
     }
     if (current && !current.deleted) results.push(current);
     current = patched = undefined;
@@ -125,7 +126,8 @@ async function* overlay(stored: Revision[], changes: Batches<Revision>, unfit: U
       if (change.patchLsn) {
         patched ??= new Version(current?.deleted ? undefined : current?.image);
         patched.take({ lsn: change.patchLsn, image: change.image, deleted: false, patch: true });
-        current = current && !current.deleted ? current : change;
+        current ??= change;
+        lastPatch = change;
       } else {
         current = fold(current, change);
       }

@@ -1,5 +1,6 @@
 // What is remembered of the patches that pass by. It only says where to look, so a crash or a rollback does it no harm.
 import type { Key } from '../base/bson/key.ts';
+import { idDocument } from '../base/bson/raw.ts';
 import { keyHash } from './key-hash.ts';
 
 /** A document as one of its entries left it. */
@@ -8,6 +9,11 @@ export interface Patched {
   collection: number;
   key: Key;
   lsn: number;
+}
+
+export interface Sampled extends Omit<Patched, 'lsn'> {
+  /** `{_id}`. */
+  id: Buffer;
 }
 
 /** What a patch adds to its chain. Finding one costs about as much as copying this many bytes. */
@@ -24,7 +30,7 @@ export class PatchTally {
   readonly #chainBytes: number;
   #weights = new Map<number, number>();
   #older = new Map<number, number>();
-  #sample: Patched[] = [];
+  #sample: Sampled[] = [];
   #seen = 0;
 
   constructor(chainBytes: number) {
@@ -40,7 +46,7 @@ export class PatchTally {
     this.#weights.set(slot, isLong ? 0 : weight);
     if (this.#weights.size >= COUNTED_DOCUMENTS) [this.#older, this.#weights] = [this.#weights, new Map()];
     const place = this.#seen++ < SAMPLE_SIZE ? this.#sample.length : Math.floor(Math.random() * this.#seen);
-    if (place < SAMPLE_SIZE) this.#sample[place] = { branch, collection, key, lsn };
+    if (place < SAMPLE_SIZE) this.#sample[place] = { branch, collection, key, id: idDocument(image) };
   }
 
   noteLong(patched: Patched, weight: number): void {
@@ -48,7 +54,7 @@ export class PatchTally {
   }
 
   /** A few of the patches since the last call, each as likely as any other. */
-  takeSample(): Patched[] {
+  takeSample(): Sampled[] {
     this.#seen = 0;
     return this.#sample.splice(0);
   }

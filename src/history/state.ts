@@ -1,6 +1,6 @@
 import type { Catalog, Collection } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
-import { branchById } from './branches.ts';
+import { branchById, isForkPoint } from './branches.ts';
 import { type Gap, gapError, gapsAt, unfitError } from './gaps.ts';
 import type { History } from './history.ts';
 import { type Layout, layoutOf } from './layout.ts';
@@ -55,10 +55,13 @@ export class State implements Disposable {
     if (gap) throw gapError(this.history.journal, gap);
   }
 
-  /** Inside a gap it is to be expected that a patch does not fit, and its document is left out. Elsewhere this throws. */
+  /**
+   * Inside a gap it is to be expected that a patch does not fit, and its document is left out. Elsewhere this throws, and
+   * so it does where a branch was forked before the gap was found: no rescan would bring the document back to that one.
+   */
   refuseUnfit(collection: Collection, lsn: number): undefined {
-    if (this.gapOver(collection)) return;
-    this.history.onUnfit?.(this.position, collection, lsn);
+    if (!this.gapOver(collection)) this.history.onUnfit?.(this.position, collection, lsn);
+    else if (!isForkPoint(this.history.journal, this.position)) return;
     throw unfitError(this.history.journal, this.position.branch, collection, lsn);
   }
 

@@ -25,6 +25,7 @@ import {
   readMarker,
   staleState,
 } from '../upstream/installation.ts';
+import { checkShowsPatches } from '../upstream/patches.ts';
 import { checkPrivileges, demandsLogin, noLogin } from '../upstream/privileges.ts';
 import { checkTested, versionOf } from '../upstream/versions.ts';
 
@@ -50,7 +51,7 @@ function checkDeployment(upstream: Upstream, { allowUntestedMongodb }: Settings)
   checkTested(upstream, allowUntestedMongodb);
   if ((version[0] ?? 0) < OLDEST_MAJOR) {
     throw refusal(
-      `${shown} runs MongoDB ${versionOf(upstream)}, whose change streams have no images.`,
+      `${shown} runs MongoDB ${versionOf(upstream)}, whose change streams do not show all that Tilde needs.`,
       `Upgrade it to ${OLDEST_MAJOR}.0 or later.`,
     );
   }
@@ -78,8 +79,8 @@ function checkMaps({ maps }: Settings, { journal }: History, databases: string[]
   }
 }
 
-async function joinOnce(settings: Settings, history: History, upstream: Upstream, log: Logger, hook: Parts['hook']) {
-  const { journal } = history;
+/** Returns whether it demands a login. */
+async function checkUpstream(settings: Settings, upstream: Upstream): Promise<boolean> {
   await upstream.describe().catch((error: unknown) => {
     // Newer servers do not tell a stranger their version.
     throw isCode(error, ...REFUSAL_CODES) && !upstream.client.options.credentials ? noLogin(upstream) : error;
@@ -88,6 +89,13 @@ async function joinOnce(settings: Settings, history: History, upstream: Upstream
   const authenticated = await demandsLogin(upstream);
   if (authenticated) await checkPrivileges(upstream);
   else checkExposure(settings);
+  await checkShowsPatches(upstream);
+  return authenticated;
+}
+
+async function joinOnce(settings: Settings, history: History, upstream: Upstream, log: Logger, hook: Parts['hook']) {
+  const { journal } = history;
+  const authenticated = await checkUpstream(settings, upstream);
   const databases = await databaseNames(upstream);
   checkMaps(settings, history, databases);
 
@@ -118,16 +126,10 @@ const isLoginRefused = (error: unknown): boolean =>
   (isCode(error, Code.notAllowedOnAtlas) && error.hasErrorLabel('HandshakeError'));
 
 /** It waits for as long as the upstream is down, as it may be for a sidecar that starts first. */
-export async function joinUpstream(
-  settings: Settings,
-  history: History,
-  upstream: Upstream,
-  log: Logger,
-  hook?: Parts['hook'],
-) {
+async function onceUp<Result>(upstream: Upstream, log: Logger, work: () => Promise<Result>): Promise<Result> {
   for (;;) {
     try {
-      return await joinOnce(settings, history, upstream, log, hook);
+      return await work();
     } catch (error) {
       if (isLoginRefused(error)) {
         throw refusal(
@@ -142,3 +144,15 @@ export async function joinUpstream(
     }
   }
 }
+
+/** Refuses a deployment that this Tilde cannot serve. It needs no journal, and changes nothing. */
+export const vetUpstream = (settings: Settings, upstream: Upstream, log: Logger) =>
+  onceUp(upstream, log, () => checkUpstream(settings, upstream));
+
+export const joinUpstream = (
+  settings: Settings,
+  history: History,
+  upstream: Upstream,
+  log: Logger,
+  hook?: Parts['hook'],
+) => onceUp(upstream, log, () => joinOnce(settings, history, upstream, log, hook));

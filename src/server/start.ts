@@ -21,7 +21,7 @@ import { proxyProblem } from '../features/monitoring/status.ts';
 import type { Tilde } from '../features/tilde.ts';
 import { uriOf } from '../features/uri.ts';
 import { createHistory, type History } from '../history/history.ts';
-import { Journal } from '../history/journal/journal.ts';
+import { isOutdated, Journal } from '../history/journal/journal.ts';
 import { findProject } from '../history/projects.ts';
 import { openInstalledStore } from '../history/store/installed.ts';
 import { createInvoke } from '../operations/invoke.ts';
@@ -32,7 +32,7 @@ import { unavailable } from '../upstream/errors.ts';
 import { Owners } from '../upstream/owners.ts';
 import { saveBequest, takeBequest } from './bequest.ts';
 import { certificateReloader, RELOAD_MS, readCertificate } from './certificate.ts';
-import { checkExposure, joinUpstream } from './join.ts';
+import { checkExposure, joinUpstream, vetUpstream } from './join.ts';
 import { proxyHost } from './proxy-host.ts';
 import { recover, recoverRoutes } from './recover.ts';
 import type { Surfaces } from './surfaces.ts';
@@ -56,15 +56,16 @@ export interface Server {
 const patiently = (step: Promise<unknown>) =>
   Promise.race([step.catch(() => {}), sleep(STOP_STEP_MS, undefined, { ref: false })]);
 
+const journalPath = (stateDir: string): string => join(stateDir, 'journal.db');
+
 async function openHistory(
   stack: AsyncDisposableStack,
   { stateDir, store: url }: Settings,
   hook: History['hook'],
 ): Promise<History> {
-  stack.adopt(openStateDir(stateDir), (directory) => directory.close());
   const spillDir = join(stateDir, 'spill');
   for (const name of readdirSync(spillDir)) rmSync(join(spillDir, name), { recursive: true });
-  const journal = stack.adopt(new Journal(join(stateDir, 'journal.db')), (opened) => opened.close());
+  const journal = stack.adopt(new Journal(journalPath(stateDir)), (opened) => opened.close());
   const store = stack.adopt(await openInstalledStore(journal, stateDir, url), (opened) => opened.close());
   return createHistory({ journal, store, spillDir, hook });
 }
@@ -79,8 +80,9 @@ export async function startWith(
   const { promise: failed, resolve: fail } = Promise.withResolvers<Error>();
   if (settings.upstream === undefined) checkExposure(settings);
   const tls = settings.tls && readCertificate(settings.tls);
-  const history = await openHistory(stack, settings, hook);
-  const { journal } = history;
+  stack.adopt(openStateDir(settings.stateDir), (directory) => directory.close());
+  // A migration waits until the upstream has passed, so that whoever is refused can go back to the release before.
+  let history = isOutdated(journalPath(settings.stateDir)) ? undefined : await openHistory(stack, settings, hook);
   const token = ensureToken(settings.stateDir, settings.token);
   const metrics = new Metrics();
 
@@ -114,6 +116,11 @@ export async function startWith(
   void embedded?.failed.then(fail);
   const upstream = stack.use(new Upstream(settings.upstream ?? embedded?.uri ?? ''));
   checkUpstreamUri(upstream);
+  if (!history) {
+    await vetUpstream(settings, upstream, log);
+    history = await openHistory(stack, settings, hook);
+  }
+  const { journal } = history;
   const { cursors, quiet } = takeBequest(journal);
   const { installation, authenticated } = await joinUpstream(settings, history, upstream, log, hook);
   stack.defer(async () => {

@@ -41,6 +41,7 @@ export function startUpkeep(tilde: Tilde): void {
       await sleep(performance.now() - start, undefined, { signal: jobs.signal });
   });
   jobs.repeat('GC', 60_000, collector(tilde));
+  whenHealthy('Comparing a sample', 30_000, () => capture.compareSample());
   const findUnowned = () => tilde.owners.findUnowned('start');
   jobs.start('The first look for unowned projects', findUnowned);
   whenHealthy('Looking for unowned projects', OWNERS_MS, findUnowned);

@@ -8,16 +8,6 @@ import { readAll } from './cursor.ts';
 import { Code, ignoring } from './errors.ts';
 import { checkUnderstood } from './understood.ts';
 
-/** A collection as MongoDB lists it now. */
-export interface Physical extends Definition {
-  images: boolean;
-}
-
-export function hasImages(options: Buffer): boolean {
-  const setting = nestedField(fieldsOf(options), 'changeStreamPreAndPostImages');
-  return setting !== undefined && plainField(fieldsOf(setting), 'enabled') === true;
-}
-
 /** Whether an index comes with its collection. */
 export const isImplicitIndex = (index: Buffer): boolean =>
   indexName(index) === '_id_' || plainField(fieldsOf(index), 'clustered') === true;
@@ -35,7 +25,11 @@ export const collectionNames = async (upstream: Upstream, database: string): Pro
   (await list(upstream, database)).map(({ name }) => name);
 
 /** A database's collections and views, or just the one that is named. A time series appears as its buckets. */
-export async function readCatalog(upstream: Upstream, database: string, only?: string): Promise<Map<string, Physical>> {
+export async function readCatalog(
+  upstream: Upstream,
+  database: string,
+  only?: string,
+): Promise<Map<string, Definition>> {
   const all = await list(upstream, database, only);
   checkUnderstood(
     all.map(({ entry }) => entry),
@@ -44,7 +38,7 @@ export async function readCatalog(upstream: Upstream, database: string, only?: s
   const listed = all.filter(
     ({ name, options }) => isVersioned(name) && (name.startsWith(BUCKETS) || !fieldsOf(options).has('timeseries')),
   );
-  const describe = async ({ name, options }: (typeof listed)[number]): Promise<[string, Physical][]> => {
+  const describe = async ({ name, options }: (typeof listed)[number]): Promise<[string, Definition][]> => {
     // An index that is still being built is listed too, unless it is asked for with its build's id.
     const command = { listIndexes: name, ...(upstream.kind !== 'sharded' && { includeBuildUUIDs: true }) };
     const indexes = fieldsOf(options).has('viewOn')
@@ -57,7 +51,7 @@ export async function readCatalog(upstream: Upstream, database: string, only?: s
       options: canonicalOptions(fieldsOf(options)),
       indexes: sortIndexes(own.map((index) => canonicalIndex(fieldsOf(index)))),
     };
-    return [[name, { ...definition, images: hasImages(options) }]];
+    return [[name, definition]];
   };
   return new Map((await pMap(listed, describe, { concurrency: 8 })).flat());
 }

@@ -3,7 +3,7 @@ import { documentOf, serializeFields } from '../base/bson/raw.ts';
 import type { Alteration } from '../base/catalog/alteration.ts';
 import { MIXED_SCHEMA } from '../base/catalog/canonical.ts';
 import { indexCollMod } from '../base/catalog/coll-mod.ts';
-import { type Definition, isTimeSeries, shownName, takesImages } from '../base/catalog/collection.ts';
+import { type Definition, isTimeSeries, shownName } from '../base/catalog/collection.ts';
 import { type Fields, fieldsOf, nestedField, onlyFields, plainField, withoutFields } from '../base/catalog/fields.ts';
 import { collationOf } from '../base/catalog/indexes.ts';
 import type { RunOptions, Upstream } from './connection.ts';
@@ -11,7 +11,6 @@ import { MAJORITY, type Place } from './documents.ts';
 import { Code, ignoring, isCode, isTransient } from './errors.ts';
 import { exactDocument } from './raw-values.ts';
 
-const IMAGES = { changeStreamPreAndPostImages: { enabled: true } };
 const spread = (document: Buffer) => Object.fromEntries(exactDocument(document));
 
 /** Creates a collection without its indexes. MongoDB may add one of its own to a time series. */
@@ -19,7 +18,6 @@ export async function createCollection(upstream: Upstream, database: string, def
   await upstream.run(database, {
     create: shownName(definition.name),
     ...spread(withoutFields(definition.options, MIXED_SCHEMA)),
-    ...(takesImages(definition) && IMAGES),
     writeConcern: MAJORITY,
   });
   const flag = fieldsOf(onlyFields(definition.options, MIXED_SCHEMA));
@@ -49,11 +47,6 @@ export async function renameCollection({ upstream, database, name }: Place, to: 
 export async function collMod({ upstream, database, name }: Place, change: Fields): Promise<void> {
   const body = spread(documentOf([...change.values()]));
   await upstream.run(database, { collMod: shownName(name), ...body, writeConcern: MAJORITY });
-}
-
-/** While it waits behind an open transaction it blocks other writers, hence the limit. */
-export async function enableImages({ upstream, database, name }: Place, maxTimeMS: number): Promise<void> {
-  await upstream.run(database, { collMod: name, ...IMAGES, maxTimeMS, writeConcern: { w: 1 } });
 }
 
 export async function dropIndexes({ upstream, database, name }: Place, names: string[]): Promise<void> {

@@ -21,10 +21,14 @@ export const MAJORITY = { w: 'majority' } as const;
 const IDS_PER_COMMAND = 2000;
 const ID_BYTES_PER_COMMAND = 2 ** 20;
 
+const majorityAfter = (time?: bigint) => ({
+  level: 'majority',
+  ...(time && { afterClusterTime: new Timestamp(time) }),
+});
+
 /** Every document in natural order. It reads only what can no longer be rolled back. */
 export function scan({ upstream, database, name }: Place, options?: RunOptions, after?: bigint) {
-  const readConcern = { level: 'majority', ...(after && { afterClusterTime: new Timestamp(after) }) };
-  return batches(upstream, database, { find: name, readConcern }, options);
+  return batches(upstream, database, { find: name, readConcern: majorityAfter(after) }, options);
 }
 
 /** An index scan for an `_id` that holds code with a scope can abort mongod. A lookup by equality does not scan. */
@@ -63,14 +67,23 @@ function filterFor(ids: Buffer[]): Buffer {
   return documentOf([field(Type.document, '_id', documentOf([field(Type.array, '$in', documentOf(values))]))]);
 }
 
-/** The stored documents with the `_id`s of these, by key. `at` reads them as they were at a cluster time. */
+/** The past is too old, or the collection is of a kind that cannot be read in the past. */
+export const NO_PAST_CODES = [Code.snapshotTooOld, Code.snapshotUnavailable, Code.invalidOptions];
+
+/**
+ * The stored documents with the `_id`s of these, by key. `at` reads them as they were at a cluster time, and `after` as
+ * a majority has had them since.
+ */
 export async function findByIds(
   { upstream, database, name }: Place,
   documents: readonly Buffer[],
-  options: RunOptions & { at?: bigint } = {},
+  options: RunOptions & { at?: bigint; after?: bigint } = {},
 ): Promise<Map<Key, Buffer>> {
   const found = new Map<Key, Buffer>();
-  const when = options.at && { readConcern: { level: 'snapshot', atClusterTime: new Timestamp(options.at) } };
+  const { at, after } = options;
+  const when = at
+    ? { readConcern: { level: 'snapshot', atClusterTime: new Timestamp(at) } }
+    : after && { readConcern: majorityAfter(after) };
   for (const ids of idGroups(documents)) {
     const filter = exactDocument(filterFor(ids));
     const command = { find: name, filter, batchSize: ids.length + 1, ...when };

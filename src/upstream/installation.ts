@@ -120,7 +120,7 @@ export class Installation {
   #update(seq: number, filter: Document, home: string | null = this.#home, upsert = false): Document {
     const lsn = highestLsn(this.#journal);
     const journaled = readCheckpoint(this.#journal).seq;
-    // A replacement, since only that has an image in a collection without them.
+    // A replacement, since its event holds the whole document.
     const u = { boot: this.#boot, home, seq: new Double(seq), journaled, lsn, at: NOW };
     return { update: INSTALLATIONS, updates: [{ q: { _id: this.id, ...filter }, u, upsert }], writeConcern: MAJORITY };
   }

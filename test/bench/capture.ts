@@ -1,33 +1,19 @@
 // Capture and the barrier.
-import fs from 'node:fs';
-import path from 'node:path';
-import Database from 'better-sqlite3';
 import { calculateObjectSize } from 'bson';
-import { clusterTimeNow, streamStage } from '../../src/upstream/change-stream.ts';
+import { clusterTimeNow, PATCHES, streamStage } from '../../src/upstream/change-stream.ts';
 import { Upstream } from '../../src/upstream/connection.ts';
 import { RawCursor } from '../../src/upstream/cursor.ts';
 import { encodedOrders, insertEncoded, order } from './documents.ts';
-import { interleave, startServer, timed } from './rig.ts';
+import { interleave, journalBytes, startServer, timed } from './rig.ts';
 
 const BULK = 200_000;
 
 /** Reads the events that capture would, and throws them away. */
 async function drain(upstream, database, from, count) {
-  const pipeline = [
-    streamStage(from, { allChangesForCluster: true, fullDocument: 'whenAvailable' }),
-    { $match: { 'ns.db': database } },
-    { $unset: 'updateDescription' },
-  ];
+  const pipeline = [streamStage(from, { allChangesForCluster: true, ...PATCHES }), { $match: { 'ns.db': database } }];
   await using cursor = new RawCursor(upstream, 'admin');
   let seen = (await cursor.open({ aggregate: 1, pipeline, cursor: { batchSize: 0 } })).documents.length;
   while (seen < count) seen += (await cursor.more({ batchSize: 4096 })).documents.length;
-}
-
-function journalBytes({ stateDir }) {
-  const journal = new Database(path.join(stateDir, 'journal.db'));
-  journal.pragma('wal_checkpoint(TRUNCATE)');
-  journal.close();
-  return fs.statSync(path.join(stateDir, 'journal.db')).size;
 }
 
 export async function* captureRows(mongod, { rounds, events }) {
@@ -66,9 +52,10 @@ export async function* captureRows(mongod, { rounds, events }) {
     await server.run('project.delete', { name, yes: true });
   }
   for (const kind of ['inserts', 'updates']) {
-    yield { work: `Capture of ${kind}`, against: 'draining the stream', unit: '/s', least: 0.9, ...results[kind] };
+    const least = kind === 'inserts' ? 0.9 : undefined;
+    yield { work: `Capture of ${kind}`, against: 'draining the stream', unit: '/s', least, ...results[kind] };
   }
-  yield { work: 'Journal bytes per update', against: "the document's size", unit: 'B', most: 0.5, ...results.bytes };
+  yield { work: 'Journal bytes per update', against: "the document's size", unit: 'B', most: 0.15, ...results.bytes };
 
   const documents = Array.from({ length: BULK }, (_, n) => order(n));
   const encoded = batches.slice(0, BULK / 10_000);

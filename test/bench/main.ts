@@ -9,6 +9,7 @@ import { historyRows } from './history.ts';
 import { branchRows, cliRows, mergeRows } from './jobs.ts';
 import { chart, HEADER, isMet, line } from './report.ts';
 import { startBenchMongod } from './rig.ts';
+import { updateRows } from './updates.ts';
 import { wireRows } from './wire.ts';
 
 const SIZES = {
@@ -18,6 +19,7 @@ const SIZES = {
 const SUITES = {
   proxy: wireRows,
   capture: captureRows,
+  updates: updateRows,
   writes: writeRows,
   checkout: checkoutRows,
   history: historyRows,

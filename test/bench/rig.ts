@@ -5,6 +5,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import readline from 'node:readline';
+import Database from 'better-sqlite3';
 import { MongoClient } from 'mongodb';
 import { createClient } from '../../src/surfaces/client/index.ts';
 import { startMongod } from '../support/mongod.ts';
@@ -31,6 +32,13 @@ export async function interleave(rounds, subject, baseline) {
     }
   }
   return samples;
+}
+
+export function journalBytes({ stateDir }) {
+  const journal = new Database(path.join(stateDir, 'journal.db'));
+  journal.pragma('wal_checkpoint(TRUNCATE)');
+  journal.close();
+  return fs.statSync(path.join(stateDir, 'journal.db')).size;
 }
 
 export async function startServer(mongod, flags = []) {
@@ -82,9 +90,7 @@ export async function startServer(mongod, flags = []) {
     /** A project whose main has had so many orders inserted, and then its indexes built. */
     async project(count = 0) {
       const { alias, name } = await server.run('project.create', { name: `p${process.pid}x${server.port}x${++names}` });
-      const orders = await (await server.physical(alias)).createCollection('orders', {
-        changeStreamPreAndPostImages: { enabled: true },
-      });
+      const orders = await (await server.physical(alias)).createCollection('orders');
       await insertEncoded(orders, encodedOrders(count));
       if (count > 0) await orders.createIndexes(INDEXES);
       await server.barrier(alias);

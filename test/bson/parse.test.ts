@@ -21,8 +21,8 @@ import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { MAX_DEPTH, MAX_DOCUMENT_BYTES } from '../../src/base/bson/extended-json.ts';
 import { parseId, parseValue } from '../../src/base/bson/parse.ts';
-import { parseDocuments } from '../support/parse.ts';
 import { MAX_TEXT_CHARS, MAX_TEXT_VALUES } from '../../src/base/bson/shell-syntax.ts';
+import { parseDocuments } from '../support/parse.ts';
 import { bson, decimal, double, encoded, nested, pairs, SEED, thrown } from './samples.ts';
 import { insertRaw, useDatabase } from './upstream.ts';
 

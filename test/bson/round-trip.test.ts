@@ -3,13 +3,13 @@ import * as fc from 'fast-check';
 import { beforeAll, expect, test } from 'vitest';
 import { documentKey } from '../../src/base/bson/key.ts';
 import { parseId, parseValue } from '../../src/base/bson/parse.ts';
-import { parseDocuments } from '../support/parse.ts';
 import { asBuffer, find, idDocument, stringValue, Type, valueOf } from '../../src/base/bson/raw.ts';
 import { createClient } from '../../src/surfaces/client/index.ts';
 import { exactValue } from '../../src/upstream/raw-values.ts';
 import { useTilde } from '../merge/branching.ts';
 import { runCli } from '../support/cli.ts';
 import { startAgent } from '../support/mcp.ts';
+import { parseDocuments } from '../support/parse.ts';
 import { codeWithScope, decimal, encoded, hex, nested, oddFields, oddId, pairs, SEED } from './samples.ts';
 import { insertRaw } from './upstream.ts';
 
@@ -122,8 +122,7 @@ test('documents with any _id are compared, merged, reset and undone, and their c
   expect((await t.run('verify', { alias: main })).problems).toEqual([]);
 });
 
-test('an image that capture doubts is looked up by any _id', async () => {
-  // A repeated name makes capture read the document itself. If that failed, it would keep only the last of the two.
+test('an update is captured for any _id, beside a repeated name', async () => {
   const version = (n) =>
     ids.map((id) =>
       pairs(

@@ -42,7 +42,7 @@ converges('every type of _id', async (db) => {
   await c.replaceOne({ _id: 1 }, { _id: new Double(1), retyped: true });
 });
 
-converges('updates right after an implicit create, before images are on', async (db) => {
+converges('updates right after an implicit create', async (db) => {
   for (let n = 0; n < 5; n++) {
     const c = db.collection(`c${n}`);
     await c.insertMany(numbered(20), { writeConcern: { w: 1 } });
@@ -219,11 +219,18 @@ converges('a rename from another database', async (db, client) => {
   await db.collection('c').updateMany({}, { $inc: { n: 1 } });
 });
 
-converges('stored functions, and a client that turns images off', async (db) => {
+converges('stored functions, and a collection whose images are turned on and off', async (db) => {
   await db.collection('system.js').insertOne({ _id: 'f', value: new Code('function () {}') });
   const c = await db.createCollection('c');
   await c.insertOne({ _id: 1 });
-  await db.command({ collMod: 'c', changeStreamPreAndPostImages: { enabled: false } });
+  await db.collection('system.js').updateOne({}, { $set: { n: 1 } });
+  for (const enabled of [true, false]) {
+    const images = { changeStreamPreAndPostImages: { enabled } };
+    await db.command({ collMod: 'c', ...images });
+    await db.createCollection(`created ${enabled}`, images);
+    await db.createCollection(`changed ${enabled}`, { changeStreamPreAndPostImages: { enabled: !enabled } });
+    await db.command({ collMod: `changed ${enabled}`, ...images });
+  }
   await c.updateOne({}, { $set: { n: 1 } });
 });
 

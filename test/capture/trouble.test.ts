@@ -19,8 +19,13 @@ const failCommand = (commands, data, mode = 'alwaysOn') =>
     data: { failCommands: commands, appName: 'tilde', ...data },
   });
 const stopFailing = () => admin.command({ configureFailPoint: 'failCommand', mode: 'off' });
+/** The start has probed the deployment by the time that it listens. */
+const failNextStream = (errorCode) =>
+  tilde.on('listening', () => failCommand(['aggregate'], { errorCode }, { times: 1 }));
 /** The next stream finds that the deployment refuses to show the documents that it copies into a capped collection. */
-const hideCopiedDocuments = () => failCommand(['aggregate'], { errorCode: 8000 }, { times: 1 });
+const hideCopiedDocuments = () => failNextStream(8000);
+const loseOplog = () => failNextStream(286);
+const TOO_LARGE = { _id: 'k'.repeat(8000), v: 'x'.repeat(16 * 2 ** 20 - 8023) };
 const entriesOf = async (ref, input = {}) => (await tilde.run('log', { ref, limit: 10_000, ...input })).entries;
 
 test('a transaction that spans batches is published whole, and no position inside it can be named', async () => {
@@ -81,21 +86,28 @@ test('writes made while the server is stopped arrive with their own times', asyn
   await tilde.converges(alias);
 });
 
-test('an image that cannot be recovered leaves a gap in that collection alone', async () => {
+test('a write that the stream cannot deliver leaves a gap in that collection alone', async () => {
   const alias = await tilde.project();
   const db = await tilde.physical(alias);
   await db.collection('good').insertOne({ _id: 1 });
   await tilde.db(alias).createCollection('v', { viewOn: 'bad', pipeline: [] });
   await tilde.restart(async () => {
     await db.collection('bad').insertMany(numbered(3));
-    await db.collection('bad').updateOne({ _id: 0 }, { $set: { n: 'lost' } });
+    await tilde.direct.withSession((session) =>
+      session.withTransaction(() => db.collection('bad').insertOne(TOO_LARGE, { session })),
+    );
+    await db.collection('bad').deleteOne({ _id: TOO_LARGE._id });
     await db.collection('bad').updateOne({ _id: 0 }, { $set: { n: 'last' } });
-    await failCommand(['find'], { errorCode: 239, namespace: `${db.databaseName}.bad` }, { times: 2 });
   });
   await tilde.converges(alias);
   const { gaps } = await tilde.run('status', { alias });
   expect(gaps).toEqual([
-    { collection: 'bad', from: expect.any(Number), to: expect.any(Number), reason: expect.stringMatching(/image/) },
+    {
+      collection: 'bad',
+      from: expect.any(Number),
+      to: expect.any(Number),
+      reason: expect.stringMatching(/did not show/),
+    },
   ]);
 
   const inside = `${alias}:${gaps[0].from}`;
@@ -128,7 +140,7 @@ test('after a lost oplog, a rescan finds documents and DDL, and the time between
     await db.collection('renamed').rename('moved');
     const capped = await db.createCollection('capped', { capped: true, size: 4096 });
     await capped.insertMany([3, 1, 2].map((_id) => ({ _id })));
-    await failCommand(['aggregate'], { errorCode: 286 }, { times: 1 });
+    loseOplog();
   });
   await tilde.converges(alias);
   expect((await tilde.run('status', { alias })).gaps).toMatchObject([{ collection: null, from: before + 1 }]);
@@ -146,7 +158,7 @@ test('a rescan under writes leaves the head exact', async () => {
   await c.insertMany(numbered(3000));
   await tilde.restart(async () => {
     await c.updateMany({}, { $inc: { n: 1 } });
-    await failCommand(['aggregate'], { errorCode: 286 }, { times: 1 });
+    loseOplog();
   });
   let writing = true;
   const writer = (async () => {
@@ -165,8 +177,7 @@ test('a rescan under writes leaves the head exact', async () => {
 test('an event that is too large for the stream is read another way, and stops no branch', async () => {
   const [alias, other] = [await tilde.project(), await tilde.project()];
   const c = await tilde.db(alias).createCollection('c');
-  const _id = 'k'.repeat(8000);
-  await c.insertOne({ _id, v: 'x'.repeat(16 * 2 ** 20 - _id.length - 23) });
+  await c.insertOne(TOO_LARGE);
   await tilde.db(other).collection('c').insertOne({ _id: 1 });
   for (const each of [alias, other]) {
     await tilde.converges(each);
@@ -181,25 +192,6 @@ test('an _id that no event has room for leaves a gap, after which the branch is 
   const gaps = async () => (await tilde.run('status', { alias })).gaps;
   const closed = [{ reason: expect.stringContaining('too large'), to: expect.any(Number) }];
   await expect.poll(gaps, { timeout: 30_000 }).toMatchObject(closed);
-  await tilde.converges(alias);
-});
-
-test('turning images on does not hold up writers behind an open transaction', async () => {
-  const alias = await tilde.project();
-  const db = await tilde.physical(alias);
-  const session = tilde.direct.startSession();
-  await tilde.restart(async () => {
-    await db.collection('c').insertMany(numbered(2));
-    session.startTransaction();
-    await db.collection('c').updateOne({ _id: 0 }, { $set: { n: 'held' } }, { session });
-  });
-  await db.collection('c').updateOne({ _id: 1 }, { $set: { n: 'free' } });
-  expect((await tilde.run('show', { ref: alias, collection: 'c', id: 1 })).documents).toEqual([{ _id: 1, n: 'free' }]);
-  const hasImages = async () => (await db.collection('c').options()).changeStreamPreAndPostImages?.enabled;
-  expect(await hasImages()).toBeUndefined();
-  await session.commitTransaction();
-  await session.endSession();
-  await vi.waitFor(async () => expect(await hasImages()).toBe(true), 10_000);
   await tilde.converges(alias);
 });
 
@@ -254,7 +246,7 @@ test('documents that came without events leave a gap, though they were evicted b
     const plain = await db.createCollection('plain', { capped: true, size: 4096 });
     for (const collection of [db.collection('clone'), plain])
       for (const _id of ['a', 'b', 'c']) await collection.insertOne({ _id, pad: 'x'.repeat(3000) });
-    await hideCopiedDocuments();
+    hideCopiedDocuments();
   });
   const { lsn } = (await entriesOf(alias, { collection: 'clone' })).find(({ op }) => op === 'create');
   await expect(tilde.run('show', { ref: `${alias}:${lsn}`, collection: 'clone' })).rejects.toMatchObject({

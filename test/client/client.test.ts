@@ -4,13 +4,13 @@ import path from 'node:path';
 import { Decimal128, Long, ObjectId, serialize } from 'bson';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { parseId } from '../../src/base/bson/parse.ts';
-import { parseDocuments } from '../support/parse.ts';
 import { writeCertificatePath } from '../../src/base/state/address.ts';
 import { findEndpoint } from '../../src/surfaces/client/endpoint.ts';
 import { createClient, TildeError } from '../../src/surfaces/client/index.ts';
 import { createCertificate } from '../support/certificate.ts';
 import { startProgram } from '../support/cli.ts';
 import { pageOf, startFakeAdmin } from '../support/fake-admin.ts';
+import { parseDocuments } from '../support/parse.ts';
 
 async function connect(answer = undefined, options = {}) {
   const admin = await startFakeAdmin(answer, options);

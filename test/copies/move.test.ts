@@ -212,7 +212,9 @@ test('a copy on which a TTL pass is under way is dropped, since it would go on l
   const admin = mongod.client.db('admin');
   await admin.command({ setParameter: 1, ttlMonitorEnabled: false });
   const alias = await tilde.fork(await tilde.project());
-  const c = (await tilde.physical(alias)).collection('c');
+  // With images MongoDB deletes one document at a time, so that the pass lasts.
+  const images = { changeStreamPreAndPostImages: { enabled: true } };
+  const c = await (await tilde.physical(alias)).createCollection('c', images);
   await c.createIndex({ at: 1 }, { expireAfterSeconds: 1 });
   const empty = await tilde.head(alias);
   await c.insertMany(numbered(30_000, () => ({ at: new Date(1e12) })));

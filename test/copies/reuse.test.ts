@@ -162,7 +162,9 @@ test('a copy that cannot settle is quarantined alone, is shown, and stops no sta
     capture: 'degraded',
     problem: expect.stringContaining('tilde release'),
   });
-  expect((await tilde.run('doctor')).ok).toBe(false);
+  expect((await tilde.run('doctor')).checks).toContainEqual(
+    expect.objectContaining({ name: 'capture', outcome: 'warning', detail: `${healing} is degraded.` }),
+  );
   expect(await c(main).countDocuments()).toBe(10);
   expect(await tilde.run('release', { alias: released })).toMatchObject({ database: null });
 

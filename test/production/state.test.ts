@@ -145,20 +145,17 @@ test('a full disk stops capture loudly, and capture resumes with every write onc
   await tilde.converges(main);
 });
 
-test('doctor finds images that expire, a broken chunk store and an open state directory, each with a fix', async () => {
+test('doctor finds a broken chunk store and an open state directory, each with a fix', async () => {
   await using mongod = await startMongod();
   const store = temporaryDirectory();
   await using tilde = await startTilde({ upstream: mongod.uri, store });
   const findings = async () => (await tilde.run('doctor')).checks.filter(({ outcome }) => outcome !== 'ok');
   expect(await findings()).toEqual([]);
 
-  const changeStreamOptions = { preAndPostImages: { expireAfterSeconds: 60 } };
-  await mongod.client.db('admin').command({ setClusterParameter: { changeStreamOptions } });
   fs.rmSync(store, { recursive: true });
   fs.writeFileSync(store, '');
   fs.chmodSync(tilde.stateDir, 0o755);
   expect(await findings()).toMatchObject([
-    { name: 'images', outcome: 'warning', fix: expect.stringContaining('changeStreamOptions') },
     { name: 'chunk store', outcome: 'failed', fix: expect.stringContaining('--store') },
     { name: 'state directory', outcome: 'warning', fix: expect.stringContaining('0700') },
   ]);

@@ -125,21 +125,6 @@ test('listDatabases shows aliases in place of copies, and filters by them', asyn
   expect(calls.resolve).toEqual(['shop~main']);
 });
 
-test('create turns images on wherever MongoDB allows', async () => {
-  const { db, client, direct, copy, connect: open } = await start();
-  await db.createCollection('plain');
-  await db.createCollection('off', { changeStreamPreAndPostImages: { enabled: false } });
-  await db.createCollection('view', { viewOn: 'c' });
-  await db.createCollection('series', { timeseries: { timeField: 't' } });
-  await (await open({ serverApi: { version: '1', strict: true } })).db('shop~main').createCollection('strict');
-  const imaged = (name) =>
-    direct.db(name).listCollections({ 'options.changeStreamPreAndPostImages.enabled': true }).toArray();
-  expect((await imaged(copy)).map(({ name }) => name).sort()).toEqual(['off', 'plain']);
-  const unrouted = newName('plain');
-  await client.db(unrouted).createCollection('c');
-  expect(await imaged(unrouted)).toEqual([]);
-});
-
 test('a branch takes no sharding and no grants of its own', async () => {
   const { db, admin } = await start();
   await expect(admin.command({ shardCollection: 'shop~main.c', key: { _id: 1 } })).rejects.toThrow('cannot be sharded');

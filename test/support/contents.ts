@@ -12,7 +12,9 @@ export async function contents(db) {
   const found = {};
   for (const { name, type, options } of await db.listCollections().toArray()) {
     if (name.startsWith('system.') && name !== 'system.js') continue;
-    const { changeStreamPreAndPostImages: _images, ...own } = options;
+    // MongoDB may list this option once it has been turned off.
+    const { changeStreamPreAndPostImages: images, ...own } = options;
+    if (images?.enabled) own.changeStreamPreAndPostImages = images;
     found[name] = { type, options: BSON.EJSON.serialize(own) };
     if (type === 'view') continue;
     const collection = db.collection(name);

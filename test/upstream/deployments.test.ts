@@ -57,22 +57,6 @@ test('every command that MongoDB turns away is sent again', async () => {
   expect(tilde.logged.filter((line) => !line.includes('No running server'))).toEqual([]);
 });
 
-test.for([462, 8000])('while the read of an image fails with %i, capture waits and records no gap', async (code) => {
-  using relay = await startStandIn(mongod.port);
-  await using tilde = await startTilde({ upstream: relay.uri });
-  const alias = await tilde.project();
-  const c = (await tilde.physical(alias)).collection('c');
-  let failures = 0;
-  await tilde.restart(async () => {
-    await c.insertOne({ _id: 1 });
-    await c.updateOne({ _id: 1 }, { $set: { n: 1 } });
-    relay.answer = ({ readConcern }) => readConcern?.atClusterTime && failures++ < 4 && { ok: 0, code, errmsg: 'No.' };
-  });
-  await tilde.parts.capture.barrier();
-  expect(failures).toBe(5);
-  expect(await tilde.run('status', { alias })).toMatchObject({ capture: 'ok', gaps: [] });
-});
-
 const refusal = (errmsg) => ({ ok: 0, code: 8000, codeName: 'AtlasError', errmsg });
 
 /** What Atlas documents for its Free and Flex clusters. Each limit is a field, so that a test can lower it. */

@@ -1,6 +1,6 @@
 // What it takes to bring an existing collection's options and indexes to a wanted definition.
 import { documentOf } from '../bson/raw.ts';
-import { MIXED_SCHEMA } from './canonical.ts';
+import { IMAGES, MIXED_SCHEMA } from './canonical.ts';
 import { applyCollMod, indexCollMod, VALIDATION_OPTIONS } from './coll-mod.ts';
 import { type Definition, indexName, isView, sameBytes, VALIDATION_DEFAULTS } from './collection.ts';
 import { takesTtlChanges } from './expiry.ts';
@@ -47,6 +47,7 @@ function optionChanges(current: Definition, wanted: Definition): Fields[] {
     change((fields) => setField(fields, 'expireAfterSeconds', plainField(is, 'expireAfterSeconds') ?? 'off'));
   }
   if (differs(MIXED_SCHEMA)) change((fields) => setField(fields, MIXED_SCHEMA, plainField(is, MIXED_SCHEMA) ?? false));
+  if (differs(IMAGES)) change((fields) => setField(fields, IMAGES, { enabled: is.has(IMAGES) }));
   if (differs('size')) change((fields) => setField(fields, 'cappedSize', plainField(is, 'size')));
   if (differs('max')) change((fields) => setField(fields, 'cappedMax', plainField(is, 'max') ?? 0));
   return changes;

@@ -23,11 +23,11 @@ const LISTED_TYPES = new Map<string, number>([
   ['max', Type.double],
 ]);
 
-/** Tilde's own or the server's own, or without effect and refused by later versions. */
-const UNVERSIONED_OPTIONS = [
-  ...['changeStreamPreAndPostImages', 'recordPreImages'],
-  ...['idIndex', 'autoIndexId', 'uuid', 'recordIdsReplicated'],
-];
+/** Has MongoDB keep each changed document for applications' change streams. */
+export const IMAGES = 'changeStreamPreAndPostImages';
+
+/** The server's own, or without effect and refused by later versions. */
+const UNVERSIONED_OPTIONS = ['recordPreImages', 'idIndex', 'autoIndexId', 'uuid', 'recordIdsReplicated'];
 
 function wholeNumbers(fields: Fields, names: string[]): void {
   for (const name of names) {
@@ -80,6 +80,7 @@ export function canonicalOptions(fields: Fields): Buffer {
     liftSeriesFlags(fields);
   }
   dropFalseFlags(fields, ['capped', 'temp']);
+  editNested(fields, IMAGES, (inner) => dropFalseFlags(inner, ['enabled']));
   dropCollationVersion(fields);
   wholeNumbers(fields, ['size', 'max', 'expireAfterSeconds']);
   return sortedDocument(fields);

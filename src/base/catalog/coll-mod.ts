@@ -1,7 +1,7 @@
 // A `modify` event holds only what the command sent. This adds what MongoDB makes of it.
 import type { Document } from 'bson';
 import { field, serializeFields, Type } from '../bson/raw.ts';
-import { canonicalIndex, canonicalOptions, MIXED_SCHEMA } from './canonical.ts';
+import { canonicalIndex, canonicalOptions, IMAGES, MIXED_SCHEMA } from './canonical.ts';
 import { type Definition, indexName, NO_CAPPED_MAX, VALIDATION_DEFAULTS } from './collection.ts';
 import { type Fields, fieldsOf, nestedField, plainField, setField, sortedDocument } from './fields.ts';
 
@@ -38,7 +38,7 @@ function modifyTimeSeries(current: Buffer, change: Fields): Buffer {
 
 export function applyCollMod<Target extends Definition>(definition: Target, change: Fields): Target {
   const options = fieldsOf(definition.options);
-  for (const name of [...VALIDATION_OPTIONS, 'viewOn', 'pipeline', 'expireAfterSeconds', MIXED_SCHEMA]) {
+  for (const name of [...VALIDATION_OPTIONS, 'viewOn', 'pipeline', 'expireAfterSeconds', IMAGES, MIXED_SCHEMA]) {
     const value = change.get(name);
     if (value) options.set(name, value);
   }

@@ -1,5 +1,5 @@
 import { arrayOf, documentOf, field, find, stringOf, Type } from '../bson/raw.ts';
-import { MIXED_SCHEMA, storedIndex, storedOptions } from './canonical.ts';
+import { IMAGES, MIXED_SCHEMA, storedIndex, storedOptions } from './canonical.ts';
 import {
   type Fields,
   fieldsOf,
@@ -50,9 +50,7 @@ export const isTimeSeries = has('timeseries');
 export const countsAsView = (definition: Definition): boolean => isView(definition) || isTimeSeries(definition);
 /** The scratch collection of a `$out` or a rename that is under way. */
 export const isTemporary = has('temp');
-/** No built-in role allows `collMod` on `system.js`, so its few updates are recovered by snapshot reads. */
-export const takesImages = (definition: Definition): boolean =>
-  !isView(definition) && !isTimeSeries(definition) && definition.name !== 'system.js';
+export const hasImages = has(IMAGES);
 
 /** Fixed when a collection is made. Where one differs, it is another collection. */
 const FIXED_OPTIONS = [

@@ -5,7 +5,7 @@ import { mapInTurns } from '../../base/async/breathe.ts';
 import type { OperationTask } from '../../base/async/task.ts';
 import { describeId } from '../../base/bson/display.ts';
 import { documentKey } from '../../base/bson/key.ts';
-import { onlyReading, encodeDocuments, parseId } from '../../base/bson/parse.ts';
+import { encodeDocuments, onlyReading, parseId } from '../../base/bson/parse.ts';
 import { documentOf } from '../../base/bson/raw.ts';
 import { type Collection, findCollection, isTimeSeries, isView, sameBytes } from '../../base/catalog/collection.ts';
 import { isTooLong, MAX_NAME_BYTES } from '../../base/catalog/names.ts';

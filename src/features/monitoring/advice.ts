@@ -3,14 +3,12 @@ import type { Upstream } from '../../upstream/connection.ts';
 import { Code, isCode } from '../../upstream/errors.ts';
 
 const SELF_MANAGED = {
-  keepImages: 'Set the cluster parameter changeStreamOptions to {preAndPostImages: {expireAfterSeconds: "off"}}.',
   seeOplog: "Check each replica set's window with rs.printReplicationInfo().",
   enlargeOplog: 'Enlarge it with replSetResizeOplog, or set minRetentionHours.',
   allowUsers: 'Grant userAdminAnyDatabase where the deployment allows it.',
 };
 
 const ATLAS: typeof SELF_MANAGED = {
-  keepImages: "Turn the expiry of pre- and post-images off in the Atlas cluster's advanced configuration.",
   seeOplog: "Check the Replication Oplog Window among the Atlas cluster's metrics.",
   enlargeOplog:
     "Set a minimum oplog window in the Atlas cluster's additional settings. That takes a dedicated cluster.",

@@ -2,18 +2,23 @@
 
 import { randomBytes } from 'node:crypto';
 import { statSync } from 'node:fs';
-import { type Document, Timestamp } from 'mongodb';
+import { Draft, patchOf } from '../../base/bson/patch.ts';
+import { IMAGES } from '../../base/catalog/canonical.ts';
+import { sameBytes } from '../../base/catalog/collection.ts';
 import { formatBytes } from '../../base/refs/units.ts';
 import { isDegraded } from '../../copies/capture.ts';
+import { keepsImages, stateAtTip } from '../../copies/compare.ts';
 import { capturedCopies, insertCopy } from '../../copies/copy.ts';
 import { discard } from '../../copies/lifecycle.ts';
 import { branchById } from '../../history/branches.ts';
 import { damagedBranch, headProblem } from '../../history/health.ts';
 import { getChunk, hashOf, putChunk } from '../../history/store/cas.ts';
-import { clusterTimeNow } from '../../upstream/change-stream.ts';
+import { readCatalog } from '../../upstream/catalog.ts';
+import { clusterTimeNow, PATCHES, parseEvent, streamStage } from '../../upstream/change-stream.ts';
 import { copyClaims, ORPHANED } from '../../upstream/claims.ts';
-import { enableImages } from '../../upstream/ddl.ts';
+import { RawCursor, readAll } from '../../upstream/cursor.ts';
 import { Code, explain, ignoring, isCode, REFUSAL_CODES } from '../../upstream/errors.ts';
+import { NO_PATCHES_HINT } from '../../upstream/patches.ts';
 import { checkPrivileges, PRIVILEGES_HINT } from '../../upstream/privileges.ts';
 import { checkTested, isUntested, versionOf } from '../../upstream/versions.ts';
 import type { Tilde } from '../tilde.ts';
@@ -34,7 +39,9 @@ type Finding = string | [detail: string, fix: string];
 const LOW_DISK_BYTES = 2 ** 30;
 const FULL_DISK_BYTES = 64 * 2 ** 20;
 const SHORT_OPLOG_SECONDS = 6 * 3600;
-const SHORT_IMAGE_SECONDS = 3600;
+const NAMES_SHOWN = 20;
+/** A router hears from idle shards only every few seconds. */
+const EVENT_WAITS = 300;
 
 const hours = (seconds: number) => `${(seconds / 3600).toFixed(1)} hours`;
 
@@ -55,27 +62,47 @@ async function inScratch(tilde: Tilde, work: (database: string) => Promise<Findi
   }
 }
 
-async function images(tilde: Pick<Tilde, 'upstream' | 'capture'>, database: string): Promise<Finding> {
+/** Follows one update all the way from the stream to the stored bytes. */
+async function updates(tilde: Tilde, database: string): Promise<Finding> {
   const { upstream } = tilde;
-  await enableImages({ upstream, database, name: 'c' }, 10_000);
   const collection = upstream.client.db(database).collection('c');
-  const startAtOperationTime = new Timestamp(await clusterTimeNow(upstream));
+  const stored = async () => (await readAll(upstream, database, { find: 'c' }))[0];
+  const draft = new Draft(await stored());
+  const pipeline = [streamStage(await clusterTimeNow(upstream), PATCHES), { $match: { operationType: 'update' } }];
   await collection.updateOne({}, { $set: { n: 1 } });
   // Idle shards hold an event back for seconds, and a barrier wakes them.
   if (upstream.kind === 'sharded') await barrier(tilde);
-  const options = { fullDocument: 'required', startAtOperationTime, maxAwaitTimeMS: 50 };
-  await using stream = collection.watch([{ $match: { operationType: 'update' } }], options);
-  await stream.next();
-  const reply = await upstream
-    .run('admin', { getClusterParameter: 'changeStreamOptions' })
-    .catch(ignoring(...REFUSAL_CODES));
-  const seconds = Number(
-    (reply?.clusterParameters as Document[] | undefined)?.[0]?.preAndPostImages?.expireAfterSeconds,
-  );
-  if (!(seconds < SHORT_IMAGE_SECONDS)) return 'An update came with its image.';
+  await using cursor = new RawCursor(upstream, database);
+  let [event] = (await cursor.open({ aggregate: 'c', pipeline, cursor: {} })).documents;
+  for (let waits = 0; !event && waits < EVENT_WAITS; waits++)
+    [event] = (await cursor.more({ maxTimeMS: 50 })).documents;
+  const { id, update } = event ? parseEvent(event) : {};
+  const patch = id && update && patchOf(id, update);
+  if (!patch || !draft.apply(patch) || !sameBytes(draft.image(), await stored()))
+    throw new Error('The change stream did not show an update as the oplog holds it.');
+  const { compared, mismatches } = tilde.capture.audited();
+  return mismatches > 0
+    ? [
+        `Since the start, history has differed from MongoDB ${mismatches} times.`,
+        "`tilde status` shows the gaps. Report this with the server's log.",
+      ]
+    : `An update's difference gave the stored bytes, and so did a sample of ${compared} documents.`;
+}
+
+async function images({ journal, history, upstream }: Tilde): Promise<Finding> {
+  const names: string[] = [];
+  for (const copy of capturedCopies(journal)) {
+    const branch = branchById(journal, copy.branch);
+    if (!branch.keptImages) continue;
+    using state = stateAtTip(history, branch.id);
+    for (const actual of (await readCatalog(upstream, copy.database)).values())
+      if (keepsImages(branch, state.catalog.get(actual.name), actual)) names.push(`${branch.alias}.${actual.name}`);
+  }
+  if (names.length === 0) return 'No collection has images that an earlier Tilde turned on.';
+  const more = names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : '';
   return [
-    `Images expire after ${seconds} seconds, so a longer stop leaves a gap.`,
-    (await adviceFor(upstream)).keepImages,
+    `Tilde no longer needs the images of ${names.slice(0, NAMES_SHOWN).join(', ')}${more}. They make MongoDB store a whole document for each update and delete.`,
+    `Unless a change stream of yours reads them, run on each: db.runCommand({collMod: NAME, ${IMAGES}: {enabled: false}})`,
   ];
 }
 
@@ -157,11 +184,8 @@ function checksOf(tilde: Tilde): [name: string, fix: string, run: () => Finding 
           : `A marker came back in ${Math.round(performance.now() - started)} ms.`;
       },
     ],
-    [
-      'images',
-      'Tilde needs collMod, and a feature compatibility version of 6.0 or later.',
-      () => inScratch(tilde, (database) => images(tilde, database)),
-    ],
+    ['updates', NO_PATCHES_HINT, () => inScratch(tilde, (database) => updates(tilde, database))],
+    ['images', 'Check --upstream.', () => images(tilde)],
     [
       'transactions',
       'Use a replica set with the WiredTiger engine, and no arbiter that blocks majority writes.',

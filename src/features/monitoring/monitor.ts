@@ -30,6 +30,16 @@ export function addGauges(tilde: Pick<Tilde, 'journal' | 'capture' | 'settings' 
     'branch',
   ]);
   metrics.counter('capture_entries_total', 'Events that capture has stored.', () => capture.entries());
+  metrics.counter(
+    'capture_compared_total',
+    'Updated documents that were compared with MongoDB.',
+    () => capture.audited().compared,
+  );
+  metrics.counter(
+    'capture_mismatches_total',
+    'Times that a document in history was not the one in MongoDB.',
+    () => capture.audited().mismatches,
+  );
   metrics.gauge('capture_lag_seconds', 'How far capture is behind the upstream.', () => capture.lagSeconds());
   metrics.gauge('capture_running', '1 while the change stream is being stored.', () =>
     Number(capture.problem() === null),

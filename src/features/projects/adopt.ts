@@ -2,7 +2,7 @@
 
 import { batchesOf } from '../../base/async/batches.ts';
 import type { Task } from '../../base/async/task.ts';
-import { isView, shownName } from '../../base/catalog/collection.ts';
+import { type Collection, isView, shownName } from '../../base/catalog/collection.ts';
 import { isTooLong, whyTooLong } from '../../base/catalog/names.ts';
 import { isReserved } from '../../base/database-names.ts';
 import { TildeError } from '../../base/errors.ts';
@@ -11,6 +11,7 @@ import { catalogMovedSince, scanSorted } from '../../copies/compare.ts';
 import { copyIn, insertCopy } from '../../copies/copy.ts';
 import { attachAdopted, claim, discard } from '../../copies/lifecycle.ts';
 import type { Parts } from '../../copies/parts.ts';
+import { logCorrection, type RecheckParts, recheckPatched } from '../../copies/recheck.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { deleteGapsOf, gapError, openGap, openGaps } from '../../history/gaps.ts';
 import { cutAt } from '../../history/gc.ts';
@@ -43,9 +44,33 @@ export async function checkAdoptable(parts: Pick<Parts, 'journal' | 'upstream'>,
   if (sharded) throw refuse(`its collection ${sharded} is sharded`, 'Copy it with --import instead.');
 }
 
+const NEVER_QUIET = 'some of its documents were updated without a pause, and MongoDB cannot read it in the past';
+
+function recheck(
+  { history, upstream, capture }: Parts,
+  copy: { branch: number; database: string },
+  collection: Collection,
+  start: number,
+  { signal }: Task,
+) {
+  const parts: RecheckParts = { history, upstream, signal, at: (action) => capture.at(action) };
+  return recheckPatched(
+    parts,
+    copy,
+    collection,
+    start,
+    ({ lsn, revisions }) =>
+      !catalogMovedSince(history, copy.branch, start, collection) &&
+      appendTo(history, copy.branch, (writer) =>
+        revisions.every((revision) => logCorrection(history, writer, collection, lsn, revision)),
+      ),
+  );
+}
+
 /**
  * Capture starts first. The scan then stands in for the state at that start: it is wrong only about documents that have
- * been written since, and their entries put that right. Main's history begins once those are all in. Returns warnings.
+ * been written since. A put or a delete puts that right, and those with only patches are read again. Main's history
+ * begins once those are all in. Returns warnings.
  */
 export async function adopt(parts: Parts, main: Branch, database: string, task: Task): Promise<string[]> {
   const { journal, history, upstream, capture } = parts;
@@ -75,6 +100,13 @@ export async function adopt(parts: Parts, main: Branch, database: string, task: 
   });
   await writeSnapshot(history, { branch: main.id, lsn: start }, contents, task);
   await capture.barrier([main.id]);
+  for (const collection of collections.filter((each) => !isView(each))) {
+    const rechecking = recheck(parts, { branch: main.id, database }, collection, start, task);
+    const settled = await rechecking.catch(ignoring(...CUT_SCAN_CODES));
+    disturbed ||= settled === undefined;
+    if (settled === false && !catalogMovedSince(history, main.id, start, collection))
+      appendTo(history, main.id, (writer) => openGap(journal, writer, collection, NEVER_QUIET));
+  }
   // The scan finds collections by name, so after a rename or a drop it may have read the wrong one.
   if (disturbed || collections.some((collection) => catalogMovedSince(history, main.id, start, collection))) {
     appendTo(history, main.id, (writer) => openGap(journal, writer, null, 'collections changed during the first scan'));

@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { existsSync } from 'node:fs';
 import Database from 'better-sqlite3';
 import { TildeError } from '../../base/errors.ts';
 import { migrations } from './schema.ts';
@@ -13,6 +14,18 @@ const MAX_REWRITTEN_BYTES = 64 * 2 ** 20;
  */
 const withFixedPlan = (sql: string): string =>
   sql.replace(/'[^']*'|"[^"]*"|([?@])/g, (text, parameter?: string) => (parameter ? `+${parameter}` : text));
+
+/** Whether opening this journal would migrate it, after which the Tilde that wrote it refuses it. */
+export function isOutdated(path: string): boolean {
+  if (!existsSync(path)) return false;
+  const db = new Database(path, { timeout: 5000 });
+  try {
+    const version = db.pragma('user_version', { simple: true }) as number;
+    return version > 0 && version < migrations.length;
+  } finally {
+    db.close();
+  }
+}
 
 /** The SQLite file. Calls are synchronous, so no reader holds a transaction open while it waits. */
 export class Journal {

@@ -361,5 +361,7 @@ export const migrations = [
   ) STRICT;
   CREATE UNIQUE INDEX folds_key ON folds (branch, collection, key, lsn);
   CREATE INDEX folds_lsn ON folds (branch, lsn);
+  ALTER TABLE branches ADD COLUMN keptImages INTEGER NOT NULL DEFAULT 0;
+  UPDATE branches SET keptImages = 1 WHERE id IN (SELECT branch FROM copies WHERE role IN ('settling', 'live'));
   `,
 ];

@@ -1,8 +1,8 @@
 // A journal block after its checksum has passed. The reader reports any error as damage, so what matters here is that
 // decoding ends, and that what it accepts is a block that Tilde could have written.
 import assert from 'node:assert/strict';
-import { parseDocuments } from '../../support/parse.ts';
 import { decodeBlock, encodeBlock } from '../../../src/history/block.ts';
+import { parseDocuments } from '../../support/parse.ts';
 import { pasted } from '../every-type.ts';
 import { unlessRefused } from '../refusals.ts';
 
