@@ -1,4 +1,5 @@
 // Builds one collection of a working copy from nothing.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { pMapIterable } from 'p-map';
 import { type Batches, rebatch } from '../base/async/batches.ts';
 import type { Task } from '../base/async/task.ts';
@@ -16,14 +17,16 @@ import { readChunk } from '../history/chunks.ts';
 import { documentsInOrder, type Part, parts, READ_AHEAD } from '../history/materialize.ts';
 import type { Revision } from '../history/sorter.ts';
 import type { State } from '../history/state.ts';
-import { readCatalog } from '../upstream/catalog.ts';
-import { createCollection, finishAlteration, startAlteration } from '../upstream/ddl.ts';
+import { isBuildingIndexes, readCatalog } from '../upstream/catalog.ts';
+import { createCollection, createIndexes, finishAlteration, startAlteration } from '../upstream/ddl.ts';
 import { insertAhead, type Place } from '../upstream/documents.ts';
 import { Code, isCode } from '../upstream/errors.ts';
 
 /** A piece is at most a chunk, so a batch stays well within a message's 100,000 documents and 48 MB. */
 const BATCH_BYTES = 6 * 2 ** 20;
 const BATCH_DOCUMENTS = 50_000;
+const HALVES_FROM_DOCUMENTS = 50_000;
+const INDEX_LOOK_MS = 10;
 const ROOMY_CAPPED_BYTES = 2 ** 49;
 
 /** Documents back to back. */
@@ -112,6 +115,22 @@ export async function load(place: Place, state: State, collection: Collection, w
   if (!isView(wanted)) await loadInto(place, state, collection, wanted, task);
 }
 
+/**
+ * One command builds its indexes on one thread, so two commands share them. The second begins once the first is listed,
+ * so that every copy has them in the same order.
+ */
+async function indexInHalves(place: Place, wanted: Definition, indexes: Buffer[], task: Task): Promise<void> {
+  const half = Math.ceil(indexes.length / 2);
+  const first = createIndexes(place, wanted, indexes.slice(0, half), task);
+  const second = async () => {
+    const hasEnded = first.then(() => true);
+    while (!(await Promise.race([hasEnded, sleep(INDEX_LOOK_MS, false)]))) if (await isBuildingIndexes(place)) break;
+    await createIndexes(place, wanted, indexes.slice(half), task);
+  };
+  // Nothing may still be writing when a failed copy is dropped.
+  for (const result of await Promise.allSettled([first, second()])) if (result.status === 'rejected') throw result.reason;
+}
+
 /** As `load`, for a collection that has been created with room, and is empty. */
 export async function loadInto(place: Place, state: State, collection: Collection, wanted: Definition, task: Task) {
   const alteration = planAlteration(await asMade(place, wanted), wanted);
@@ -119,5 +138,9 @@ export async function loadInto(place: Place, state: State, collection: Collectio
   await fill(place, state, collection, task);
   task.signal.throwIfAborted();
   if (alteration.createIndexes.length > 0) task.progress({ step: `Indexing ${shownName(collection.name)}`, done: 0 });
-  await finishAlteration(place, wanted, alteration, task);
+  const indexes = alteration.createIndexes;
+  // Any `collMod` and a time series' indexes have their own order.
+  const inHalves = indexes.length > 1 && alteration.collMods.length === 0 && !isTimeSeries(wanted);
+  if (inHalves && state.estimate(collection).documents >= HALVES_FROM_DOCUMENTS) await indexInHalves(place, wanted, indexes, task);
+  else await finishAlteration(place, wanted, alteration, task);
 }

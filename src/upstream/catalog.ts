@@ -5,6 +5,7 @@ import { BUCKETS, type Definition, indexName, isVersioned, sortIndexes } from '.
 import { fieldsOf, nestedField, plainField } from '../base/catalog/fields.ts';
 import type { Upstream } from './connection.ts';
 import { readAll } from './cursor.ts';
+import type { Place } from './documents.ts';
 import { Code, ignoring } from './errors.ts';
 import { checkUnderstood } from './understood.ts';
 
@@ -54,6 +55,13 @@ export async function readCatalog(
     return [[name, definition]];
   };
   return new Map((await pMap(listed, describe, { concurrency: 8 })).flat());
+}
+
+/** A router does not tell. */
+export async function isBuildingIndexes({ upstream, database, name }: Place): Promise<boolean> {
+  if (upstream.kind === 'sharded') return false;
+  const indexes = await readAll(upstream, database, { listIndexes: name, includeBuildUUIDs: true });
+  return indexes.some((index) => fieldsOf(index).has('buildUUID'));
 }
 
 export async function shardedCollections(upstream: Upstream, database: string): Promise<string[]> {

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { isReserved } from '../../src/base/database-names.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { connect, newCopy, newName, routeTo, startFixture } from './support.ts';
 
@@ -78,7 +79,7 @@ test('operations in progress show under their alias', async () => {
   const { totals } = await admin.command({ top: 1 });
   expect(Object.keys(totals)).toContain('shop~main.c');
   expect(json([idle, totals])).not.toContain(copy);
-  expect(Object.keys(totals).filter((name) => name.startsWith('tilde_'))).toEqual([]);
+  expect(Object.keys(totals).filter((name) => isReserved(name.split('.')[0]))).toEqual([]);
   await stream.close();
 });
 
