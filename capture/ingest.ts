@@ -18,6 +18,8 @@ import type { Markers, Waiter } from './markers.ts';
 
 /** With nothing to store, the place in the stream is still saved this often. */
 const IDLE_SAVE_MS = 2000;
+/** Of one copy's pending collections, the largest first. MongoDB holds the filter against every write. */
+const MOST_EXCEPTED = 32;
 
 function markerSeq({ database, image }: ChangeEvent): number | undefined {
   const seq = database === META_DATABASE && image ? find(image, 'seq') : undefined;
@@ -50,7 +52,9 @@ export class Ingest {
   get watched(): { database: string; except: string[] }[] {
     return [...this.#feeds].map(([database, { copy }]) => ({
       database,
-      except: pendingIn(copy).flatMap(({ name, stage, large }) => (large && stage !== 'settling' ? name : [])),
+      except: pendingIn(copy)
+        .flatMap(({ name, stage, large }) => (large && stage !== 'settling' ? name : []))
+        .slice(0, MOST_EXCEPTED),
     }));
   }
 

@@ -15,16 +15,16 @@ const READ_TIME = ['readConcern', 'atClusterTime'];
 const READ_LEVEL = ['readConcern', 'level'];
 const TOKENS = paths('resumeAfter._data', 'startAfter._data');
 
-export function timeOf({ bytes }: Message, field: Field | undefined): ClusterTime | undefined {
+function timeOf({ bytes }: Message, field: Field | undefined): ClusterTime | undefined {
   if (field?.type !== Type.timestamp) return undefined;
   return { t: bytes.readUInt32LE(field.value + 4), i: bytes.readUInt32LE(field.value) };
 }
 
-export const isBefore = (time: ClusterTime | undefined, since: ClusterTime): boolean =>
+const isBefore = (time: ClusterTime | undefined, since: ClusterTime): boolean =>
   time !== undefined && (time.t < since.t || (time.t === since.t && time.i < since.i));
 
 /** A token is hex: 82, then the seconds and the increment. One of another form counts as the oldest. */
-function tokenTime(data: string | undefined): ClusterTime {
+export function tokenTime(data: string | undefined): ClusterTime {
   const [, t = '0', i = '0'] = /^82([\da-f]{8})([\da-f]{8})/i.exec(data ?? '') ?? [];
   return { t: Number.parseInt(t, 16), i: Number.parseInt(i, 16) };
 }

@@ -6,7 +6,7 @@ import { MAX_DEPTH } from '../limits.ts';
 import type { Request } from '../request.ts';
 import { databaseOf } from '../routes.ts';
 import { type Field, isList, type Message, type Path, paths } from '../wire/message.ts';
-import { isOwnEvent, timeOf } from './guards.ts';
+import { isOwnEvent, tokenTime } from './guards.ts';
 
 /** Rewrites within one field of a reply: its body, or the array of a cursor's batch. */
 export type Rewriter = (reply: Message, field: Field, request: Request) => void;
@@ -98,7 +98,8 @@ export const changeEvents: Rewriter = (reply, batch, request) => {
     if (!isReserved(database)) return request.shown(database) !== undefined;
     const route = request.context.routes.to(database);
     const collection = shownName(reply.text(reply.get(event, 'ns', 'coll')) ?? '');
-    return !!route && isOwnEvent(route, collection, timeOf(reply, reply.get(event, 'clusterTime')));
+    // A pipeline can remove `clusterTime`, but not the token.
+    return !!route && isOwnEvent(route, collection, tokenTime(reply.text(reply.get(event, '_id', '_data'))));
   };
   for (const event of reply.keep(batch, visible)) eventNames(reply, event, request);
 };

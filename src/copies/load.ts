@@ -128,7 +128,8 @@ async function indexInHalves(place: Place, wanted: Definition, indexes: Buffer[]
     await createIndexes(place, wanted, indexes.slice(half), task);
   };
   // Nothing may still be writing when a failed copy is dropped.
-  for (const result of await Promise.allSettled([first, second()])) if (result.status === 'rejected') throw result.reason;
+  for (const result of await Promise.allSettled([first, second()]))
+    if (result.status === 'rejected') throw result.reason;
 }
 
 /** As `load`, for a collection that has been created with room, and is empty. */
@@ -141,6 +142,7 @@ export async function loadInto(place: Place, state: State, collection: Collectio
   const indexes = alteration.createIndexes;
   // Any `collMod` and a time series' indexes have their own order.
   const inHalves = indexes.length > 1 && alteration.collMods.length === 0 && !isTimeSeries(wanted);
-  if (inHalves && state.estimate(collection).documents >= HALVES_FROM_DOCUMENTS) await indexInHalves(place, wanted, indexes, task);
+  if (inHalves && state.estimate(collection).documents >= HALVES_FROM_DOCUMENTS)
+    await indexInHalves(place, wanted, indexes, task);
   else await finishAlteration(place, wanted, alteration, task);
 }

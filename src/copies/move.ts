@@ -115,9 +115,6 @@ export interface Move {
   lazy: boolean;
 }
 
-/** No more than this many loads are kept out of the stream, whose filter MongoDB holds against every write. */
-const MOST_LARGE = 32;
-
 /** MongoDB uses stored functions, and the state of encrypted collections, for commands that do not name them. */
 const isUsedUnnamed = ({ name }: Collection): boolean => name === 'system.js' || name.startsWith('enxcol_.');
 
@@ -132,11 +129,11 @@ function putOff(to: State, built: Collection[], views: Collection[]): Pending[] 
   if (series.length > 0 && views.length > 0 && [...series, ...views].some(({ options }) => collationOf(options)))
     return [];
   if (costs.reduce((sum, { cost }) => sum + cost, 0) <= SMALL_COST) return [];
-  return [...costs, ...views.map(({ name }) => ({ name, cost: 0 }))].map(({ name, cost }, rank) => ({
+  return [...costs, ...views.map(({ name }) => ({ name, cost: 0 }))].map(({ name, cost }) => ({
     name,
     stage: 'waiting',
     listed: false,
-    large: cost > SMALL_COST && rank < MOST_LARGE,
+    large: cost > SMALL_COST,
   }));
 }
 

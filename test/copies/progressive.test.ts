@@ -175,7 +175,10 @@ test('an orderly stop waits for every load, so the copy goes on afterwards', asy
 });
 
 test("history and streams get the clients' writes, and nothing of the loads", async () => {
-  await using stream = tilde.client.watch([{ $match: { 'ns.coll': { $in: ['small', 'big'] } } }]);
+  await using stream = tilde.client.watch([
+    { $match: { 'ns.coll': { $in: ['small', 'big'] } } },
+    { $unset: 'clusterTime' },
+  ]);
   await stream.tryNext();
   const fork = await lazyFork();
   const start = await tilde.head(fork.alias);
