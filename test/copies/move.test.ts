@@ -256,3 +256,13 @@ test('a cancelled checkout waits for its last write, which would bring the dropp
   await checkout;
   expect(steps).toEqual(['written', 'cancelled']);
 });
+
+test("a large collection's indexes are built side by side, and listed in the order of their names", async () => {
+  const main = await tilde.project();
+  const names = ['a', 'b', 'c'];
+  const source = tilde.db(main).collection('c');
+  await source.insertMany(numbered(50_000));
+  await source.createIndexes(names.toReversed().map((name) => ({ key: { n: 1, [name]: 1 }, name })));
+  const copy = (await tilde.physical(await tilde.fork(main))).collection('c');
+  expect((await copy.indexes()).map(({ name }) => name)).toEqual(['_id_', ...names]);
+});
