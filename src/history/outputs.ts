@@ -1,6 +1,7 @@
 // An operation's outputs: lists of BSON records that are written as a stream and read only when asked for.
 import { pMapIterable } from 'p-map';
 import type { Batches } from '../base/async/batches.ts';
+import { breathe } from '../base/async/breathe.ts';
 import { displayValue } from '../base/bson/display.ts';
 import { valueText } from '../base/bson/escapes.ts';
 import { elements, nameOf, Type } from '../base/bson/raw.ts';
@@ -104,7 +105,10 @@ export async function writeOutput(
       for (const record of records) {
         row.truncated ||= Number(row.bytes + record.length > maxBytes);
         if (row.truncated) break;
-        if (preview.length < PREVIEW_RECORDS) preview.push(describeRecord(record));
+        if (preview.length < PREVIEW_RECORDS) {
+          preview.push(describeRecord(record));
+          await breathe();
+        }
         held.push(record);
         row.records++;
         row.bytes += record.length;
