@@ -59,7 +59,7 @@ export class Audit {
     const { tip } = branchById(journal, branch);
     using state = stateAtTip(history, branch);
     const collection = byIdentity(state.catalog).get(sample[0]?.collection ?? 0);
-    if (!collection || state.gapOver(collection)) return;
+    if (!collection || state.gapOver(collection) || pendingNames(copy).has(collection.name)) return;
     const most = Math.ceil(LOOKUP_BATCH.bytes / Math.max(typicalBytes(state, collection), 1));
     const chosen = new Map(sample.slice(0, most).map((each) => [each.key, each.id]));
     const { lsn, revisions, unsure } = await compareAtMarker(this.#parts, copy, collection, [...chosen.values()]);

@@ -41,9 +41,10 @@ function copyOf(alias) {
 }
 const loadedIn = (copy) => ALL.filter((name) => !pendingNames(copy).has(name));
 
-/** A fork that is live, and loads nothing by itself until it is disposed. */
-async function lazyFork(from = main) {
-  const alias = await tilde.fork(from);
+const lazyFork = async (from = main) => lazilyLive(await tilde.fork(from));
+
+/** Makes a branch live. It loads nothing by itself until it is disposed. */
+async function lazilyLive(alias) {
   for (const spare of allCopies(tilde.parts.journal, 'spare')) discard(tilde.parts, spare);
   const [reached, resumed] = [Promise.withResolvers(), Promise.withResolvers()];
   tilde.on('loading the rest', () => (reached.resolve(), resumed.promise));
@@ -198,6 +199,15 @@ test("history and streams get the clients' writes, and nothing of the loads", as
   expect(entries.filter(({ lsn }) => lsn > start)).toHaveLength(2);
   expect((await (await tilde.physical(fork.alias)).collection('big').indexes())[1].expireAfterSeconds).toBe(3600);
   await tilde.converges(fork.alias);
+});
+
+test('the sample of patched documents is not compared with a collection that is pending again', async () => {
+  const alias = await tilde.fork(main);
+  await (await tilde.physical(alias)).collection('big').updateOne({ _id: 1 }, { $inc: { n: 1 } });
+  await tilde.run('release', { alias });
+  using _fork = await lazilyLive(alias);
+  await tilde.parts.capture.compareSample();
+  expect((await tilde.run('status', { alias })).gaps).toEqual([]);
 });
 
 test('a snapshot from before the last load is refused, and so is a transaction that began then', async () => {
