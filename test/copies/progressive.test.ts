@@ -203,7 +203,10 @@ test("history and streams get the clients' writes, and nothing of the loads", as
 
 test('the sample of patched documents is not compared with a collection that is pending again', async () => {
   const alias = await tilde.fork(main);
-  await (await tilde.physical(alias)).collection('big').updateOne({ _id: 1 }, { $inc: { n: 1 } });
+  const big = (await tilde.physical(alias)).collection('big');
+  // MongoDB logs the whole of a document that is smaller than its difference.
+  for (const update of [{ $set: { pad: 'x'.repeat(400) } }, { $inc: { n: 1 } }])
+    await big.updateOne({ _id: 1 }, update);
   await tilde.run('release', { alias });
   using _fork = await lazilyLive(alias);
   await tilde.parts.capture.compareSample();
