@@ -210,7 +210,7 @@ test('the sample of patched documents is not compared with a collection that is 
   await tilde.run('release', { alias });
   using _fork = await lazilyLive(alias);
   await tilde.parts.capture.compareSample();
-  expect((await tilde.run('status', { alias })).gaps).toEqual([]);
+  expect(tilde.parts.capture.audited().mismatches).toBe(0);
 });
 
 test('a snapshot from before the last load is refused, and so is a transaction that began then', async () => {
