@@ -12,15 +12,19 @@ const RETENTION_MARGIN_S = 12;
 const OVERTAKEN = ['STALE', 'CONFLICT'];
 const PAST = ['HISTORY_RECLAIMED', 'POSITION_INVALID'];
 
+const dropsTtl = ({ indexes }) => indexes.some(({ name, after }) => name === 'at_1' && !after);
+
 /** `refusals` are right answers where a write or GC came first. `run` returns false if it had nothing to work on. */
 const operations = {
   merge: {
     weight: 4,
     refusals: OVERTAKEN,
     async run({ api, project, fork, undoable }) {
-      const { plan, conflicts } = await api.merge.preview({ alias: fork.alias });
+      const { plan, conflicts, collections } = await api.merge.preview({ alias: fork.alias });
       // Taking one side of a balance would not conserve money, and that is not Tilde's fault.
       if (conflicts > 0) return false;
+      // A reset that was refused, or is under way, has not brought the index back. The merge would rightly drop main's.
+      if (fork.droppedTtl && collections.some(dropsTtl)) return false;
       project.main.audit.admit(fork.audit);
       undoable.id = (await api.merge.apply({ plan })).operation;
     },
@@ -34,11 +38,13 @@ const operations = {
       const lsn = audit.heads.at(random.pick([0, -1, -2]));
       if (lsn === undefined) return false;
       // The reset then brings back a TTL that must stay suspended.
-      if (audit.suspended)
+      if (audit.suspended) {
+        branch.droppedTtl = true;
         await branch.db
           .collection('sessions')
           .dropIndex('at_1')
           .catch(() => {});
+      }
       undoable.id = (await api.reset({ alias, to: `${alias}:${lsn}` })).operation;
     },
   },
