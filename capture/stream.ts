@@ -143,11 +143,9 @@ export class Stream {
   /** Reads until the filter must change. A `thin` stream empties the largest events, and reads only until it has made progress. */
   async #follow(thin: boolean, signal: AbortSignal): Promise<void> {
     const { upstream, markers, allowUntested } = this.#parts;
-    if (this.#error) {
-      // Whatever ended the last stream may have been an upgrade.
-      await upstream.describe(signal);
-      checkTested(upstream, allowUntested);
-    }
+    // MongoDB may have been upgraded since the last stream opened. A rolling upgrade need not have broken that one.
+    await upstream.describe(signal);
+    checkTested(upstream, allowUntested);
     const more = { batchSize: BATCH_EVENTS, maxTimeMS: upstream.kind === 'sharded' ? SHARDED_AWAIT_MS : AWAIT_MS };
     const cancel = new AbortController();
     using _stop = addAbortListener(signal, () => cancel.abort(signal.reason));

@@ -1,12 +1,11 @@
 // A patch is only as right as the document below it: what capture does where that is wrong, unknown or far away.
 import { serialize } from 'bson';
 import { afterAll, expect, test, vi } from 'vitest';
-import { Journal } from '../../src/history/journal/journal.ts';
-import { readCheckpoint, saveCheckpoint } from '../../src/upstream/checkpoint.ts';
 import { all, contents, numbered } from '../support/contents.ts';
 import { sharedMongod } from '../support/mongod.ts';
 import { startStandIn } from '../support/stand-in.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
+import { writeUnseen } from '../support/unseen.ts';
 
 const relay = await startStandIn(sharedMongod().port);
 const tilde = await startTilde({ upstream: relay.uri });
@@ -26,15 +25,6 @@ async function filled(options = {}) {
   return { alias, db, c };
 }
 
-/** Runs a command whose event capture never sees. */
-const unseen = (db, command, edit = (_journal) => {}) =>
-  tilde.restart(async () => {
-    const { operationTime } = await db.command(command);
-    const journal = new Journal(`${tilde.stateDir}/journal.db`);
-    saveCheckpoint(journal, { ...readCheckpoint(journal), start: operationTime.toBigInt() + 1n });
-    edit(journal);
-    journal.close();
-  });
 const setInAll = (fields) => ({ update: 'c', updates: [{ q: {}, u: { $set: fields }, multi: true }] });
 
 async function whileUpdating(c, work, pauses = false) {
@@ -48,7 +38,7 @@ async function whileUpdating(c, work, pauses = false) {
 
 test('a patch that does not fit is a gap from its own LSN, and a rescan', async () => {
   const { alias, db, c } = await filled();
-  await unseen(db, setInAll({ inner: { a: 1 } }));
+  await writeUnseen(tilde, db, setInAll({ inner: { a: 1 } }));
   await c.updateOne({ _id: 1 }, { $set: { 'inner.a': 2 } });
   const unfit = await tilde.head(alias);
   await c.insertOne({ _id: 'later' });
@@ -66,7 +56,7 @@ test('a patch that does not fit is a gap from its own LSN, and a rescan', async 
 
 test('a branch that was forked before such a gap was found is refused, and never lacks the document', async () => {
   const { alias, db, c } = await filled();
-  await unseen(db, { insert: 'c', documents: [{ _id: 'unseen' }] });
+  await writeUnseen(tilde, db, { insert: 'c', documents: [{ _id: 'unseen' }] });
   await c.updateOne({ _id: 'unseen' }, { $set: { n: 1 } });
   const fork = await tilde.fork(alias);
   await expect(show(alias, '"unseen"')).rejects.toMatchObject({ code: 'HISTORY_GAP' });
@@ -78,7 +68,7 @@ test('a branch that was forked before such a gap was found is refused, and never
 
 test('where a rescan came first, a reader of an earlier patch that does not fit widens its gap', async () => {
   const { alias, db, c } = await filled();
-  await unseen(db, { insert: 'c', documents: [{ _id: 'unseen' }] });
+  await writeUnseen(tilde, db, { insert: 'c', documents: [{ _id: 'unseen' }] });
   await c.updateOne({ _id: 'unseen' }, { $set: { n: 1 } });
   const unfit = await tilde.head(alias);
   expect((await tilde.run('verify', { alias })).problems).toEqual([expect.stringContaining('"unseen"')]);
@@ -98,7 +88,7 @@ test('the sample finds a wrong document on which patches fit, and no fault in a 
   expect(tilde.parts.capture.audited().compared).toBeGreaterThan(before.compared);
   expect(tilde.parts.capture.audited().mismatches).toBe(before.mismatches);
 
-  await unseen(db, setInAll({ m: 7 }));
+  await writeUnseen(tilde, db, setInAll({ m: 7 }));
   await c.updateOne({ _id: 1 }, { $inc: { n: 1 } });
   await tilde.head(alias);
   // The rescan meets a document that never rests.
@@ -116,7 +106,7 @@ test('the sample finds a wrong document on which patches fit, and no fault in a 
 
 test('where MongoDB refuses to read the past, a document is read again until it rests', async () => {
   const { alias, db, c } = await filled({ capped: true, size: 4096 });
-  await unseen(db, setInAll({ m: 7 }));
+  await writeUnseen(tilde, db, setInAll({ m: 7 }));
   let refusals = 0;
   relay.answer = ({ readConcern }) => readConcern?.atClusterTime && ++refusals && { ok: 0, code: 246, errmsg: 'No.' };
   await whileUpdating(
@@ -201,7 +191,7 @@ test('a copy that was live under journal format 1 keeps its images, with no entr
   const { alias, db, c } = await filled();
   const head = await tilde.head(alias);
   const images = (enabled) => ({ collMod: 'c', changeStreamPreAndPostImages: { enabled } });
-  await unseen(db, images(true), (journal) => journal.run('UPDATE branches SET keptImages = 1'));
+  await writeUnseen(tilde, db, images(true), (journal) => journal.run('UPDATE branches SET keptImages = 1'));
   const finding = async () => (await tilde.run('doctor')).checks.find(({ name }) => name === 'images');
   expect(await finding()).toMatchObject({ outcome: 'warning', detail: expect.stringContaining(`${alias}.c`) });
   expect(await tilde.run('verify', { alias })).toMatchObject({ ok: true });

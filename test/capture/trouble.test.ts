@@ -1,11 +1,10 @@
 // What capture does when the stream cannot tell it everything.
 import { afterAll, expect, test, vi } from 'vitest';
-import { Journal } from '../../src/history/journal/journal.ts';
 import { BranchWriter } from '../../src/history/writer.ts';
-import { readCheckpoint, saveCheckpoint } from '../../src/upstream/checkpoint.ts';
 import { all, numbered } from '../support/contents.ts';
 import { startMongod } from '../support/mongod.ts';
 import { startTilde } from '../support/tilde.ts';
+import { writeUnseen } from '../support/unseen.ts';
 
 const mongod = await startMongod();
 const tilde = await startTilde({ upstream: mongod.uri });
@@ -199,6 +198,8 @@ test('a branch whose rescan fails is degraded, says why, and recovers; others go
   const [alias, other] = [await tilde.project(), await tilde.project()];
   const db = await tilde.physical(alias);
   await tilde.restart(hideCopiedDocuments);
+  // The next fail point replaces that one, so the stream must have opened.
+  await tilde.head(alias);
   await failCommand(['find'], { errorCode: 2, namespace: `${db.databaseName}.c` });
   await db.createCollection('c', { capped: true, size: 4096 });
   expect(await tilde.run('status', { alias })).toMatchObject({
@@ -222,12 +223,7 @@ test('verify reports a write that capture never saw, and release logs it', async
   const db = await tilde.physical(alias);
   await db.collection('c').insertMany(numbered(2));
   await tilde.head(alias);
-  await tilde.restart(async () => {
-    const { operationTime } = await db.command({ insert: 'c', documents: [{ _id: 'unseen' }] });
-    const journal = new Journal(`${tilde.stateDir}/journal.db`);
-    saveCheckpoint(journal, { ...readCheckpoint(journal), start: operationTime.toBigInt() + 1n });
-    journal.close();
-  });
+  await writeUnseen(tilde, db, { insert: 'c', documents: [{ _id: 'unseen' }] });
   expect(await tilde.run('verify', { alias })).toMatchObject({
     ok: false,
     problems: [expect.stringContaining('"unseen"')],

@@ -130,7 +130,8 @@ test('an untested major version needs the flag: at start, as a source, and after
   };
   await expect(startTilde({ upstream: relay.uri })).rejects.toMatchObject(refused);
   await expect(tilde.project(input)).rejects.toMatchObject(refused);
-  relay.cut();
+  // A new live branch opens a new stream, though the last one never failed. The call ends when the server stops.
+  tilde.project().catch(() => {});
   await expect.poll(() => tilde.parts.capture.problem(), SOON).toContain('9.0.0');
   expect(await ready(tilde)).toBe(503);
 
