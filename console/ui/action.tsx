@@ -71,20 +71,21 @@ function Question<Name extends OperationName>(props: ActionProps<Name> & { onClo
 }
 
 export function Action<Name extends OperationName>(props: ActionProps<Name>) {
-  const [open, setOpen] = useState(false);
+  // A dialog tells of its closing a moment later. A press before that must open a new one, so each press has its own key.
+  const [presses, setPresses] = useState(0);
   function close() {
-    setOpen(false);
+    setPresses(0);
     // The button that would get the focus back may have gone.
     if (document.activeElement?.matches('body, dialog *')) document.querySelector('main')?.focus();
   }
   return (
     <>
       {!props.unavailable && (
-        <button type="button" className={props.primary ? 'primary' : undefined} onClick={() => setOpen(true)}>
+        <button type="button" className={props.primary ? 'primary' : undefined} onClick={() => setPresses(presses + 1)}>
           {props.label}
         </button>
       )}
-      {open && <Question {...props} onClose={close} />}
+      {presses > 0 && <Question key={presses} {...props} onClose={close} />}
     </>
   );
 }
