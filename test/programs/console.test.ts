@@ -2,6 +2,7 @@ import path from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { contents } from '../support/contents.ts';
 import { uniqueName } from '../support/tilde.ts';
+import { writeUnseen } from '../support/unseen.ts';
 import { confirm, eventually, focused, linesOf, press, root, rows, startConsole } from './console-browser.ts';
 import { shopWithConflicts } from './console-shop.ts';
 
@@ -211,9 +212,11 @@ test('the timeline shows pins, forks, merges and resets, and leads to a document
 
 test('the timeline shows a gap, and reclaimed history', async () => {
   const main = await tilde.project();
-  const db = tilde.db(main);
+  const db = await tilde.physical(main);
   await db.collection('log').insertOne({ _id: 1 });
-  await db.command({ convertToCapped: 'log', size: 4096 });
+  await tilde.head(main);
+  await writeUnseen(tilde, db, { insert: 'log', documents: [{ _id: 2 }] });
+  await tilde.run('release', { alias: main });
   const page = await open(`#/timeline/${main}`);
   await page
     .getByText(/Unreadable until LSN \d+/)

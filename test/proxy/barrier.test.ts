@@ -72,13 +72,17 @@ test('a barrier that fails is a write concern error', async () => {
   expect(await c.countDocuments()).toBe(2);
 });
 
-test('$out passes the barrier first, even where writes do not wait for it', async () => {
-  const { host, client, copy, c, barriersOf } = await start(false);
-  expect(await barriersOf(() => c.insertOne({}))).toEqual([]);
-  expect(await barriersOf(() => c.aggregate([{ $out: 'd' }]).toArray())).toEqual([[copy]]);
+test('declaring a suspended TTL passes the barrier first, even where writes do not wait for it', async () => {
+  const { host, client, branch, barriersOf } = await start(false);
+  const suspended = ['c', 'd'].map((collection) => ({ collection, index: 'at_1', seconds: 60 }));
+  const copy = branch('a~frozen', { suspended });
+  const db = client.db('a~frozen');
+  const declare = (name) => db.collection(name).createIndex({ at: 1 }, { expireAfterSeconds: 60 });
+  expect(await barriersOf(() => db.collection('c').insertOne({}))).toEqual([]);
+  expect(await barriersOf(() => declare('c'))).toEqual([[copy]]);
   host.barrier = () => Promise.reject(new TildeError('TIMEOUT', 'Capture is behind.', 'See its status.'));
-  await expect(c.aggregate([{ $out: 'e' }]).toArray()).rejects.toThrow('Capture is behind.');
-  expect(await client.db('a~b').collection('e').countDocuments()).toBe(0);
+  await expect(declare('d')).rejects.toThrow('Capture is behind.');
+  expect(await db.listCollections({ name: 'd' }).toArray()).toEqual([]);
 });
 
 function sharedBarriers() {
