@@ -1,4 +1,4 @@
-// `npm run bench -- [--full] [--growth] [--only PATTERN] [--chart FILE]`
+// `npm run bench -- [--full] [--growth | --shapes] [--only PATTERN] [--chart FILE]`
 import fs from 'node:fs';
 import os from 'node:os';
 import { parseArgs } from 'node:util';
@@ -9,6 +9,7 @@ import { historyRows } from './history.ts';
 import { branchRows, cliRows, mergeRows } from './jobs.ts';
 import { chart, HEADER, isMet, line } from './report.ts';
 import { startBenchMongod } from './rig.ts';
+import { shapeTables } from './shapes.ts';
 import { updateRows } from './updates.ts';
 import { wireRows } from './wire.ts';
 
@@ -30,7 +31,13 @@ const SUITES = {
 
 const flag = { type: 'boolean' } as const;
 const { values } = parseArgs({
-  options: { full: flag, growth: flag, only: { type: 'string', default: '.' }, chart: { type: 'string' } },
+  options: {
+    full: flag,
+    growth: flag,
+    shapes: flag,
+    only: { type: 'string', default: '.' },
+    chart: { type: 'string' },
+  },
 });
 const size = values.full ? SIZES.full : SIZES.quick;
 const only = new RegExp(values.only, 'i');
@@ -38,9 +45,10 @@ console.log(
   `${os.availableParallelism()} cores (${os.cpus()[0].model}), ${Math.round(os.totalmem() / 2 ** 30)} GiB, Node ${process.versions.node}\n`,
 );
 
-if (values.growth) {
+if (values.growth || values.shapes) {
+  const tables = values.growth ? growthTables : shapeTables;
   await using mongod = await startBenchMongod();
-  for await (const table of growthTables(mongod, size, only)) console.log(table);
+  for await (const table of tables(mongod, size, only)) console.log(table);
 } else {
   const rows = [];
   console.log(HEADER);
