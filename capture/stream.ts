@@ -1,10 +1,17 @@
 // Drives the one change stream: opens it with the right filter, reads it in batches, and recovers from what stops it.
 import { addAbortListener } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { INSTALLATIONS, META_DATABASE } from '../src/base/database-names.ts';
 import type { TildeError } from '../src/base/errors.ts';
-import { COPIED_DOCUMENTS, clusterTimeNow, PATCHES, parseEvent, streamStage } from '../src/upstream/change-stream.ts';
+import {
+  type ChangeEvent,
+  COPIED_DOCUMENTS,
+  clusterTimeNow,
+  PATCHES,
+  parseEvent,
+  streamStage,
+} from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../src/upstream/cursor.ts';
 import { Code, explain, ignoring, isCode, REFUSAL_CODES, unavailable } from '../src/upstream/errors.ts';
@@ -15,6 +22,8 @@ import { fillThinned, THINNING } from './oversize.ts';
 
 /** A batch is stored in one turn of the main thread, which takes about 35 ms at this size. */
 const BATCH_EVENTS = 4096;
+/** A batch of large documents is stored in several turns, of about this much each. */
+const TURN_BYTES = 4 * 2 ** 20;
 const AWAIT_MS = 1000;
 /** A router hears from idle shards only this often, and a barrier needs all of them. */
 const SHARDED_AWAIT_MS = 10;
@@ -27,6 +36,12 @@ const RETRY_MS = { first: 20, most: 1000 };
 const OVERDUE_SECONDS = { unhealthy: 3, replaced: 10 };
 /** Errors that mean that a single event is too large to deliver. */
 const TOO_LARGE = [Code.documentTooLarge, 7_182_500];
+
+function countForOneTurn(events: ChangeEvent[]): number {
+  let bytes = 0;
+  const last = events.findIndex(({ image, update }) => (bytes += (image ?? update)?.length ?? 0) >= TURN_BYTES);
+  return last < 0 ? events.length : last + 1;
+}
 
 export interface StreamParts {
   upstream: Upstream;
@@ -178,11 +193,12 @@ export class Stream {
     const lastMs = events.at(-1)?.wallTimeMs;
     let open = true;
     do {
-      const ready = thin ? events.slice(0, await fillThinned(upstream, events)) : events;
+      const ready = events.slice(0, thin ? await fillThinned(upstream, events) : countForOneTurn(events));
       events = events.slice(ready.length);
       const end = (events.length === 0 && token) || ready.at(-1)?.token;
       if (end) open = ingest.store(ready, end);
       if (ready.length > 0) markers.progress();
+      if (open && events.length > 0) await setImmediate();
     } while (open && events.length > 0);
     if (this.#error) log.info('Capture is running again');
     this.#error = undefined;

@@ -6,7 +6,8 @@ import { startMongod } from '../support/mongod.ts';
 import { startTilde } from '../support/tilde.ts';
 import { writeUnseen } from '../support/unseen.ts';
 
-const mongod = await startMongod();
+// With the usual small cache, MongoDB sometimes refuses the largest writes here.
+const mongod = await startMongod({ args: ['--wiredTigerCacheSizeGB', '1'] });
 const tilde = await startTilde({ upstream: mongod.uri });
 afterAll(() => tilde.stop().then(() => mongod.stop()));
 const admin = mongod.client.db('admin');
