@@ -1,6 +1,7 @@
 // The one primitive behind checkout, time travel and reset: take a copy from one state to another by their difference.
 import pMap from 'p-map';
 import { rebatch } from '../base/async/batches.ts';
+import { breathe } from '../base/async/breathe.ts';
 import type { Task } from '../base/async/task.ts';
 import { type Alteration, planAlteration } from '../base/catalog/alteration.ts';
 import {
@@ -19,7 +20,7 @@ import {
 import type { Expiry } from '../base/catalog/expiry.ts';
 import { canClash, collationOf, readsMeasurements } from '../base/catalog/indexes.ts';
 import { checkNamesFit } from '../base/catalog/names.ts';
-import { type Delta, deltaBytes, difference, estimateDifference } from '../history/difference.ts';
+import { type Delta, deltaBytes, difference, estimateDifference, type Side } from '../history/difference.ts';
 import type { State } from '../history/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import type { Upstream } from '../upstream/connection.ts';
@@ -73,10 +74,8 @@ async function overwrite(place: Place, documents: Buffer[]): Promise<void> {
   }
 }
 
-async function update(place: Place, from: State, to: State, collection: Collection, clashes: boolean, task: Task) {
-  const before = byIdentity(from.catalog).get(collection.id);
-  const deltas = () =>
-    rebatch(difference({ state: from, collection: before }, { state: to, collection }), BATCH, deltaBytes);
+async function update(place: Place, from: Side, to: Side, clashes: boolean, task: Task) {
+  const deltas = () => rebatch(difference(from, to), BATCH, deltaBytes);
   // Where documents can exclude each other, all that change leave before any comes back, so that swapped values pass.
   if (clashes) for await (const batch of deltas()) await remove(place, images(batch, 'before', Boolean));
   let done = 0;
@@ -97,7 +96,7 @@ async function update(place: Place, from: State, to: State, collection: Collecti
       images(batch, 'after', (delta) => clashes || !delta.before),
     );
     done += batch.length;
-    task.progress({ step: `Updating ${shownName(collection.name)}`, done });
+    task.progress({ step: `Updating ${shownName(place.name)}`, done });
   }
 }
 
@@ -159,6 +158,7 @@ export async function move({ upstream, database, from, to, resuming, lacking, la
 
   const kept = new Map<number, Kept>();
   for (const collection of targets) {
+    await breathe();
     const found = physical.get(existing?.get(collection.id)?.name ?? '');
     if (!from || !found || !isSameKind(found, collection)) continue;
     // MongoDB checks cycles and collations at each step. Any part of a valid set of views passes, but no mix of two sets.
@@ -186,12 +186,15 @@ export async function move({ upstream, database, from, to, resuming, lacking, la
     const [at, wanted, stays] = [place(collection.name), wantedOf(collection), kept.get(collection.id)];
     if (!stays || !from) return await load(at, to, collection, wanted, task);
     await startAlteration(at, wanted, stays.alteration, task);
-    await update(at, from, to, collection, canClash(stays.physical), task);
+    const before = { state: from, collection: existing?.get(collection.id) };
+    await update(at, before, { state: to, collection }, canClash(stays.physical), task);
     await finishAlteration(at, wanted, stays.alteration, task);
   };
   // Nothing may still be writing when a failed copy is dropped, so every started collection is waited for.
   let failure: { error: unknown } | undefined;
   const attempt = async (collection: Collection) => {
+    // A collection that is unchanged sends MongoDB nothing, and so would give no other job a turn.
+    await breathe();
     if (failure) return;
     const cost = kept.get(collection.id)?.cost ?? buildCost(to, collection);
     await withinBudget(cost, () => bring(collection)).catch((error: unknown) => (failure ??= { error }));
