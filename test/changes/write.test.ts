@@ -43,6 +43,21 @@ test('indexes and validators hold on a branch that is not live too, and bad inpu
   expect(await t.head(fix)).toBe(head);
 });
 
+test('a write that other documents cannot affect needs no checkout, and MongoDB still has the last word', async () => {
+  const [main, fix] = await t.forked(async (db) => {
+    await db.collection('docs').insertMany([{ _id: 'old' }, { _id: 'gone' }]);
+    await db.command({ collMod: 'docs', validator: { n: { $type: 'int' } }, validationLevel: 'moderate' });
+    await db.collection('docs').createIndexes([{ key: { a: 1, b: 1 } }, { key: { n: 1 } }]);
+  });
+  await write(fix, { put: ['{_id: 1, n: 1, a: [1]}'], delete: ['"gone"'] });
+  expect(await t.run('status', { alias: fix })).toMatchObject({ database: null });
+  await t.converges(fix);
+  await refusal(write(await t.fork(main), { put: ['{_id: 2}'] }), 'WRITE_REJECTED', /validation/);
+  await refusal(write(await t.fork(main), { put: ['{_id: 2, n: 2, a: [1], b: [1]}'] }), 'WRITE_REJECTED', /parallel/);
+  // This level lets a document that is already invalid stay so, which an empty collection cannot know.
+  expect(await write(await t.fork(main), { put: ['{_id: "old", still: "invalid"}'] })).toMatchObject({ put: 1 });
+});
+
 test.each(['{_id: [1]}', '{_id: /a/}', '{_id: {$a: 1}}', `{_id: 1, a: ${'['.repeat(190)}${']'.repeat(190)}}`])(
   'what MongoDB could not store never reaches history (%#)',
   async (document) => {

@@ -1,13 +1,15 @@
 // `write`: puts and deletes documents on any branch.
 
-import { batchesOf } from '../../base/async/batches.ts';
+import { batchesOf, rebatch } from '../../base/async/batches.ts';
 import { mapInTurns } from '../../base/async/breathe.ts';
 import type { OperationTask } from '../../base/async/task.ts';
 import { describeId } from '../../base/bson/display.ts';
 import { documentKey } from '../../base/bson/key.ts';
 import { encodeDocuments, onlyReading, parseId } from '../../base/bson/parse.ts';
 import { documentOf } from '../../base/bson/raw.ts';
-import { type Collection, findCollection, isTimeSeries, isView, sameBytes } from '../../base/catalog/collection.ts';
+import { type Collection, findCollection, isTimeSeries, isView } from '../../base/catalog/collection.ts';
+import { fieldsOf } from '../../base/catalog/fields.ts';
+import { canRefuse, isPrepared, isUnique } from '../../base/catalog/indexes.ts';
 import { isTooLong, MAX_NAME_BYTES } from '../../base/catalog/names.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
@@ -16,6 +18,7 @@ import { type DocumentChange, storeChangeSet } from '../../changes/change-set.ts
 import { bringLive } from '../../copies/checkout.ts';
 import { capturedCopy } from '../../copies/copy.ts';
 import type { Parts } from '../../copies/parts.ts';
+import { Scratch, tryInserting } from '../../copies/scratch.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { lookUp } from '../../history/lookup.ts';
 import { headOf } from '../../history/positions.ts';
@@ -54,6 +57,25 @@ async function changesFor(state: State, collection: Collection | undefined, puts
     if (document) deleted.set(documentKey(document), document);
   }
   return [...changes, ...deleted.values().map((document) => ({ collection: 0, before: document, after: undefined }))];
+}
+
+const VALIDATION = ['validator', 'validationLevel', 'validationAction'];
+const TRIAL = { items: 5000, bytes: 8 * 2 ** 20 };
+
+/** Whether a collection is sure to take these documents, whatever else it holds. If not, a working copy has to judge. */
+async function passesAlone(parts: Parts, { project }: Branch, collection: Collection, puts: Buffer[]) {
+  const { options, indexes } = collection;
+  const names = [...fieldsOf(options).keys()];
+  if (!names.every((name) => VALIDATION.includes(name))) return false;
+  if (puts.length === 0) return true;
+  if (indexes.some((index) => isUnique(index) || isPrepared(index))) return false;
+  const strict = indexes.filter(canRefuse);
+  if (strict.length === 0 && names.length === 0) return true;
+  using scratch = new Scratch(parts, project);
+  const place = await scratch.create(options, strict);
+  for await (const batch of rebatch(batchesOf(puts), TRIAL, ({ length }) => length))
+    if ((await tryInserting(place, batch)).length > 0) return false;
+  return true;
 }
 
 interface Writes {
@@ -97,10 +119,9 @@ export async function writeDocuments(parts: Parts, given: Branch, input: Writes,
     const collections = [{ before, after: before ?? { name, options: documentOf([]), indexes: [] } }];
     const owner = { operation: run.operation, project: branch.project };
     const set = await storeChangeSet(history, owner, { collections, documents: () => batchesOf(changes) }, run);
-    // Only MongoDB can say what an index, a validator or any other option makes of a document.
-    const plain = !before || (before.indexes.length === 0 && sameBytes(before.options, documentOf([])));
+    const offline = !capturedCopy(journal, branch.id) && (!before || (await passesAlone(parts, branch, before, puts)));
     try {
-      if (plain && !capturedCopy(journal, branch.id)) await applyOffline(parts, branch, set, how);
+      if (offline) await applyOffline(parts, branch, set, how);
       else await applyChange(parts, branch, await bringLive(parts, branch, run), set, how, run);
       return { ...counts, head: reload(journal, branch).head };
     } catch (error) {

@@ -8,7 +8,7 @@ import { type Definition, shownName } from '../../base/catalog/collection.ts';
 import { fieldsOf, nestedField, numberField, onlyFields, plainField, setField } from '../../base/catalog/fields.ts';
 import { batches } from '../../upstream/cursor.ts';
 import { insert, type Place, scan } from '../../upstream/documents.ts';
-import type { Scratch } from './scratch.ts';
+import type { Scratch } from '../../copies/scratch.ts';
 
 /** The fields of a collection's option `timeseries`. */
 const parametersOf = ({ options }: Definition) =>

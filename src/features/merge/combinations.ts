@@ -15,7 +15,7 @@ import { altersCatalog, type CollectionChange } from '../../changes/change-set.t
 import type { Parts } from '../../copies/parts.ts';
 import { createIndexes, NOWHERE } from '../../upstream/ddl.ts';
 import { Code, isCode, isTransient } from '../../upstream/errors.ts';
-import { Scratch } from './scratch.ts';
+import { Scratch } from '../../copies/scratch.ts';
 
 /** Why MongoDB refuses a change's definition, by the change's place in its list. */
 export type Refusals = Map<number, string>;

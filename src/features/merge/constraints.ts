@@ -29,7 +29,7 @@ import { createIndexes } from '../../upstream/ddl.ts';
 import { findByIds, type Place } from '../../upstream/documents.ts';
 import { Code } from '../../upstream/errors.ts';
 import { keepsKeys, rivalsOf } from './rivals.ts';
-import { excerpt, Scratch, tryInserting } from './scratch.ts';
+import { excerpt, Scratch, tryInserting } from '../../copies/scratch.ts';
 
 export interface Violation {
   kind: 'unique' | 'index' | 'validator';

@@ -13,7 +13,7 @@ import { refusedDefinitions } from './combinations.ts';
 import { compareSides } from './compare-sides.ts';
 import { workOnly } from './expiries.ts';
 import { outcomeOf } from './outcome.ts';
-import { Scratch } from './scratch.ts';
+import { Scratch } from '../../copies/scratch.ts';
 import type { DefinitionJudge } from './slots.ts';
 import { tallyFrom, tallyOf } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';

@@ -21,7 +21,7 @@ import {
 import { isBlindTo, readable } from './empty-start.ts';
 import { definitionAfter } from './outcome.ts';
 import type { Conflict, Slot } from './plan.ts';
-import type { Scratch } from './scratch.ts';
+import type { Scratch } from '../../copies/scratch.ts';
 import { type Series, withCoarserBuckets } from './series.ts';
 
 export interface Sides {

@@ -24,7 +24,7 @@ import { weigh } from '../../history/blocks.ts';
 import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
 import { documents, documentsInOrder } from '../../history/materialize.ts';
 import { State } from '../../history/state.ts';
-import type { Scratch } from '../merge/scratch.ts';
+import type { Scratch } from '../../copies/scratch.ts';
 import {
   type Life,
   livesOf,

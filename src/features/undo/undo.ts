@@ -19,7 +19,7 @@ import { State } from '../../history/state.ts';
 import { caughtUp } from '../branches/locate.ts';
 import { overviewOf } from '../merge/overview.ts';
 import { reverseMerges } from '../merge/reverse.ts';
-import { Scratch } from '../merge/scratch.ts';
+import { Scratch } from '../../copies/scratch.ts';
 import { boundsOf } from './bounds.ts';
 import { withoutClashes } from './clashes.ts';
 import { compensate, type Skipped } from './compensate.ts';
