@@ -1,5 +1,5 @@
 // A marker is a majority write that the stream shows. Once its event is in, so is every write that came before it.
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { hasCode, TildeError } from '../src/base/errors.ts';
 import { explain, isCode, isTransient, REFUSAL_CODES, unavailable } from '../src/upstream/errors.ts';
@@ -92,10 +92,10 @@ export class Markers {
     for (const waiter of this.#eventWaiters) if (waiter.clusterTime <= this.#storedAt) waiter.resolve();
   }
 
-  /** Sleeps, but hardly while anyone waits. */
-  async pause(ms: number): Promise<void> {
+  /** Sleeps, but hardly while anyone waits. A writer that is `alone` has nobody to share a commit with. */
+  async pause(ms: number, alone: boolean): Promise<void> {
     if (this.isAwaited) return;
-    if (performance.now() < this.#eagerUntilMs) return await sleep(EAGER_PAUSE_MS);
+    if (performance.now() < this.#eagerUntilMs) return await (alone ? setImmediate() : sleep(EAGER_PAUSE_MS));
     const { promise, resolve } = Promise.withResolvers<void>();
     const timer = setTimeout(resolve, ms);
     this.#wake = resolve;

@@ -175,14 +175,14 @@ export class Stream {
       ahead?.catch(() => {});
       if (ahead) await sleep(0);
       if (!(await this.#store(batch, thin)) || (thin && documents.length > 0)) return;
-      if (!ahead) await this.#gather(documents.length > 0);
+      if (!ahead) await this.#gather(documents.length);
       batch = await this.#await(ahead ?? cursor.more(more), cancel);
     }
   }
 
-  async #gather(trickling: boolean): Promise<void> {
+  async #gather(events: number): Promise<void> {
     const { ingest, markers } = this.#parts;
-    if (trickling || ingest.hasOpenTransaction) await markers.pause(GATHER_MS);
+    if (events > 0 || ingest.hasOpenTransaction) await markers.pause(GATHER_MS, events === 1);
     // Nothing marks a transaction's end, so cause a later event.
     if (ingest.hasOpenTransaction && !markers.isAwaited) markers.wait().catch(() => {});
   }
