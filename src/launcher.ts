@@ -14,7 +14,13 @@ const RELAUNCHED = 'TILDE_RELAUNCHED';
 // The server passes large buffers through quickly. By default V8 and glibc size themselves to the machine and free those
 // late, which costs about 100 MiB. Both take their settings only when a process starts.
 // V8's memory reducer takes a steady stream of small writes for idleness, and collects everything every few seconds.
-const SERVER_FLAGS = ['--max-semi-space-size=16', '--heap-growing-percent=70', '--no-memory-reducer'];
+// With parallel scavenging, a capture of bulk writes needs over twice as many full collections.
+const SERVER_FLAGS = [
+  '--max-semi-space-size=16',
+  '--heap-growing-percent=70',
+  '--no-memory-reducer',
+  '--no-parallel-scavenge',
+];
 const SERVER_ENV = { MALLOC_ARENA_MAX: '2', MALLOC_MMAP_THRESHOLD_: String(2 ** 20) };
 
 const untuned = process.argv.includes('serve') && !SERVER_FLAGS.every((flag) => process.execArgv.includes(flag));

@@ -29,9 +29,12 @@ function intactEntries(history: History, block: number): readonly DocumentEntry[
   }
 }
 
+/** Packing copies a block at once, so all can be encoded in the same memory. */
+const room = Buffer.alloc(2 ** 17);
+
 /** The values of `lastLsn`, `lastTime`, `entries`, `patches`, `bytes`, `stored` and `data`. */
 function contentOf(history: History, entries: readonly DocumentEntry[], isLast: boolean): unknown[] {
-  const bytes = encodeBlock(entries);
+  const bytes = encodeBlock(entries, room);
   const data = packBlock(bytes, isLast && isSmall(history, bytes.length, entries.length) ? 'plain' : 'zstd');
   const patches = entries.filter(({ patch }) => patch).length;
   return [entries.at(-1)?.lsn, entries.at(-1)?.time, entries.length, patches, bytes.length, data.length, data];

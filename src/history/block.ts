@@ -40,7 +40,8 @@ type Header = [actors: string[], numbers: number[]];
 const [PUT, DELETE, PATCH] = [0, 1, 2];
 const kindOf = ({ deleted, patch }: DocumentEntry): number => (deleted ? DELETE : patch ? PATCH : PUT);
 
-export function encodeBlock(entries: readonly DocumentEntry[]): Buffer {
+/** The result is a part of `room`, if it fits there. */
+export function encodeBlock(entries: readonly DocumentEntry[], room = Buffer.alloc(0)): Buffer {
   const actors = new Map<string, number>();
   const numbers: number[] = [];
   let [lsn, time, imageBytes] = [0, 0, 0];
@@ -56,7 +57,8 @@ export function encodeBlock(entries: readonly DocumentEntry[]): Buffer {
   }
   const header = JSON.stringify([[...actors.keys()], numbers] satisfies Header);
   let offset = 4 + Buffer.byteLength(header);
-  const bytes = Buffer.allocUnsafe(offset + imageBytes);
+  const length = offset + imageBytes;
+  const bytes = length <= room.length ? room.subarray(0, length) : Buffer.allocUnsafe(length);
   bytes.writeUInt32LE(offset - 4);
   bytes.write(header, 4);
   for (const { image } of entries) {
