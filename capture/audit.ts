@@ -66,6 +66,8 @@ export class Audit {
     const disturbed = catalogMovedSince(history, branch, tip, collection) || openGaps(journal, branch).length > 0;
     if (disturbed || !isStill(history, copy)) return;
     this.counts.compared += chosen.size - unsure.length;
-    if (revisions.length > 0) this.mismatch({ branch, lsn }, collection, lsn);
+    const wrong = sample.filter(({ key }) => revisions.some((revision) => revision.key === key));
+    // A document may have been wrong for longer, but its sampled patch is the first that is known to be suspect.
+    if (wrong.length > 0) this.mismatch({ branch, lsn }, collection, Math.min(...wrong.map((each) => each.lsn)));
   }
 }

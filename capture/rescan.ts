@@ -109,20 +109,23 @@ export async function rescanCollection(parts: RescanParts, copy: LiveCopy, id: n
     }
     return true;
   };
+  let metUnfit = false;
   // A document that is unknown stands as its patch, which equals no stored document.
   const differing = joinByKey(
     documents(state, collection, '', (patch) => patch),
     scanned.sorted(),
     (_key, logged, actual) => {
+      if (logged?.patchLsn) metUnfit = true;
       if (logged && !logged.patchLsn && actual?.image.equals(logged.image)) return undefined;
       if (actual) return capped ? actual : { ...actual, order: 0 };
       return logged && { ...logged, deleted: true, order: 0 };
     },
   );
   if (!(await correctAll(start, differing, () => true))) return false;
-  // With no sign of a loss, the documents below the patches were right too.
-  const doubtful = differed || state.gapOver(collection) !== undefined;
-  if (doubtful && !(await recheckPatched(parts, copy, collection, start, correct))) return false;
+  // With no sign of a loss, a document that is too busy to be compared need not fail the rescan.
+  const isDoubtful = () => differed || metUnfit || state.gapOver(collection) !== undefined;
+  if (!isDoubtful() && !(await recheckPatched(parts, copy, collection, start, correct, false))) return false;
+  if (isDoubtful() && !(await recheckPatched(parts, copy, collection, start, correct))) return false;
   const suspicion = findOpenGap(journal, branch, id);
   const sinceCreation = suspicion?.certain === 0 && suspicion.fromLsn === collection.id;
   if (sinceCreation && isValid() && (await hadUnseenDocuments(history, branch, collection))) {

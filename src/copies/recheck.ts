@@ -94,7 +94,7 @@ export function logCorrection(
 
 /**
  * Compares the documents that have had nothing but patches since an LSN, and hands `correct` those that differ. Returns
- * false if that does, or if some were never left alone for long enough.
+ * false if that does, or if some were never left alone for long enough. Unless it is `thorough`, it passes over those.
  */
 export async function recheckPatched(
   parts: RecheckParts,
@@ -102,6 +102,7 @@ export async function recheckPatched(
   collection: Collection,
   since: number,
   correct: (corrections: Corrections) => boolean,
+  thorough = true,
 ): Promise<boolean> {
   const { history } = parts;
   using state = stateAtTip(history, copy.branch);
@@ -109,7 +110,7 @@ export async function recheckPatched(
   const typical = typicalBytes(state, collection);
   for await (const touches of rebatch(touchesIn(history, [span], collection.id), BATCH, () => typical)) {
     let ids = touches.flatMap(({ whole, sample }) => (whole ? [] : idDocument(sample)));
-    for (let look = 1; ids.length > 0; look++) {
+    for (let look = 1; ids.length > 0 && (thorough || look <= DOUBTING_LOOKS); look++) {
       if (look > LOOKS) return false;
       const { unsure, ...corrections } = await compareAtMarker(parts, copy, collection, ids, look <= DOUBTING_LOOKS);
       if (corrections.revisions.length > 0 && !correct(corrections)) return false;

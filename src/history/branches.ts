@@ -125,12 +125,13 @@ export function noteLogin(journal: Journal, { id }: Branch): void {
   journal.run('UPDATE branches SET login = 1 WHERE id = ?', id);
 }
 
-/** `position` is named by the branch that holds its entry. */
-export const isForkPoint = (journal: Journal, { branch, lsn }: { branch: number; lsn: number }): boolean =>
-  journal.get(
-    'SELECT 1 FROM branches WHERE project = (SELECT project FROM branches WHERE id = ?) AND base = ? AND deleted = 0',
-    ...[branch, lsn],
-  ) !== undefined;
+/** Where the branches of this one's project were forked, from one LSN up to but not including another. */
+export const forkPointsBetween = (journal: Journal, branch: number, from: number, to: number | null) =>
+  journal.all<{ branch: number; lsn: number }>(
+    `SELECT parent AS branch, base AS lsn FROM branches WHERE project = (SELECT project FROM branches WHERE id = @branch)
+     AND parent IS NOT NULL AND base >= @from AND (@to IS NULL OR base < @to) AND deleted = 0`,
+    { branch, from, to },
+  );
 
 export const heldExpiriesOf = (branch: Branch): Expiry[] => JSON.parse(branch.heldExpiries) as Expiry[];
 

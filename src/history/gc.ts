@@ -2,6 +2,7 @@
 
 import { breathe } from '../base/async/breathe.ts';
 import type { Task } from '../base/async/task.ts';
+import { hasCode } from '../base/errors.ts';
 import { basesToKeep } from './bases.ts';
 import { type Branch, branchById, findBranchById, SELECT_BRANCHES } from './branches.ts';
 import { FOLDS_UP_TO } from './folds.ts';
@@ -169,17 +170,23 @@ async function snapshotAndRaise(history: History, project: number, wanted: Floor
     const keep = await planCut(journal, project, floors, named);
     if (!keep) return NO_CUT;
     await history.hook?.('gc planned');
-    const unreadable: Position[] = [];
+    // A floor needs its snapshot. A damaged branch keeps the entries that it has, so that they can be rescued.
+    const damaged = new Set<number>();
     for (const position of keep) {
-      if (!isReadable(journal, position)) unreadable.push(position);
-      else if (!findSnapshot(journal, position)) await takeSnapshot(history, position, task);
+      const { branch, lsn } = position;
+      if (!isReadable(journal, position)) {
+        if (floors.get(branch)?.lsn === lsn) damaged.add(branch);
+      } else if (!damaged.has(branch) && !findSnapshot(journal, position)) {
+        await takeSnapshot(history, position, task).catch((error: unknown) => {
+          if (!hasCode(error, 'HISTORY_GAP') || !floors.has(branch)) throw error;
+          damaged.add(branch);
+        });
+      }
       await breathe();
     }
     await history.hook?.('gc snapshotted');
-    // A floor needs its snapshot. A damaged branch keeps the entries that it has, so that they can be rescued.
-    const damaged = unreadable.filter(({ branch, lsn }) => floors.get(branch)?.lsn === lsn);
-    for (const { branch } of damaged) wanted.delete(branch);
-    if (damaged.length > 0) continue;
+    for (const branch of damaged) wanted.delete(branch);
+    if (damaged.size > 0) continue;
 
     const [planned, kept] = [new Set(named.map(positionKey)), new Set(keep.map(({ lsn }) => lsn))];
     const isTaken = (position: Position) => takenBy(journal, floors, kept, position) !== undefined;

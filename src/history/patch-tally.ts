@@ -11,7 +11,7 @@ export interface Patched {
   lsn: number;
 }
 
-export interface Sampled extends Omit<Patched, 'lsn'> {
+export interface Sampled extends Patched {
   /** `{_id}`. */
   id: Buffer;
 }
@@ -46,7 +46,7 @@ export class PatchTally {
     this.#weights.set(slot, isLong ? 0 : weight);
     if (this.#weights.size >= COUNTED_DOCUMENTS) [this.#older, this.#weights] = [this.#weights, new Map()];
     const place = this.#seen++ < SAMPLE_SIZE ? this.#sample.length : Math.floor(Math.random() * this.#seen);
-    if (place < SAMPLE_SIZE) this.#sample[place] = { branch, collection, key, id: idDocument(image) };
+    if (place < SAMPLE_SIZE) this.#sample[place] = { branch, collection, key, lsn, id: idDocument(image) };
   }
 
   noteLong(patched: Patched, weight: number): void {

@@ -1,6 +1,6 @@
 import type { Catalog, Collection } from '../base/catalog/collection.ts';
 import { weigh } from './blocks.ts';
-import { branchById, isForkPoint } from './branches.ts';
+import { branchById, forkPointsBetween } from './branches.ts';
 import { type Gap, gapError, gapsAt, unfitError } from './gaps.ts';
 import type { History } from './history.ts';
 import { type Layout, layoutOf } from './layout.ts';
@@ -56,13 +56,19 @@ export class State implements Disposable {
   }
 
   /**
-   * Inside a gap it is to be expected that a patch does not fit, and its document is left out. Elsewhere this throws, and
-   * so it does where a branch was forked before the gap was found: no rescan would bring the document back to that one.
+   * Inside a gap it is to be expected that a patch does not fit, and its document is left out. Elsewhere this throws. So
+   * it does if a branch was forked here, or later in the gap, before the gap was found. That branch would be read from a
+   * snapshot that lacks the document, and no rescan would bring it back.
    */
   refuseUnfit(collection: Collection, lsn: number): undefined {
-    if (!this.gapOver(collection)) this.history.onUnfit?.(this.position, collection, lsn);
-    else if (!isForkPoint(this.history.journal, this.position)) return;
-    throw unfitError(this.history.journal, this.position.branch, collection, lsn);
+    const { journal } = this.history;
+    const { branch } = this.position;
+    const gap = this.gapOver(collection);
+    if (gap) {
+      const forks = forkPointsBetween(journal, branch, this.position.lsn, gap.toLsn);
+      if (!forks.some((fork) => holderOf(journal, fork).branch === branch)) return;
+    } else this.history.onUnfit?.(this.position, collection, lsn);
+    throw unfitError(journal, branch, collection, lsn);
   }
 
   /** An upper bound on a collection's documents and bytes. */

@@ -58,12 +58,42 @@ test('a branch that was forked before such a gap was found is refused, and never
   const { alias, db, c } = await filled();
   await writeUnseen(tilde, db, { insert: 'c', documents: [{ _id: 'unseen' }] });
   await c.updateOne({ _id: 'unseen' }, { $set: { n: 1 } });
+  await tilde.run('pin.create', { ref: alias, name: 'inside' });
+  await c.insertOne({ _id: 'later' });
   const fork = await tilde.fork(alias);
   await expect(show(alias, '"unseen"')).rejects.toMatchObject({ code: 'HISTORY_GAP' });
   await tilde.converges(alias);
   await expect(all(tilde.db(fork).collection('c'))).rejects.toThrow(/gap/);
   await expect(tilde.run('snapshot.create', { ref: fork })).rejects.toMatchObject({ code: 'HISTORY_GAP' });
+
+  // A snapshot for the pin would lack the document, and the fork would be read from it. Other branches are still cut.
+  const healthy = await tilde.fork(alias);
+  await tilde.db(healthy).collection('c').insertOne({ _id: 'own' });
+  const floorsAfterGc = async () => {
+    await tilde.run('gc', { project: alias.split('~')[0], retention: '0s' });
+    return Promise.all([alias, healthy].map(async (each) => (await tilde.run('status', { alias: each })).floor));
+  };
+  const [heldBack, cut] = await floorsAfterGc();
+  expect([heldBack < (await gapsOf(alias))[0].from, cut]).toEqual([true, await tilde.head(healthy)]);
+  await expect(all(tilde.db(fork).collection('c'))).rejects.toThrow(/gap/);
   await tilde.run('branch.delete', { alias: fork });
+  expect((await floorsAfterGc())[0]).toBe(await tilde.head(alias));
+});
+
+test.each([
+  ['is wrong', { update: 'c', updates: [{ q: { _id: 1 }, u: { $set: { m: 7 } } }] }, 1],
+  ['is unknown', { insert: 'c', documents: [{ _id: 9, m: 7 }] }, 9],
+])('a release puts right the only document that %s, though it is updated during the scan', async (_, write, _id) => {
+  const { alias, db, c } = await filled();
+  await writeUnseen(tilde, db, write);
+  await c.updateOne({ _id }, { $set: { n: 'before' } });
+  relay.holds = ({ find }) => {
+    if (find !== 'c') return undefined;
+    relay.holds = () => undefined;
+    return c.updateOne({ _id }, { $set: { n: 'during' } });
+  };
+  await tilde.run('release', { alias });
+  expect(await show(alias, _id)).toMatchObject({ m: 7, n: 'during' });
 });
 
 test('where a rescan came first, a reader of an earlier patch that does not fit widens its gap', async () => {
@@ -90,11 +120,11 @@ test('the sample finds a wrong document on which patches fit, and no fault in a 
 
   await writeUnseen(tilde, db, setInAll({ m: 7 }));
   await c.updateOne({ _id: 1 }, { $inc: { n: 1 } });
-  await tilde.head(alias);
+  const suspect = await tilde.head(alias);
   // The rescan meets a document that never rests.
   await whileUpdating(c, async () => {
     await tilde.parts.capture.compareSample();
-    expect(await gapsOf(alias)).toMatchObject([{ collection: 'c', to: expect.any(Number) }]);
+    expect(await gapsOf(alias)).toMatchObject([{ collection: 'c', from: suspect, to: expect.any(Number) }]);
   });
   expect(await show(alias, 1)).toMatchObject({ m: 7 });
   expect(await metric('capture_mismatches_total')).toBe(1);

@@ -35,6 +35,7 @@ function replyTo(request, body) {
 /**
  * A relay to one mongod, which stands in for a deployment or a network that tests cannot have. Set its rules at any time:
  * - `answer(command)` may return a reply, which MongoDB then never sees.
+ * - `holds(command)` may return a promise, for which the command then waits.
  * - `rewrite[name](reply)` changes the replies to a command in place.
  * - `silences(command)` may return 'request' or 'reply'. From that message on the connection stays open and carries nothing.
  */
@@ -54,8 +55,9 @@ export async function startStandIn(port) {
       const command = message.readInt32LE(12) === OP_MSG ? bodyOf(message) : {};
       [request, name] = [message, Object.keys(command)[0]];
       silent ||= self.silences(command);
-      const answer = self.answer(command);
+      const [answer, held] = [self.answer(command), self.holds(command)];
       if (answer) client.write(replyTo(message, answer));
+      else if (held) void held.then(() => upstream.write(message));
       else if (silent !== 'request') upstream.write(message);
     });
     onMessages(upstream, (message) => {
@@ -72,6 +74,7 @@ export async function startStandIn(port) {
   const self = {
     ...{ uri: uriOf(''), uriOf, cut },
     answer: (_command): any => undefined,
+    holds: (_command): any => undefined,
     rewrite: {} as Record<string, (reply) => unknown>,
     silences: (_command): any => undefined,
     [Symbol.dispose]() {
