@@ -33,6 +33,13 @@ export async function hashOf(read) {
 
 export const moneyIn = (accounts) => accounts.reduce((sum, { balance }) => sum + balance, 0);
 
+const RESCAN_MS = 20_000;
+
+function isSoonAfter({ startedAt, durationMs }, time) {
+  const sinceMs = Date.parse(time) - Date.parse(startedAt);
+  return sinceMs >= 0 && sinceMs <= durationMs + RESCAN_MS;
+}
+
 const some = (ids) => `${[...ids].slice(0, 3).join(', ')}${ids.size > 3 ? ` and ${ids.size - 3} more` : ''}`;
 
 export class Audit {
@@ -119,11 +126,12 @@ export class Audit {
   }
 
   /** Only Tilde's own changes, which are transactions, and rescans may bring a receipt back or take a new one away. */
-  #foldReceipt({ lsn, op, id, transaction }) {
+  #foldReceipt({ lsn, op, id, transaction, time }, cutShort) {
     const { unseen, ledger } = this.#teller;
     if (op === 'delete') {
       this.#held.delete(id);
-      if (!transaction && serialOf(id) >= ledger.prunedBelow) this.#report(`LSN ${lsn} deletes ${id}, and nobody did.`);
+      const isTildes = transaction || (this.#inGap(lsn) && cutShort.some((operation) => isSoonAfter(operation, time)));
+      if (!isTildes && serialOf(id) >= ledger.prunedBelow) this.#report(`LSN ${lsn} deletes ${id}, and nobody did.`);
       return;
     }
     const isFirst = unseen.delete(id);
@@ -140,13 +148,24 @@ export class Audit {
     if (!this.#earlier.has(this.#digest())) this.#report(`the reset at ${lsn} gave a state that the branch never had.`);
   }
 
+  /** A change may have committed just before a kill. If its oplog is then lost, only a rescan logs what it deleted. */
+  async #changesCutShort() {
+    const { operations } = await patiently('the operations', () => this.#api.op.list({ limit: 500 }));
+    return operations.filter(
+      ({ name, outcome, input: { alias = this.#teller.alias } }) =>
+        outcome === 'interrupted' && /^(reset|merge\.apply|op\.undo)$/.test(name) && alias === this.#teller.alias,
+    );
+  }
+
   async #fold(entries) {
+    const deletesInGap = entries.some(({ lsn, op }) => op === 'delete' && this.#inGap(lsn));
+    const cutShort = deletesInGap ? await this.#changesCutShort() : [];
     const ends = new Map(entries.map(({ lsn, transaction }) => [transaction, lsn]));
     const withMoney = new Set();
     for (const entry of entries) {
       const { lsn, op, collection, transaction } = entry;
       if (op === 'reset') await this.#foldReset(entry);
-      if (collection === 'receipts' && (op === 'put' || op === 'delete')) this.#foldReceipt(entry);
+      if (collection === 'receipts' && (op === 'put' || op === 'delete')) this.#foldReceipt(entry, cutShort);
       if (collection === 'sessions' && op === 'delete' && !transaction) {
         if (this.suspended) this.#report(`its suspended TTL deleted a document at ${lsn}.`);
         this.checked.expiries++;
