@@ -1,7 +1,7 @@
 // The one primitive behind checkout, time travel and reset: take a copy from one state to another by their difference.
-import pMap from 'p-map';
 import { rebatch } from '../base/async/batches.ts';
 import { breathe } from '../base/async/breathe.ts';
+import { runAll } from '../base/async/run-all.ts';
 import type { Task } from '../base/async/task.ts';
 import { type Alteration, planAlteration } from '../base/catalog/alteration.ts';
 import {
@@ -190,22 +190,17 @@ export async function move({ upstream, database, from, to, resuming, lacking, la
     await update(at, before, { state: to, collection }, canClash(stays.physical), task);
     await finishAlteration(at, wanted, stays.alteration, task);
   };
-  // Nothing may still be writing when a failed copy is dropped, so every started collection is waited for.
-  let failure: { error: unknown } | undefined;
-  const attempt = async (collection: Collection) => {
+  const inTurn = async (collection: Collection) => {
     // A collection that is unchanged sends MongoDB nothing, and so would give no other job a turn.
     await breathe();
-    if (failure) return;
-    const cost = kept.get(collection.id)?.cost ?? buildCost(to, collection);
-    await withinBudget(cost, () => bring(collection)).catch((error: unknown) => (failure ??= { error }));
+    await withinBudget(kept.get(collection.id)?.cost ?? buildCost(to, collection), () => bring(collection));
   };
   // Views go first, so that a time series that one of them once kept from having its own view is made so again.
-  await pMap(now.filter(isView), attempt, { concurrency: 1 });
-  await pMap(
+  await runAll(now.filter(isView), 1, inTurn);
+  await runAll(
     now.filter((each) => !isView(each)),
-    attempt,
-    { concurrency: PARALLEL_COLLECTIONS },
+    PARALLEL_COLLECTIONS,
+    inTurn,
   );
-  if (failure) throw failure.error;
   return pending;
 }

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
 import type { Footprint } from '../../proxy/contract.ts';
+import { runAll } from '../base/async/run-all.ts';
 import type { Task } from '../base/async/task.ts';
 import { stringValue } from '../base/bson/raw.ts';
 import { type Collection, isView, shownName } from '../base/catalog/collection.ts';
@@ -159,13 +160,7 @@ function withSources(pending: Load[], names: Footprint['collections']): Load[] {
   return [...found];
 }
 
-/** Nothing may still be writing when the caller goes on, so a failure waits for the others. */
-async function each(loads: Load[], work: (load: Load) => Promise<void>, concurrency = PARALLEL_COLLECTIONS) {
-  let failure: { error: unknown } | undefined;
-  const attempt = (load: Load) => (failure ? undefined : work(load).catch((error: unknown) => (failure ??= { error })));
-  await pMap(loads, attempt, { concurrency });
-  if (failure) throw failure.error;
-}
+const each = (loads: Load[], work: (load: Load) => Promise<void>) => runAll(loads, PARALLEL_COLLECTIONS, work);
 
 /** It also resolves if the copy is taken from its clients meanwhile. It rejects with `Spoiled` if that has to be done. */
 export async function loadPending(parts: Parts, given: Copy, { collections, listing }: Footprint, task: Task) {

@@ -7,6 +7,7 @@ import { describeId } from '../../base/bson/display.ts';
 import { documentKey } from '../../base/bson/key.ts';
 import { encodeDocuments, onlyReading, parseId } from '../../base/bson/parse.ts';
 import { documentOf } from '../../base/bson/raw.ts';
+import { VALIDATION_OPTIONS } from '../../base/catalog/coll-mod.ts';
 import { type Collection, findCollection, isTimeSeries, isView } from '../../base/catalog/collection.ts';
 import { fieldsOf } from '../../base/catalog/fields.ts';
 import { canRefuse, isPrepared, isUnique } from '../../base/catalog/indexes.ts';
@@ -15,6 +16,7 @@ import { hasCode, TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import { applyChange, applyOffline } from '../../changes/apply.ts';
 import { type DocumentChange, storeChangeSet } from '../../changes/change-set.ts';
+import { STEP } from '../../changes/perform.ts';
 import { bringLive } from '../../copies/checkout.ts';
 import { capturedCopy } from '../../copies/copy.ts';
 import type { Parts } from '../../copies/parts.ts';
@@ -59,21 +61,18 @@ async function changesFor(state: State, collection: Collection | undefined, puts
   return [...changes, ...deleted.values().map((document) => ({ collection: 0, before: document, after: undefined }))];
 }
 
-const VALIDATION = ['validator', 'validationLevel', 'validationAction'];
-const TRIAL = { items: 5000, bytes: 8 * 2 ** 20 };
-
 /** Whether a collection is sure to take these documents, whatever else it holds. If not, a working copy has to judge. */
 async function passesAlone(parts: Parts, { project }: Branch, collection: Collection, puts: Buffer[]) {
   const { options, indexes } = collection;
   const names = [...fieldsOf(options).keys()];
-  if (!names.every((name) => VALIDATION.includes(name))) return false;
+  if (!names.every((name) => VALIDATION_OPTIONS.includes(name))) return false;
   if (puts.length === 0) return true;
   if (indexes.some((index) => isUnique(index) || isPrepared(index))) return false;
   const strict = indexes.filter(canRefuse);
   if (strict.length === 0 && names.length === 0) return true;
   using scratch = new Scratch(parts, project);
   const place = await scratch.create(options, strict);
-  for await (const batch of rebatch(batchesOf(puts), TRIAL, ({ length }) => length))
+  for await (const batch of rebatch(batchesOf(puts), STEP, ({ length }) => length))
     if ((await tryInserting(place, batch)).length > 0) return false;
   return true;
 }

@@ -6,9 +6,9 @@ import { type Batches, mapBatches, rebatch } from '../../base/async/batches.ts';
 import { documentOf, field, find, serializeFields, Type, valueOf } from '../../base/bson/raw.ts';
 import { type Definition, shownName } from '../../base/catalog/collection.ts';
 import { fieldsOf, nestedField, numberField, onlyFields, plainField, setField } from '../../base/catalog/fields.ts';
+import type { Scratch } from '../../copies/scratch.ts';
 import { batches } from '../../upstream/cursor.ts';
 import { insert, type Place, scan } from '../../upstream/documents.ts';
-import type { Scratch } from '../../copies/scratch.ts';
 
 /** The fields of a collection's option `timeseries`. */
 const parametersOf = ({ options }: Definition) =>

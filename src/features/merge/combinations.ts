@@ -13,9 +13,9 @@ import {
 import { fieldsOf, onlyFields } from '../../base/catalog/fields.ts';
 import { altersCatalog, type CollectionChange } from '../../changes/change-set.ts';
 import type { Parts } from '../../copies/parts.ts';
+import { Scratch } from '../../copies/scratch.ts';
 import { createIndexes, NOWHERE } from '../../upstream/ddl.ts';
 import { Code, isCode, isTransient } from '../../upstream/errors.ts';
-import { Scratch } from '../../copies/scratch.ts';
 
 /** Why MongoDB refuses a change's definition, by the change's place in its list. */
 export type Refusals = Map<number, string>;

@@ -20,6 +20,7 @@ import {
 } from '../../base/catalog/indexes.ts';
 import { changeBytes, type DocumentChange, differs, eitherSide } from '../../changes/change-set.ts';
 import type { Parts } from '../../copies/parts.ts';
+import { excerpt, Scratch, tryInserting } from '../../copies/scratch.ts';
 import type { Delta } from '../../history/difference.ts';
 import type { History } from '../../history/history.ts';
 import { documents } from '../../history/materialize.ts';
@@ -29,7 +30,6 @@ import { createIndexes } from '../../upstream/ddl.ts';
 import { findByIds, type Place } from '../../upstream/documents.ts';
 import { Code } from '../../upstream/errors.ts';
 import { keepsKeys, rivalsOf } from './rivals.ts';
-import { excerpt, Scratch, tryInserting } from '../../copies/scratch.ts';
 
 export interface Violation {
   kind: 'unique' | 'index' | 'validator';

@@ -1,6 +1,7 @@
 import type { Task } from '../../base/async/task.ts';
 import { TildeError } from '../../base/errors.ts';
 import { checkout } from '../../copies/checkout.ts';
+import { Scratch } from '../../copies/scratch.ts';
 import type { Branch } from '../../history/branches.ts';
 import type { Plan } from '../../history/plans.ts';
 import { insertPlan } from '../../history/plans.ts';
@@ -13,7 +14,6 @@ import { refusedDefinitions } from './combinations.ts';
 import { compareSides } from './compare-sides.ts';
 import { workOnly } from './expiries.ts';
 import { outcomeOf } from './outcome.ts';
-import { Scratch } from '../../copies/scratch.ts';
 import type { DefinitionJudge } from './slots.ts';
 import { tallyFrom, tallyOf } from './tally.ts';
 import { addViolations, findViolations, type Trial } from './violations.ts';

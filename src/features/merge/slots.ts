@@ -3,6 +3,7 @@ import { firstItems } from '../../base/async/batches.ts';
 import { breathe } from '../../base/async/breathe.ts';
 import { type Collection, type Definition, isUnaltered, shownName } from '../../base/catalog/collection.ts';
 import type { CollectionChange } from '../../changes/change-set.ts';
+import type { Scratch } from '../../copies/scratch.ts';
 import { documents } from '../../history/materialize.ts';
 import type { State } from '../../history/state.ts';
 import type { Upstream } from '../../upstream/connection.ts';
@@ -21,7 +22,6 @@ import {
 import { isBlindTo, readable } from './empty-start.ts';
 import { definitionAfter } from './outcome.ts';
 import type { Conflict, Slot } from './plan.ts';
-import type { Scratch } from '../../copies/scratch.ts';
 import { type Series, withCoarserBuckets } from './series.ts';
 
 export interface Sides {

@@ -20,11 +20,11 @@ import {
   shownName,
 } from '../../base/catalog/collection.ts';
 import { altersCatalog, type ChangeSet, type CollectionChange, type DocumentChange } from '../../changes/change-set.ts';
+import type { Scratch } from '../../copies/scratch.ts';
 import { weigh } from '../../history/blocks.ts';
 import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
 import { documents, documentsInOrder } from '../../history/materialize.ts';
 import { State } from '../../history/state.ts';
-import type { Scratch } from '../../copies/scratch.ts';
 import {
   type Life,
   livesOf,
