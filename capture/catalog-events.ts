@@ -19,10 +19,10 @@ import {
 import { type Expiry, expiriesOf, isAmong } from '../src/base/catalog/expiry.ts';
 import { type Fields, fieldsOf, listField, nestedField, plainField } from '../src/base/catalog/fields.ts';
 import { heldExpiriesOf } from '../src/history/branches.ts';
+import { setHeldExpiries } from '../src/history/branching/held-expiries.ts';
 import { endGap, findOpenGap, openGap, renameOpenGap, suspectGap } from '../src/history/gaps.ts';
-import { setHeldExpiries } from '../src/history/held-expiries.ts';
 import type { Journal } from '../src/history/journal/journal.ts';
-import { isPreparation, withPrepared } from '../src/history/prepared-indexes.ts';
+import { isPreparation, withPrepared } from '../src/history/records/prepared-indexes.ts';
 import type { BranchWriter } from '../src/history/writer.ts';
 import { isImplicitIndex } from '../src/upstream/catalog.ts';
 import type { ChangeEvent } from '../src/upstream/change-stream.ts';

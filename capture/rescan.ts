@@ -18,10 +18,10 @@ import { type Corrections, logCorrection, type RecheckParts, recheckPatched } fr
 import type { DocumentEntry } from '../src/history/block.ts';
 import { blockIds, inSpan, readBlock } from '../src/history/blocks.ts';
 import { branchById } from '../src/history/branches.ts';
+import { documents } from '../src/history/documents/materialize.ts';
+import type { Revision } from '../src/history/documents/sorter.ts';
 import { closeGap, confirmGap, findOpenGap, type Gap, openGap } from '../src/history/gaps.ts';
 import type { History } from '../src/history/history.ts';
-import { documents } from '../src/history/materialize.ts';
-import type { Revision } from '../src/history/sorter.ts';
 import { lagging } from '../src/history/staged.ts';
 import { appendTo, type BranchWriter } from '../src/history/writer.ts';
 import { shardedCollections } from '../src/upstream/catalog.ts';

@@ -2,10 +2,10 @@
 import { breathe } from '../../src/base/async/breathe.ts';
 import { type Claim, idHash, valueHash } from '../../src/base/authors/receipts.ts';
 import { type Element, elements, find, isNamed, Type } from '../../src/base/bson/raw.ts';
+import { addRun, meets, type Runs, unionOf, without } from '../../src/history/authors/lsn-runs.ts';
 import type { DocumentEntry } from '../../src/history/block.ts';
 import { blockIds, readBlock } from '../../src/history/blocks.ts';
 import type { History } from '../../src/history/history.ts';
-import { addRun, meets, type Runs, unionOf, without } from '../../src/history/lsn-runs.ts';
 import type { Ledger } from './ledger.ts';
 
 /** Where a path ends, `value` is set, and anything below may change. */

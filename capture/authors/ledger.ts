@@ -1,5 +1,5 @@
 // The recent events of one collection that no command has claimed yet. Neighbours in both time and LSN share a stretch.
-import { addRun, eachRun, type Runs, without } from '../../src/history/lsn-runs.ts';
+import { addRun, eachRun, type Runs, without } from '../../src/history/authors/lsn-runs.ts';
 
 export interface Stretch {
   kind: number;

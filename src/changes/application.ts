@@ -4,7 +4,7 @@ import type { ClientSession } from 'mongodb';
 import type { Parts } from '../copies/parts.ts';
 import { branchById } from '../history/branches.ts';
 import { addChange, type ChangeRecord } from '../history/changes.ts';
-import type { OnlineChange } from '../history/online-changes.ts';
+import type { OnlineChange } from '../history/records/online-changes.ts';
 import { type ClosingEntry, sessionId } from './record.ts';
 import type { Collision, RemergeOptions } from './remerge.ts';
 

@@ -15,7 +15,7 @@ import {
   readOutput,
   readWhole,
   writeOutput,
-} from '../history/outputs.ts';
+} from '../history/records/outputs.ts';
 
 /** Undefined is absence, here and below. */
 export interface CollectionChange {

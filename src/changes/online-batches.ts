@@ -17,7 +17,7 @@ import {
   notedPlaces,
   type OnlineChange,
   updateOnlineChange,
-} from '../history/online-changes.ts';
+} from '../history/records/online-changes.ts';
 import { Code, isCode, isTransient } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
 import { changeBytes, type DocumentChange, eitherSide } from './change-set.ts';

@@ -6,7 +6,7 @@ import { checkNamesFit } from '../base/catalog/names.ts';
 import { TildeError } from '../base/errors.ts';
 import { createBare } from '../copies/load.ts';
 import { branchById } from '../history/branches.ts';
-import { heldExpiriesAt } from '../history/held-expiries.ts';
+import { heldExpiriesAt } from '../history/branching/held-expiries.ts';
 import { dropCollection, finishAlteration, renameCollection, startAlteration } from '../upstream/ddl.ts';
 import { countExactly } from '../upstream/documents.ts';
 import { isCode, isTransient } from '../upstream/errors.ts';

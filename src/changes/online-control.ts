@@ -5,9 +5,14 @@ import { bringLive } from '../copies/checkout.ts';
 import { backgroundTask, type Parts } from '../copies/parts.ts';
 import { branchById } from '../history/branches.ts';
 import { changeOf } from '../history/changes.ts';
-import { giveUpOnline, type OnlineChange, onlineChangeOf, updateOnlineChange } from '../history/online-changes.ts';
-import { finishOperation, hasOpenChange, operationById } from '../history/operations.ts';
-import { outputsOf } from '../history/outputs.ts';
+import {
+  giveUpOnline,
+  type OnlineChange,
+  onlineChangeOf,
+  updateOnlineChange,
+} from '../history/records/online-changes.ts';
+import { finishOperation, hasOpenChange, operationById } from '../history/records/operations.ts';
+import { outputsOf } from '../history/records/outputs.ts';
 import { takesWriteBack } from '../history/sources.ts';
 import { explain } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';

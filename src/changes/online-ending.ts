@@ -1,9 +1,9 @@
 // How an online change ends. Whole or not, its outputs then hold just what it did, and are its inverse.
 import type { Batches } from '../base/async/batches.ts';
-import { noteActor } from '../history/actors.ts';
 import { branchById } from '../history/branches.ts';
 import { removeChange } from '../history/changes.ts';
 import type { Journal } from '../history/journal/journal.ts';
+import { noteActor } from '../history/records/actors.ts';
 import {
   type Noted,
   notedDocument,
@@ -12,10 +12,10 @@ import {
   removeOnlineChange,
   reviewPausedPlans,
   updateOnlineChange,
-} from '../history/online-changes.ts';
-import { addInverse, markUndone } from '../history/operations.ts';
-import { copyOutput, outputsOf } from '../history/outputs.ts';
-import { closePlan, setAppliedThrough } from '../history/plans.ts';
+} from '../history/records/online-changes.ts';
+import { addInverse, markUndone } from '../history/records/operations.ts';
+import { copyOutput, outputsOf } from '../history/records/outputs.ts';
+import { closePlan, setAppliedThrough } from '../history/records/plans.ts';
 import { appendTo } from '../history/writer.ts';
 import { recordChange } from './application.ts';
 import {

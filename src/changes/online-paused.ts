@@ -3,15 +3,15 @@ import { TildeError } from '../base/errors.ts';
 import { branchById } from '../history/branches.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import { descendsFrom, lineage } from '../history/lineage.ts';
+import { headOf } from '../history/positions.ts';
 import {
   giveUpOnline,
   type OnlineChange,
   pausedAbove,
   pausedChange,
   removeOnlineChange,
-} from '../history/online-changes.ts';
-import { setAppliedThrough } from '../history/plans.ts';
-import { headOf } from '../history/positions.ts';
+} from '../history/records/online-changes.ts';
+import { setAppliedThrough } from '../history/records/plans.ts';
 
 /** Refuses a change that takes these collections, or all, back to before the end of a paused one. */
 export function checkNotPaused(

@@ -8,7 +8,7 @@ import { onlyFields } from '../base/catalog/fields.ts';
 import { TildeError } from '../base/errors.ts';
 import { stateAtTip } from '../copies/compare.ts';
 import type { Parts } from '../copies/parts.ts';
-import { type OnlineChange, onlineChangeOf } from '../history/online-changes.ts';
+import { type OnlineChange, onlineChangeOf } from '../history/records/online-changes.ts';
 import type { Application } from './application.ts';
 import type { CollectionChange, StoredChangeSet } from './change-set.ts';
 import type { ChangeParts, Destination } from './destination.ts';

@@ -11,9 +11,9 @@ import {
   type OnlineChange,
   onlineChangeOf,
   updateOnlineChange,
-} from '../history/online-changes.ts';
-import { addInverse } from '../history/operations.ts';
-import { copyOutput } from '../history/outputs.ts';
+} from '../history/records/online-changes.ts';
+import { addInverse } from '../history/records/operations.ts';
+import { copyOutput } from '../history/records/outputs.ts';
 import { explain, isCode, isTransient, REFUSAL_CODES } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
 import type { Application } from './application.ts';

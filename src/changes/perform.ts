@@ -10,7 +10,7 @@ import { isPrepared } from '../base/catalog/indexes.ts';
 import { checkNamesFit } from '../base/catalog/names.ts';
 import { createBare } from '../copies/load.ts';
 import type { Parts } from '../copies/parts.ts';
-import { Spool } from '../history/spool.ts';
+import { Spool } from '../history/documents/spool.ts';
 import {
   asideName,
   collMod,

@@ -16,7 +16,7 @@ import {
   holderOf,
   preparedOn,
   removePrepared,
-} from '../history/prepared-indexes.ts';
+} from '../history/records/prepared-indexes.ts';
 import { createIndexes, dropIndexes } from '../upstream/ddl.ts';
 import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';
 import { isLocked, lockedError } from '../upstream/locks.ts';

@@ -3,14 +3,14 @@
 import type { ClientSession } from 'mongodb';
 import { splitCaller } from '../base/callers.ts';
 import { type Definition, isCapped, isTimeSeries, shownName } from '../base/catalog/collection.ts';
+import { recordCommands } from '../history/authors/command-pages.ts';
+import { noteMerged } from '../history/authors/unsigned-merges.ts';
 import { collectionsIn } from '../history/blocks.ts';
 import { bypassesOn, type ChangeRecord, isMixedAbove, updateChange } from '../history/changes.ts';
-import { recordCommands } from '../history/command-pages.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import type { Span } from '../history/lineage.ts';
 import type { MetaEntry } from '../history/meta-entries.ts';
-import { operationById } from '../history/operations.ts';
-import { noteMerged } from '../history/unsigned-merges.ts';
+import { operationById } from '../history/records/operations.ts';
 import type { BranchWriter, MetaFields } from '../history/writer.ts';
 
 /** An entry that ends a change's transaction. */

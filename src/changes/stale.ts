@@ -11,9 +11,9 @@ import {
   shownName,
 } from '../base/catalog/collection.ts';
 import { TildeError } from '../base/errors.ts';
-import { lookUp } from '../history/lookup.ts';
-import { documents } from '../history/materialize.ts';
-import type { State } from '../history/state.ts';
+import { lookUp } from '../history/documents/lookup.ts';
+import { documents } from '../history/documents/materialize.ts';
+import type { State } from '../history/documents/state.ts';
 import { altersCatalog, type ChangeSet, type CollectionChange, eitherSide } from './change-set.ts';
 
 export const NOTHING_APPLIED = ', so nothing was applied';

@@ -3,7 +3,7 @@ import { type Collection, type Definition, isEquivalent } from '../base/catalog/
 import { type Expiry, expiriesOf, isAmong, withoutExpiries } from '../base/catalog/expiry.ts';
 import { stateAtTip } from '../copies/compare.ts';
 import { heldExpiriesOf } from '../history/branches.ts';
-import { setHeldExpiries } from '../history/held-expiries.ts';
+import { setHeldExpiries } from '../history/branching/held-expiries.ts';
 import type { History } from '../history/history.ts';
 import type { BranchWriter } from '../history/writer.ts';
 import type { CollectionChange } from './change-set.ts';

@@ -8,7 +8,7 @@ import { abandon } from '../copies/lifecycle.ts';
 import type { Parts } from '../copies/parts.ts';
 import { branchById, findBranchById } from '../history/branches.ts';
 import { type ChangeRecord, changeOf, changeOn, updateChange, withheldError } from '../history/changes.ts';
-import { finishInterrupted, operationById } from '../history/operations.ts';
+import { finishInterrupted, operationById } from '../history/records/operations.ts';
 import { discardStaged, stagingOf } from '../history/staged.ts';
 import { explain } from '../upstream/errors.ts';
 import { type ChangeSet, loadChangeSet } from './change-set.ts';

@@ -1,7 +1,7 @@
 // What building a copy costs, and the one budget of memory and concurrency that all loads share.
 import pLimit from 'p-limit';
 import type { Collection } from '../base/catalog/collection.ts';
-import type { State } from '../history/state.ts';
+import type { State } from '../history/documents/state.ts';
 
 /** Creating a collection or an index, however small, costs about as much as loading this many documents. */
 const CREATE_COST = 1000;

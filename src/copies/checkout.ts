@@ -1,9 +1,9 @@
 import type { Footprint } from '../../proxy/contract.ts';
 import type { Task } from '../base/async/task.ts';
 import { type Branch, branchById, reload } from '../history/branches.ts';
+import { State } from '../history/documents/state.ts';
 import { headOf } from '../history/positions.ts';
 import { checkNotFollowing } from '../history/sources.ts';
-import { State } from '../history/state.ts';
 import { isTransient } from '../upstream/errors.ts';
 import { type Copy, capturedCopy, copyIn, type LiveCopy } from './copy.ts';
 import { runningExpiries } from './expiries.ts';

@@ -14,12 +14,12 @@ import { expiriesOf, isAmong, withoutExpiries } from '../base/catalog/expiry.ts'
 import { withoutFields } from '../base/catalog/fields.ts';
 import type { DocumentEntry } from '../history/block.ts';
 import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
+import { type Revision, Sorter } from '../history/documents/sorter.ts';
+import { State } from '../history/documents/state.ts';
 import type { History } from '../history/history.ts';
 import { entriesOfKey } from '../history/key-index.ts';
 import { hasCatalogEntry } from '../history/meta-entries.ts';
-import { preparedOn, withoutPrepared } from '../history/prepared-indexes.ts';
-import { type Revision, Sorter } from '../history/sorter.ts';
-import { State } from '../history/state.ts';
+import { preparedOn, withoutPrepared } from '../history/records/prepared-indexes.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import type { RunOptions, Upstream } from '../upstream/connection.ts';
 import { type Place, scan } from '../upstream/documents.ts';

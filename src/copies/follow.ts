@@ -3,7 +3,7 @@ import type { Task } from '../base/async/task.ts';
 import type { Expiry } from '../base/catalog/expiry.ts';
 import { hasCode } from '../base/errors.ts';
 import { type Branch, reload } from '../history/branches.ts';
-import { State } from '../history/state.ts';
+import { State } from '../history/documents/state.ts';
 import { obtainFor } from './checkout.ts';
 import { type Copy, capturedCopy, type LiveCopy } from './copy.ts';
 import { runningExpiries } from './expiries.ts';

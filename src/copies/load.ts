@@ -13,10 +13,10 @@ import {
   shownName,
 } from '../base/catalog/collection.ts';
 import { fieldsOf, plainField, setField, sortedDocument } from '../base/catalog/fields.ts';
-import { readChunk } from '../history/chunks.ts';
-import { documentsInOrder, type Part, parts, READ_AHEAD } from '../history/materialize.ts';
-import type { Revision } from '../history/sorter.ts';
-import type { State } from '../history/state.ts';
+import { readChunk } from '../history/documents/chunks.ts';
+import { documentsInOrder, type Part, parts, READ_AHEAD } from '../history/documents/materialize.ts';
+import type { Revision } from '../history/documents/sorter.ts';
+import type { State } from '../history/documents/state.ts';
 import { isBuildingIndexes, readCatalog } from '../upstream/catalog.ts';
 import { createCollection, createIndexes, finishAlteration, startAlteration } from '../upstream/ddl.ts';
 import { insertAhead, type Place } from '../upstream/documents.ts';

@@ -2,10 +2,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Task } from '../base/async/task.ts';
 import { type Branch, branchById, reload } from '../history/branches.ts';
+import { State } from '../history/documents/state.ts';
 import { headOf } from '../history/positions.ts';
 import { projectById } from '../history/projects.ts';
 import { followingOn } from '../history/sources.ts';
-import { State } from '../history/state.ts';
 import { type LiveCopy, mirrorOf } from './copy.ts';
 import { newCopy } from './idle.ts';
 import { admit, advanceMirror, hold, openPast } from './lifecycle.ts';

@@ -20,8 +20,8 @@ import {
 import type { Expiry } from '../base/catalog/expiry.ts';
 import { canClash, collationOf, readsMeasurements } from '../base/catalog/indexes.ts';
 import { checkNamesFit } from '../base/catalog/names.ts';
-import { type Delta, deltaBytes, difference, estimateDifference, type Side } from '../history/difference.ts';
-import type { State } from '../history/state.ts';
+import { type Delta, deltaBytes, difference, estimateDifference, type Side } from '../history/documents/difference.ts';
+import type { State } from '../history/documents/state.ts';
 import { readCatalog } from '../upstream/catalog.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { dropCollection, finishAlteration, renameAll, startAlteration } from '../upstream/ddl.ts';

@@ -1,6 +1,6 @@
 // Stepping through history: an idle past copy moves on to the next position, where a new one would be loaded whole.
 import type { Task } from '../base/async/task.ts';
-import type { State } from '../history/state.ts';
+import type { State } from '../history/documents/state.ts';
 import { SMALL_COST } from './budget.ts';
 import { type Copy, copiesOf } from './copy.ts';
 import { idleAmong, isIdle } from './idle.ts';

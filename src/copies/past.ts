@@ -4,9 +4,9 @@ import { arrayOf, documentOf, field, stringValue, Type } from '../base/bson/raw.
 import { isView, shownName } from '../base/catalog/collection.ts';
 import { allExpiries } from '../base/catalog/expiry.ts';
 import { branchById } from '../history/branches.ts';
+import { State } from '../history/documents/state.ts';
 import { gapError } from '../history/gaps.ts';
 import type { Position } from '../history/lineage.ts';
-import { State } from '../history/state.ts';
 import { createCollection, dropCollection } from '../upstream/ddl.ts';
 import { type Copy, copiesOf } from './copy.ts';
 import { newCopy, retireObsolete } from './idle.ts';

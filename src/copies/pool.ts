@@ -2,8 +2,8 @@
 import type { Task } from '../base/async/task.ts';
 import { byIdentity, isView } from '../base/catalog/collection.ts';
 import type { Expiry } from '../base/catalog/expiry.ts';
-import { difference } from '../history/difference.ts';
-import { State } from '../history/state.ts';
+import { difference } from '../history/documents/difference.ts';
+import { State } from '../history/documents/state.ts';
 import { collectionNames } from '../upstream/catalog.ts';
 import { isTransient } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';

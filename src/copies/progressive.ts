@@ -7,7 +7,7 @@ import type { Task } from '../base/async/task.ts';
 import { stringValue } from '../base/bson/raw.ts';
 import { type Collection, isView, shownName } from '../base/catalog/collection.ts';
 import { branchById } from '../history/branches.ts';
-import { State } from '../history/state.ts';
+import { State } from '../history/documents/state.ts';
 import { clusterTimeNow } from '../upstream/change-stream.ts';
 import { markLoaded } from '../upstream/claims.ts';
 import { createCollection, dropCollection } from '../upstream/ddl.ts';

@@ -1,9 +1,9 @@
 // Takes copies away from their clients.
 import { TildeError } from '../base/errors.ts';
 import { type Branch, branchById } from '../history/branches.ts';
+import { State } from '../history/documents/state.ts';
 import { openGaps } from '../history/gaps.ts';
 import { headOf } from '../history/positions.ts';
-import { State } from '../history/state.ts';
 import { isLocked } from '../upstream/locks.ts';
 import { type Copy, capturedCopy, copyById, isAdopted, type LiveCopy } from './copy.ts';
 import { abandon, closePast, detach, evict, hold, isQuiet } from './lifecycle.ts';

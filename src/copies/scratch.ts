@@ -1,14 +1,14 @@
 // A database of nobody's, in which MongoDB tries documents and definitions out, so that no writer waits.
 import { type Document, MongoServerError } from 'mongodb';
 import { BUCKETS, type Definition, indexName, isTimeSeries } from '../base/catalog/collection.ts';
-import { type Copy, insertCopy } from './copy.ts';
-import { discard } from './lifecycle.ts';
-import { createBare } from './load.ts';
-import type { Parts } from './parts.ts';
 import { createIndexes, dropIndexes } from '../upstream/ddl.ts';
 import type { Place } from '../upstream/documents.ts';
 import { isTransient } from '../upstream/errors.ts';
 import { sequence } from '../upstream/raw-values.ts';
+import { type Copy, insertCopy } from './copy.ts';
+import { discard } from './lifecycle.ts';
+import { createBare } from './load.ts';
+import type { Parts } from './parts.ts';
 
 const MESSAGE_CHARS = 500;
 

@@ -2,9 +2,9 @@
 import type { Task } from '../base/async/task.ts';
 import { TildeError } from '../base/errors.ts';
 import { findBranch, MAIN } from '../history/branches.ts';
+import { State } from '../history/documents/state.ts';
 import { headOf } from '../history/positions.ts';
 import { type Project, projectById } from '../history/projects.ts';
-import { State } from '../history/state.ts';
 import { type Copy, copiesOf, copyCount, insertCopy, isStillSpare } from './copy.ts';
 import { discard, keepAsSpare, moveCopy } from './lifecycle.ts';
 import type { Parts } from './parts.ts';

@@ -1,7 +1,7 @@
 // Finishes what a crash, an outage or a refusal has left undone about the copies. One that fails costs no other its turn.
 import { findBranchById } from '../history/branches.ts';
+import { reclaim } from '../history/gc/reclaim.ts';
 import { readyProjects } from '../history/projects.ts';
-import { reclaim } from '../history/reclaim.ts';
 import { releaseLateClaims } from '../upstream/claims.ts';
 import { eachDespiteFailures } from '../upstream/each.ts';
 import { capturedCopies, capturedCopy } from './copy.ts';

@@ -13,10 +13,10 @@ import {
 import { withoutFields } from '../base/catalog/fields.ts';
 import { TildeError } from '../base/errors.ts';
 import { type Branch, branchById } from '../history/branches.ts';
-import { compare } from '../history/difference.ts';
+import { compare } from '../history/documents/difference.ts';
+import { documents } from '../history/documents/materialize.ts';
+import type { Revision } from '../history/documents/sorter.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
-import { documents } from '../history/materialize.ts';
-import type { Revision } from '../history/sorter.ts';
 import { lagging } from '../history/staged.ts';
 import { CUT_SCAN_CODES, ignoring } from '../upstream/errors.ts';
 import {

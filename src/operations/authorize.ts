@@ -3,7 +3,7 @@ import { splitCaller } from '../base/callers.ts';
 import { hasCode, TildeError } from '../base/errors.ts';
 import { type Branch, findBranchById, isOpen } from '../history/branches.ts';
 import type { Journal } from '../history/journal/journal.ts';
-import { findOperation, inverseOf, operationById } from '../history/operations.ts';
+import { findOperation, inverseOf, operationById } from '../history/records/operations.ts';
 import { isOwn } from './handlers/ownership.ts';
 import { permissions, type Rule, type ServerScope } from './permissions.ts';
 import { type Input, namesAnotherProject, SERVER, type Subject, subjectOf } from './subject.ts';

@@ -11,7 +11,7 @@ import { erase } from '../features/erasure/erase.ts';
 import { diagnose } from '../features/monitoring/doctor.ts';
 import type { Tilde } from '../features/tilde.ts';
 import { recordSoon } from '../history/journal/full-disk.ts';
-import { beginOperation, finishOperation, hasOpenChange } from '../history/operations.ts';
+import { beginOperation, finishOperation, hasOpenChange } from '../history/records/operations.ts';
 import { withSight } from '../history/sight.ts';
 import { explain } from '../upstream/errors.ts';
 import { authorize } from './authorize.ts';

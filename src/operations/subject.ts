@@ -2,9 +2,9 @@
 import { checkName, parseReference } from '../base/refs/reference.ts';
 import { findBranch } from '../history/branches.ts';
 import type { Journal } from '../history/journal/journal.ts';
-import { noSuchOperation, operationById } from '../history/operations.ts';
-import { noSuchPlan, planById } from '../history/plans.ts';
 import { findProject, projectNamed } from '../history/projects.ts';
+import { noSuchOperation, operationById } from '../history/records/operations.ts';
+import { noSuchPlan, planById } from '../history/records/plans.ts';
 import { isInSight } from '../history/sight.ts';
 import type { About } from './permissions.ts';
 

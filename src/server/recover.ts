@@ -13,9 +13,9 @@ import { isWriteBack, recoverWriteBack } from '../features/sources/leftovers.ts'
 import type { Tilde } from '../features/tilde.ts';
 import { findBranchById } from '../history/branches.ts';
 import { type ChangeRecord, changeOn, openChanges } from '../history/changes.ts';
-import { unendedOnlineChanges } from '../history/online-changes.ts';
-import { closeInterrupted, finishInterrupted, finishOperation, hasOpenChange } from '../history/operations.ts';
 import { abandonUnfinishedProjects, readyProjects } from '../history/projects.ts';
+import { unendedOnlineChanges } from '../history/records/online-changes.ts';
+import { closeInterrupted, finishInterrupted, finishOperation, hasOpenChange } from '../history/records/operations.ts';
 import { explain } from '../upstream/errors.ts';
 
 const RETRY_MS = 500;

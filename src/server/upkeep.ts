@@ -11,11 +11,11 @@ import { addGauges, isSampleDue, takeSample } from '../features/monitoring/monit
 import { collector, snapshotter } from '../features/projects/collect.ts';
 import { finishRemovals } from '../features/projects/lifecycle.ts';
 import type { Tilde } from '../features/tilde.ts';
+import { signMerges } from '../history/authors/sign-merges.ts';
+import { projectsToSign } from '../history/authors/unsigned-merges.ts';
+import { shortenChains } from '../history/documents/shorten.ts';
 import { readyProjects } from '../history/projects.ts';
 import { dropFormerReplica } from '../history/replica/former.ts';
-import { shortenChains } from '../history/shorten.ts';
-import { signMerges } from '../history/sign-merges.ts';
-import { projectsToSign } from '../history/unsigned-merges.ts';
 import { eachDespiteFailures } from '../upstream/each.ts';
 import { OWNERS_MS } from '../upstream/owners.ts';
 

@@ -1,12 +1,12 @@
 // `commands`, `blame` and filtered pages of `log` on a long history, against a short one.
 import os from 'node:os';
 import path from 'node:path';
+import { recordCommands } from '../../src/history/authors/command-pages.ts';
+import { signIfBusy } from '../../src/history/authors/sign-snapshots.ts';
 import { findBranch } from '../../src/history/branches.ts';
-import { recordCommands } from '../../src/history/command-pages.ts';
+import { takeSnapshot } from '../../src/history/documents/snapshots.ts';
 import { createHistory } from '../../src/history/history.ts';
 import { Journal } from '../../src/history/journal/journal.ts';
-import { signIfBusy } from '../../src/history/sign-snapshots.ts';
-import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { fileStore } from '../../src/history/store/file-store.ts';
 import { appendTo } from '../../src/history/writer.ts';
 import { bson, plain } from '../history/samples.ts';

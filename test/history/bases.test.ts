@@ -1,10 +1,10 @@
 // Merge bases on graphs that are denser and longer than the model's histories.
 import { expect, test, vi } from 'vitest';
-import { mergeBases, possibleBases } from '../../src/history/ancestry.ts';
-import { basesToKeep } from '../../src/history/bases.ts';
+import { mergeBases, possibleBases } from '../../src/history/ancestry/ancestry.ts';
 import { branchById, insertBranch, markDeleted } from '../../src/history/branches.ts';
+import { basesToKeep } from '../../src/history/gc/bases.ts';
+import { reclaim } from '../../src/history/gc/reclaim.ts';
 import { headOf } from '../../src/history/positions.ts';
-import { reclaim } from '../../src/history/reclaim.ts';
 import { appendTo } from '../../src/history/writer.ts';
 import * as model from './model.ts';
 import { Rig } from './rig.ts';

@@ -1,15 +1,15 @@
 // Who last changed each field, against a model that keeps every version.
 import { isDeepStrictEqual } from 'node:util';
 import { expect, test } from 'vitest';
+import { signIfBusy } from '../../src/history/authors/sign-snapshots.ts';
 import { EPOCH_LSNS } from '../../src/history/block.ts';
 import { branchById, markDeleted } from '../../src/history/branches.ts';
+import { appendReset } from '../../src/history/branching/reset.ts';
+import { takeSnapshot } from '../../src/history/documents/snapshots.ts';
 import { closeGap, openGap, openGaps } from '../../src/history/gaps.ts';
-import { storedBytes } from '../../src/history/gc.ts';
-import { checkStored } from '../../src/history/integrity.ts';
+import { storedBytes } from '../../src/history/gc/gc.ts';
+import { checkStored } from '../../src/history/gc/integrity.ts';
 import { insertPin } from '../../src/history/pins.ts';
-import { appendReset } from '../../src/history/reset.ts';
-import { signIfBusy } from '../../src/history/sign-snapshots.ts';
-import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { appendTo } from '../../src/history/writer.ts';
 import { isCrash, Rig } from './rig.ts';
 import { dice as diceFor, plain } from './samples.ts';

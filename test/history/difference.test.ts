@@ -1,7 +1,7 @@
 // The model test's collections are small, so it seldom takes the path that visits only the changed documents.
 import { expect, test, vi } from 'vitest';
-import { difference } from '../../src/history/difference.ts';
-import { takeSnapshot } from '../../src/history/snapshots.ts';
+import { difference } from '../../src/history/documents/difference.ts';
+import { takeSnapshot } from '../../src/history/documents/snapshots.ts';
 import { appendTo } from '../../src/history/writer.ts';
 import { edits, penFor, pickWeighted } from './edits.ts';
 import { Model, tipOf } from './model.ts';

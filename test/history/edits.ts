@@ -5,10 +5,10 @@ import { documentOf, idDocument, serializeFields } from '../../src/base/bson/raw
 import { isCapped, isView } from '../../src/base/catalog/collection.ts';
 import { EPOCH_LSNS } from '../../src/history/block.ts';
 import { branchById, markDeleted } from '../../src/history/branches.ts';
-import { forkBranch } from '../../src/history/fork.ts';
+import { forkBranch } from '../../src/history/branching/fork.ts';
+import { appendReset, checkResetTarget } from '../../src/history/branching/reset.ts';
+import { checkWhole } from '../../src/history/documents/state.ts';
 import { deletePin, insertPin, pinNamed } from '../../src/history/pins.ts';
-import { appendReset, checkResetTarget } from '../../src/history/reset.ts';
-import { checkWhole } from '../../src/history/state.ts';
 import { append } from '../../src/history/writer.ts';
 import { descendsFrom, isMidTransaction, tipOf } from './model.ts';
 import { anyPlace, positionOf, unlessReclaimed } from './reads.ts';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { forkBranch } from '../../src/history/fork.ts';
+import { forkBranch } from '../../src/history/branching/fork.ts';
+import { State } from '../../src/history/documents/state.ts';
 import { closeGap, findOpenGap, openGap } from '../../src/history/gaps.ts';
-import { State } from '../../src/history/state.ts';
 import { appendTo } from '../../src/history/writer.ts';
 import { Rig } from './rig.ts';
 import { bson, plain } from './samples.ts';

@@ -3,11 +3,11 @@
 import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
 import { branchById, markDeleted } from '../../src/history/branches.ts';
-import { collectGarbage, storedBytes } from '../../src/history/gc.ts';
+import { shortenChains } from '../../src/history/documents/shorten.ts';
+import { takeSnapshot } from '../../src/history/documents/snapshots.ts';
+import { collectGarbage, storedBytes } from '../../src/history/gc/gc.ts';
 import { lsnAt } from '../../src/history/positions.ts';
 import { isReadable } from '../../src/history/recipe.ts';
-import { shortenChains } from '../../src/history/shorten.ts';
-import { takeSnapshot } from '../../src/history/snapshots.ts';
 import { edits, fork, pickWeighted, pin, reset, write } from './edits.ts';
 import { recordMerge } from './merges.ts';
 import { floorAt, isMidTransaction } from './model.ts';

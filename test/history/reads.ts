@@ -4,12 +4,12 @@ import { documentKey } from '../../src/base/bson/key.ts';
 import { isCapped } from '../../src/base/catalog/collection.ts';
 import { hasCode } from '../../src/base/errors.ts';
 import { branchById } from '../../src/history/branches.ts';
-import { difference, estimateDifference } from '../../src/history/difference.ts';
-import { readLog } from '../../src/history/log.ts';
-import { lookUp } from '../../src/history/lookup.ts';
-import { documents, documentsInOrder } from '../../src/history/materialize.ts';
+import { difference, estimateDifference } from '../../src/history/documents/difference.ts';
+import { lookUp } from '../../src/history/documents/lookup.ts';
+import { documents, documentsInOrder } from '../../src/history/documents/materialize.ts';
+import { State } from '../../src/history/documents/state.ts';
+import { readLog } from '../../src/history/log/log.ts';
 import { lsnAt } from '../../src/history/positions.ts';
-import { State } from '../../src/history/state.ts';
 import { ancestry, differenceOf, documentsOf, entryAtLsn, entryAtTime, logOf } from './model.ts';
 import { bson } from './samples.ts';
 

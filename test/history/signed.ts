@@ -1,13 +1,13 @@
 // Entries with authors, written straight into a rig's history.
 import { deserialize } from 'bson';
 import { documentKey } from '../../src/base/bson/key.ts';
-import { blamedFields, traceDocument } from '../../src/history/blame.ts';
+import { blamedFields, traceDocument } from '../../src/history/authors/blame.ts';
+import { recordCommands } from '../../src/history/authors/command-pages.ts';
 import { branchById } from '../../src/history/branches.ts';
-import { recordCommands } from '../../src/history/command-pages.ts';
-import { forkBranch } from '../../src/history/fork.ts';
-import { collectGarbage } from '../../src/history/gc.ts';
+import { forkBranch } from '../../src/history/branching/fork.ts';
+import { State } from '../../src/history/documents/state.ts';
+import { collectGarbage } from '../../src/history/gc/gc.ts';
 import { headOf } from '../../src/history/positions.ts';
-import { State } from '../../src/history/state.ts';
 import { appendTo } from '../../src/history/writer.ts';
 import { bson } from './samples.ts';
 

@@ -1,7 +1,7 @@
 import { tmpdir } from 'node:os';
 import { expect, test } from 'vitest';
 import { batchesOf } from '../../src/base/async/batches.ts';
-import { Sorter, sortChanges } from '../../src/history/sorter.ts';
+import { Sorter, sortChanges } from '../../src/history/documents/sorter.ts';
 import { all } from './reads.ts';
 import { dice } from './samples.ts';
 

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
-import { addInverse, beginOperation } from '../../src/history/operations.ts';
-import { LEASE_MS } from '../../src/history/outputs.ts';
+import { addInverse, beginOperation } from '../../src/history/records/operations.ts';
+import { LEASE_MS } from '../../src/history/records/outputs.ts';
 import { refusal, useTilde } from '../merge/branching.ts';
 import { numbered } from '../support/contents.ts';
 

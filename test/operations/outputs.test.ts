@@ -9,8 +9,8 @@ import {
   forgetOldRecords,
   KEPT_OPERATIONS,
   operationById,
-} from '../../src/history/operations.ts';
-import { ageOutputs, noteUse, outputsOf, readOutput, writeOutput } from '../../src/history/outputs.ts';
+} from '../../src/history/records/operations.ts';
+import { ageOutputs, noteUse, outputsOf, readOutput, writeOutput } from '../../src/history/records/outputs.ts';
 import { all } from '../history/reads.ts';
 import { Rig } from '../history/rig.ts';
 import { bson, plain } from '../history/samples.ts';

@@ -2,7 +2,7 @@
 import { BSON } from 'mongodb';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { documentKey } from '../../src/base/bson/key.ts';
-import { readLog } from '../../src/history/log.ts';
+import { readLog } from '../../src/history/log/log.ts';
 import { ids, refusal, useTilde } from '../merge/branching.ts';
 import { numbered } from '../support/contents.ts';
 import { sharedMongod } from '../support/mongod.ts';

@@ -7,7 +7,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { planUninstall, uninstall } from '../../src/features/uninstall/uninstall.ts';
 import { isOutdated } from '../../src/history/journal/journal.ts';
 import { migrations } from '../../src/history/journal/schema.ts';
-import { addPrepared } from '../../src/history/prepared-indexes.ts';
+import { addPrepared } from '../../src/history/records/prepared-indexes.ts';
 import { enterCluster } from '../../src/server/cluster/record.ts';
 import { enrol, renew } from '../../src/server/routers/nodes.ts';
 import { listMember, StoredTable } from '../../src/server/routers/stored-table.ts';

@@ -1,9 +1,9 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { expect, test } from 'vitest';
+import { reclaim } from '../../src/history/gc/reclaim.ts';
 import { createHistory } from '../../src/history/history.ts';
 import { Journal } from '../../src/history/journal/journal.ts';
-import { reclaim } from '../../src/history/reclaim.ts';
 import { segmentsOf } from '../../src/history/replica/mark.ts';
 import { getChunk, hashOf, putChunk } from '../../src/history/store/cas.ts';
 import { deleteChunks } from '../../src/history/store/chunk-store.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
+import { recordCommands } from '../../src/history/authors/command-pages.ts';
 import { branchNamed } from '../../src/history/branches.ts';
-import { recordCommands } from '../../src/history/command-pages.ts';
 import { appOn, documentEntries, listed } from '../authors/senders.ts';
 import { ids, refusal, useTilde } from '../merge/branching.ts';
 import { numbered } from '../support/contents.ts';

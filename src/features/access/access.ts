@@ -2,8 +2,8 @@
 import { TildeError } from '../../base/errors.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { findProject } from '../../history/projects.ts';
+import { hasToken, sightOf, type Token, tokenWithSecret } from '../../history/records/tokens.ts';
 import type { Sight } from '../../history/sight.ts';
-import { hasToken, sightOf, type Token, tokenWithSecret } from '../../history/tokens.ts';
 
 export interface Access {
   /** A column of the table of permissions. */

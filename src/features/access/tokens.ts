@@ -5,7 +5,6 @@ import { quote } from '../../base/quote.ts';
 import { parseDurationMs } from '../../base/refs/units.ts';
 import { didYouMean } from '../../base/suggest.ts';
 import type { Journal } from '../../history/journal/journal.ts';
-import { isInSight } from '../../history/sight.ts';
 import {
   countTokens,
   deleteExpiredTokens,
@@ -15,7 +14,8 @@ import {
   sightOf,
   type Token,
   tokensAfter,
-} from '../../history/tokens.ts';
+} from '../../history/records/tokens.ts';
+import { isInSight } from '../../history/sight.ts';
 import { projectOf } from '../branches/locate.ts';
 import type { Access } from './access.ts';
 

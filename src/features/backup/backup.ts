@@ -8,7 +8,7 @@ import { breathe } from '../../base/async/breathe.ts';
 import type { Task } from '../../base/async/task.ts';
 import { hasCode, redact, TildeError } from '../../base/errors.ts';
 import { capturedCopies } from '../../copies/copy.ts';
-import { type Chunk, readChunk } from '../../history/chunks.ts';
+import { type Chunk, readChunk } from '../../history/documents/chunks.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { getChunk, hashOf, putChunk } from '../../history/store/cas.ts';
 import { type ChunkStore, deleteChunks } from '../../history/store/chunk-store.ts';

@@ -14,14 +14,14 @@ import {
 } from '../../copies/copy.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { asBegun } from '../../copies/pending.ts';
+import { noteRestoredSources } from '../../history/ancestry/restored-sources.ts';
 import { branchesInTransaction, findBranchById } from '../../history/branches.ts';
 import { changeOn, openChanges, removeChange } from '../../history/changes.ts';
 import { closeGap, findOpenGap, openGap } from '../../history/gaps.ts';
 import type { History } from '../../history/history.ts';
-import { giveUpAllOnline } from '../../history/online-changes.ts';
-import { markStale, openPlansInto } from '../../history/plans.ts';
 import { endAdoptionsWithoutCopy, readyProjects, skipLsns } from '../../history/projects.ts';
-import { noteRestoredSources } from '../../history/restored-sources.ts';
+import { giveUpAllOnline } from '../../history/records/online-changes.ts';
+import { markStale, openPlansInto } from '../../history/records/plans.ts';
 import { allFollowing, followingOn } from '../../history/sources.ts';
 import { discardStaged } from '../../history/staged.ts';
 import { appendTo } from '../../history/writer.ts';

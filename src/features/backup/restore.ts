@@ -6,13 +6,13 @@ import pMap, { pMapIterable } from 'p-map';
 import type { Task } from '../../base/async/task.ts';
 import { redact, TildeError } from '../../base/errors.ts';
 import { openStateDir } from '../../base/state/directory.ts';
-import { chunkHashes } from '../../history/chunks.ts';
+import { chunkHashes } from '../../history/documents/chunks.ts';
 import { Journal } from '../../history/journal/journal.ts';
 import { refuseTorn } from '../../history/journal/standing.ts';
 import { readyProjects } from '../../history/projects.ts';
+import { deleteAllTokens } from '../../history/records/tokens.ts';
 import { getChunk, putChunk } from '../../history/store/cas.ts';
 import { LOCAL_STORE, openInstalledStore, RETIRED_NAMES, STORE_PREFIX } from '../../history/store/installed.ts';
-import { deleteAllTokens } from '../../history/tokens.ts';
 import { BACKED_UP, type Backup, openBackup, PARALLEL_CHUNKS, RESTORED_FROM } from './format.ts';
 import { RESTORED } from './rejoin.ts';
 

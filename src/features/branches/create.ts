@@ -5,7 +5,7 @@ import { checkAliasLength, checkName, parseAlias } from '../../base/refs/referen
 import { bringLive, checkout } from '../../copies/checkout.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { type Branch, branchNamed, findBranch, MAIN, reload } from '../../history/branches.ts';
-import { type Fork, forkBranch } from '../../history/fork.ts';
+import { type Fork, forkBranch } from '../../history/branching/fork.ts';
 import { findProject, projectNamed } from '../../history/projects.ts';
 import { expiryIn, expiryUnder } from './expiry.ts';
 import { branchOf, checkSameProject, type Locator, locate, projectOf } from './locate.ts';

@@ -3,9 +3,9 @@ import { checkAliasLength, checkName, parseReference } from '../../base/refs/ref
 import type { Parts } from '../../copies/parts.ts';
 import { reviewPastNames } from '../../copies/past.ts';
 import { branchNamed } from '../../history/branches.ts';
-import { addInverse } from '../../history/operations.ts';
+import { checkWhole } from '../../history/documents/state.ts';
 import { deletePin, findPin, insertPin, type Pin, pinNamed } from '../../history/pins.ts';
-import { checkWhole } from '../../history/state.ts';
+import { addInverse } from '../../history/records/operations.ts';
 import { type Locator, locate } from './locate.ts';
 
 export async function createPin(parts: Locator, ref: string, given: string, operation: number): Promise<Pin> {

@@ -22,10 +22,10 @@ import { capturedCopy } from '../../copies/copy.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { Scratch, tryInserting } from '../../copies/scratch.ts';
 import { type Branch, reload } from '../../history/branches.ts';
-import { lookUp } from '../../history/lookup.ts';
+import { lookUp } from '../../history/documents/lookup.ts';
+import { State } from '../../history/documents/state.ts';
 import { headOf } from '../../history/positions.ts';
 import { checkNotFollowing } from '../../history/sources.ts';
-import { State } from '../../history/state.ts';
 import { caughtUp } from './locate.ts';
 import { checkTakesWrites } from './protection.ts';
 

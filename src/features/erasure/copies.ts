@@ -8,9 +8,9 @@ import type { Parts } from '../../copies/parts.ts';
 import { pendingNames } from '../../copies/pending.ts';
 import { takePast } from '../../copies/release.ts';
 import { branchById, hasBranchRow } from '../../history/branches.ts';
+import type { Contents } from '../../history/documents/lookup.ts';
 import { keysOf, type Target } from '../../history/erasures.ts';
 import { layoutOf } from '../../history/layout.ts';
-import type { Contents } from '../../history/lookup.ts';
 import { findRecipe } from '../../history/recipe.ts';
 import { findByIds, remove } from '../../upstream/documents.ts';
 

@@ -5,8 +5,8 @@ import { pastLock } from '../../copies/locks.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { branchById } from '../../history/branches.ts';
 import { openChanges } from '../../history/changes.ts';
-import { unendedOnlineChanges } from '../../history/online-changes.ts';
 import { projectById } from '../../history/projects.ts';
+import { unendedOnlineChanges } from '../../history/records/online-changes.ts';
 import { followersOf } from '../../history/sources.ts';
 import { HeldCopies } from './copies.ts';
 

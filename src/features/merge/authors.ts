@@ -1,5 +1,5 @@
-import { planById } from '../../history/plans.ts';
-import { signMerges } from '../../history/sign-merges.ts';
+import { signMerges } from '../../history/authors/sign-merges.ts';
+import { planById } from '../../history/records/plans.ts';
 import type { Tilde } from '../tilde.ts';
 
 /** On disposal, gives what a plan has written its authors. A failure is not the merge's: the upkeep tries again. */

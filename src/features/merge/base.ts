@@ -12,9 +12,9 @@ import {
   estimateDifference,
   type Side,
   touchedAmong,
-} from '../../history/difference.ts';
-import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
-import { State } from '../../history/state.ts';
+} from '../../history/documents/difference.ts';
+import { LOOKUP_BATCH, lookUp } from '../../history/documents/lookup.ts';
+import { State } from '../../history/documents/state.ts';
 import { mergeDefinitions, type PartConflict, type Triple, tripleUp } from './definitions.ts';
 
 type Images = (Buffer | undefined)[];

@@ -22,11 +22,11 @@ import { changeBytes, type DocumentChange, differs, eitherSide } from '../../cha
 import { isModerate } from '../../changes/validators.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { excerpt, Scratch, tryInserting } from '../../copies/scratch.ts';
-import type { Delta } from '../../history/difference.ts';
+import type { Delta } from '../../history/documents/difference.ts';
+import { documents } from '../../history/documents/materialize.ts';
+import { type Revision, Sorter, sortChanges } from '../../history/documents/sorter.ts';
+import type { State } from '../../history/documents/state.ts';
 import type { History } from '../../history/history.ts';
-import { documents } from '../../history/materialize.ts';
-import { type Revision, Sorter, sortChanges } from '../../history/sorter.ts';
-import type { State } from '../../history/state.ts';
 import { createIndexes } from '../../upstream/ddl.ts';
 import { findByIds, type Place } from '../../upstream/documents.ts';
 import { Code } from '../../upstream/errors.ts';

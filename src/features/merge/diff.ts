@@ -7,10 +7,10 @@ import { type Collection, isCapped, shownName } from '../../base/catalog/collect
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import type { ChangeSet, DocumentChange } from '../../changes/change-set.ts';
-import { type Delta, deltaBytes, type Side } from '../../history/difference.ts';
+import { type Delta, deltaBytes, type Side } from '../../history/documents/difference.ts';
+import { documentsInOrder } from '../../history/documents/materialize.ts';
+import { State } from '../../history/documents/state.ts';
 import type { Position } from '../../history/lineage.ts';
-import { documentsInOrder } from '../../history/materialize.ts';
-import { State } from '../../history/state.ts';
 import type { Tilde } from '../tilde.ts';
 import { type Base, stateBase } from './base.ts';
 import { canBecome, type Pair, pairUp } from './definitions.ts';

@@ -1,7 +1,7 @@
 import { TildeError } from '../../base/errors.ts';
-import { checkSettled } from '../../history/online-changes.ts';
-import { findOperation } from '../../history/operations.ts';
-import { markDiscarded, type Plan, planById } from '../../history/plans.ts';
+import { checkSettled } from '../../history/records/online-changes.ts';
+import { findOperation } from '../../history/records/operations.ts';
+import { markDiscarded, type Plan, planById } from '../../history/records/plans.ts';
 import type { Tilde } from '../tilde.ts';
 import { checkNotBegun } from './plan.ts';
 

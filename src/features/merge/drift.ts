@@ -9,11 +9,11 @@ import { type DocumentChange, eitherSide } from '../../changes/change-set.ts';
 import { remerged } from '../../changes/remerge.ts';
 import { staleDocument } from '../../changes/stale.ts';
 import { weigh } from '../../history/blocks.ts';
+import { LOOKUP_BATCH, lookUp } from '../../history/documents/lookup.ts';
+import { touchesIn } from '../../history/documents/materialize.ts';
+import type { State } from '../../history/documents/state.ts';
 import { descendsFrom, isWhole, lineage } from '../../history/lineage.ts';
-import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
-import { touchesIn } from '../../history/materialize.ts';
-import { type Plan, rulesOf } from '../../history/plans.ts';
-import type { State } from '../../history/state.ts';
+import { type Plan, rulesOf } from '../../history/records/plans.ts';
 import type { Outcome, PlannedChange } from './outcome.ts';
 import type { Slot } from './plan.ts';
 

@@ -3,12 +3,18 @@
 import { type Batches, joinByKey, rebatch } from '../../base/async/batches.ts';
 import type { Key } from '../../base/bson/key.ts';
 import { type Catalog, type Collection, isSameKind, isTimeSeries, sameBytes } from '../../base/catalog/collection.ts';
-import { type Delta, deltaBytes, difference, estimateDifference, type Side } from '../../history/difference.ts';
-import { type EmptyStart, emptyStartOf, inheritedCatalog } from '../../history/empty-start.ts';
+import { type EmptyStart, emptyStartOf, inheritedCatalog } from '../../history/branching/empty-start.ts';
+import {
+  type Delta,
+  deltaBytes,
+  difference,
+  estimateDifference,
+  type Side,
+} from '../../history/documents/difference.ts';
+import { LOOKUP_BATCH, lookUp } from '../../history/documents/lookup.ts';
+import { documents } from '../../history/documents/materialize.ts';
+import { State } from '../../history/documents/state.ts';
 import type { Position } from '../../history/lineage.ts';
-import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
-import { documents } from '../../history/materialize.ts';
-import { State } from '../../history/state.ts';
 import type { Base } from './base.ts';
 import { pairUp } from './definitions.ts';
 

@@ -6,7 +6,7 @@ import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import { differs, eitherSide } from '../../changes/change-set.ts';
 import { checkKnown, startingFrom } from '../../changes/stale.ts';
-import { type Plan, planById } from '../../history/plans.ts';
+import { type Plan, planById } from '../../history/records/plans.ts';
 import type { Tilde } from '../tilde.ts';
 import { refusedDefinitions } from './combinations.ts';
 import { driftOf } from './drift.ts';

@@ -5,7 +5,7 @@ import { encodeRecord } from '../../base/bson/record.ts';
 import { splitCaller } from '../../base/callers.ts';
 import { hasCode } from '../../base/errors.ts';
 import type { History } from '../../history/history.ts';
-import { findOperation } from '../../history/operations.ts';
+import { findOperation } from '../../history/records/operations.ts';
 import {
   earlierPlans,
   type Plan,
@@ -13,7 +13,7 @@ import {
   type Resolution,
   resolutionOf,
   resolvedCount,
-} from '../../history/plans.ts';
+} from '../../history/records/plans.ts';
 import type { Tilde } from '../tilde.ts';
 import { type Conflict, type ConflictRef, readConflicts } from './plan.ts';
 import { storeResolutions } from './resolve.ts';

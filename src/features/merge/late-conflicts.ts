@@ -9,8 +9,8 @@ import { kindOf, mergeDocument } from '../../base/merge/fields.ts';
 import { documentValue } from '../../base/merge/values.ts';
 import { eitherSide } from '../../changes/change-set.ts';
 import type { History } from '../../history/history.ts';
-import { outputNamed, writeOutput } from '../../history/outputs.ts';
-import { clearResolution, type Plan, resolutionOf, rulesOf, setResolution } from '../../history/plans.ts';
+import { outputNamed, writeOutput } from '../../history/records/outputs.ts';
+import { clearResolution, type Plan, resolutionOf, rulesOf, setResolution } from '../../history/records/plans.ts';
 import type { Written } from './drift.ts';
 import type { PlannedChange } from './outcome.ts';
 import {

@@ -8,10 +8,10 @@ import { documentOf, idDocument, Type } from '../../base/bson/raw.ts';
 import { decodeRecord, encodeRecord } from '../../base/bson/record.ts';
 import type { Collection } from '../../base/catalog/collection.ts';
 import { fieldsOf, nestedField, onlyFields, sortedDocument } from '../../base/catalog/fields.ts';
-import type { Delta } from '../../history/difference.ts';
-import { lookUp } from '../../history/lookup.ts';
-import { Sorter, sortChanges } from '../../history/sorter.ts';
-import type { State } from '../../history/state.ts';
+import type { Delta } from '../../history/documents/difference.ts';
+import { lookUp } from '../../history/documents/lookup.ts';
+import { Sorter, sortChanges } from '../../history/documents/sorter.ts';
+import type { State } from '../../history/documents/state.ts';
 import type { Labelled, Packer } from './buckets.ts';
 
 /** What is known of a measurement from its bucket. */

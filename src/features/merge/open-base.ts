@@ -1,11 +1,11 @@
 // From what two sides share to the base that a merge or a diff reads.
 
-import { mergeBases } from '../../history/ancestry.ts';
-import { emptyStartOf } from '../../history/empty-start.ts';
+import { mergeBases } from '../../history/ancestry/ancestry.ts';
+import { joinedUp, type Past, pastOf, positionsIn, sharedPast, startOf } from '../../history/ancestry/shared-past.ts';
+import { emptyStartOf } from '../../history/branching/empty-start.ts';
+import { isReadable, State } from '../../history/documents/state.ts';
 import type { History } from '../../history/history.ts';
 import type { Position } from '../../history/lineage.ts';
-import { joinedUp, type Past, pastOf, positionsIn, sharedPast, startOf } from '../../history/shared-past.ts';
-import { isReadable, State } from '../../history/state.ts';
 import { type Base, stateBase, virtual } from './base.ts';
 import { overForkPoint, withEmptySides } from './empty-start.ts';
 import { pickedBase } from './picked.ts';

@@ -5,8 +5,8 @@ import { type Definition, isView } from '../../base/catalog/collection.ts';
 import { type FieldResolution, isAmbiguous } from '../../base/merge/fields.ts';
 import type { ChangeSet, DocumentChange } from '../../changes/change-set.ts';
 import type { History } from '../../history/history.ts';
-import type { OutputName } from '../../history/outputs.ts';
-import { type Resolution, resolutionOf, rulesOf } from '../../history/plans.ts';
+import type { OutputName } from '../../history/records/outputs.ts';
+import { type Resolution, resolutionOf, rulesOf } from '../../history/records/plans.ts';
 import { mergeDefinitions } from './definitions.ts';
 import {
   type ConflictRef,

@@ -1,7 +1,7 @@
 // How a part of a branch is shown.
 import type { z } from 'zod';
-import type { Known, Part } from '../../history/parts.ts';
-import type { Plan } from '../../history/plans.ts';
+import type { Known, Part } from '../../history/ancestry/parts.ts';
+import type { Plan } from '../../history/records/plans.ts';
 import type { mergePart } from './shapes.ts';
 
 export type ShownPart = z.infer<typeof mergePart>;

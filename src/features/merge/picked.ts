@@ -13,14 +13,14 @@ import {
   mergeDocument,
 } from '../../base/merge/fields.ts';
 import { documentValue, fieldMap, same, type Value } from '../../base/merge/values.ts';
-import { type Delta, deltaBytes, type Side } from '../../history/difference.ts';
-import { emptyStartOf, inheritedCatalog } from '../../history/empty-start.ts';
+import type { Picking } from '../../history/ancestry/parts.ts';
+import type { Piece } from '../../history/ancestry/shared-past.ts';
+import { emptyStartOf, inheritedCatalog } from '../../history/branching/empty-start.ts';
+import { type Delta, deltaBytes, type Side } from '../../history/documents/difference.ts';
+import { LOOKUP_BATCH, lookUp } from '../../history/documents/lookup.ts';
+import { Spool } from '../../history/documents/spool.ts';
+import { isReadable, State } from '../../history/documents/state.ts';
 import type { History } from '../../history/history.ts';
-import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
-import type { Picking } from '../../history/parts.ts';
-import type { Piece } from '../../history/shared-past.ts';
-import { Spool } from '../../history/spool.ts';
-import { isReadable, State } from '../../history/state.ts';
 import { type Base, virtual } from './base.ts';
 import { canBecome, mergeDefinitions, partOf, type Triple, tripleUp } from './definitions.ts';
 import { counterpart, readable } from './empty-start.ts';

@@ -12,9 +12,16 @@ import type { Value } from '../../base/merge/values.ts';
 import { type DocumentChange, decodeDefinition, encodeDefinition } from '../../changes/change-set.ts';
 import type { History } from '../../history/history.ts';
 import type { Journal } from '../../history/journal/journal.ts';
-import { pausedChange } from '../../history/online-changes.ts';
-import { type OutputName, outputNamed, outputsOf, readOutput, readWhole, writeOutput } from '../../history/outputs.ts';
-import { type Plan } from '../../history/plans.ts';
+import { pausedChange } from '../../history/records/online-changes.ts';
+import {
+  type OutputName,
+  outputNamed,
+  outputsOf,
+  readOutput,
+  readWhole,
+  writeOutput,
+} from '../../history/records/outputs.ts';
+import { type Plan } from '../../history/records/plans.ts';
 import type { Triple } from './definitions.ts';
 import type { conflictKind } from './shapes.ts';
 

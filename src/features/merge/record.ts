@@ -2,13 +2,13 @@
 import { TildeError } from '../../base/errors.ts';
 import type { ClosingEntry } from '../../changes/record.ts';
 import { stale } from '../../changes/stale.ts';
+import { parsePart } from '../../history/ancestry/parts.ts';
+import { checkNotWrittenBack } from '../../history/ancestry/restored-sources.ts';
+import type { Past } from '../../history/ancestry/shared-past.ts';
 import type { History } from '../../history/history.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { descendsFrom, type Position } from '../../history/lineage.ts';
-import { parsePart } from '../../history/parts.ts';
-import { type Plan, partlyApplied, rulesOf } from '../../history/plans.ts';
-import { checkNotWrittenBack } from '../../history/restored-sources.ts';
-import type { Past } from '../../history/shared-past.ts';
+import { type Plan, partlyApplied, rulesOf } from '../../history/records/plans.ts';
 import type { Base } from './base.ts';
 import { openBase, pastBetween } from './open-base.ts';
 import { withPartNamed } from './part-names.ts';

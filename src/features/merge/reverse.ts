@@ -1,10 +1,10 @@
 // What an undo does to the records of merges.
 import type { ClosingEntry } from '../../changes/record.ts';
-import { activeMerges, type MergeEntry } from '../../history/ancestry.ts';
+import { activeMerges, type MergeEntry } from '../../history/ancestry/ancestry.ts';
+import { type Known, type Part, parsePart, type Scope } from '../../history/ancestry/parts.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import type { Position } from '../../history/lineage.ts';
-import { identitiesNamed } from '../../history/log.ts';
-import { type Known, type Part, parsePart, type Scope } from '../../history/parts.ts';
+import { identitiesNamed } from '../../history/log/log.ts';
 import { withPartNamed } from './part-names.ts';
 
 type Merge = Omit<MergeEntry, 'part'> & { part: Part };

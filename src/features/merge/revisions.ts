@@ -4,7 +4,7 @@ import { decodeRecord, encodeRecord } from '../../base/bson/record.ts';
 import { type FieldResolution, mergeDocument } from '../../base/merge/fields.ts';
 import type { MergeRules } from '../../base/merge/rules.ts';
 import type { History } from '../../history/history.ts';
-import { outputsOf, readOutput, writeOutput } from '../../history/outputs.ts';
+import { outputsOf, readOutput, writeOutput } from '../../history/records/outputs.ts';
 import type { Triple } from './definitions.ts';
 import { outputOf, type PlannedDocument, type PlanRef } from './plan.ts';
 

@@ -1,10 +1,10 @@
 // Where merges have brought only some collections, or only definitions, each has a base of its own.
 import { type Catalog, type Collection, isSameKind, shownName } from '../../base/catalog/collection.ts';
-import { inheritedCatalog } from '../../history/empty-start.ts';
+import type { Known, Scope } from '../../history/ancestry/parts.ts';
+import type { Past, Piece } from '../../history/ancestry/shared-past.ts';
+import { inheritedCatalog } from '../../history/branching/empty-start.ts';
+import { State } from '../../history/documents/state.ts';
 import type { History } from '../../history/history.ts';
-import type { Known, Scope } from '../../history/parts.ts';
-import type { Past, Piece } from '../../history/shared-past.ts';
-import { State } from '../../history/state.ts';
 import type { Base } from './base.ts';
 import { type Route, routed } from './routed.ts';
 

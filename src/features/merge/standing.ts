@@ -4,8 +4,8 @@ import { type Branch, findBranch } from '../../history/branches.ts';
 import type { History } from '../../history/history.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { holderOf } from '../../history/lineage.ts';
-import type { Plan } from '../../history/plans.ts';
 import { headOf } from '../../history/positions.ts';
+import type { Plan } from '../../history/records/plans.ts';
 import { askedOf } from './part-names.ts';
 import { checkedPast } from './record.ts';
 

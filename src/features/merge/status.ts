@@ -1,17 +1,17 @@
 // What has become of a plan.
 
 import { loadChangeSet, numbered } from '../../changes/change-set.ts';
-import { activeMerges } from '../../history/ancestry.ts';
+import { activeMerges } from '../../history/ancestry/ancestry.ts';
 import { findBranchById } from '../../history/branches.ts';
 import type { History } from '../../history/history.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { descendsFrom } from '../../history/lineage.ts';
 import { metaEntryAt } from '../../history/meta-entries.ts';
-import { pausedChange, unendedOnlineChanges } from '../../history/online-changes.ts';
-import { findOperation, inverseOf } from '../../history/operations.ts';
-import { outputsOf } from '../../history/outputs.ts';
-import { type Plan, planById, resolvedCount } from '../../history/plans.ts';
 import { headOf } from '../../history/positions.ts';
+import { pausedChange, unendedOnlineChanges } from '../../history/records/online-changes.ts';
+import { findOperation, inverseOf } from '../../history/records/operations.ts';
+import { outputsOf } from '../../history/records/outputs.ts';
+import { type Plan, planById, resolvedCount } from '../../history/records/plans.ts';
 import { outcomeOf } from './outcome.ts';
 import { checkOpen, readSlots } from './plan.ts';
 import { foreseenStale, sourceSince, targetSince } from './standing.ts';

@@ -1,7 +1,7 @@
 // Keeps a stored plan's overview true while its conflicts are found and settled.
 
 import type { History } from '../../history/history.ts';
-import { type Plan, planById, type Resolution, setOverview } from '../../history/plans.ts';
+import { type Plan, planById, type Resolution, setOverview } from '../../history/records/plans.ts';
 import { type Outcome, outcomeOf } from './outcome.ts';
 import { addCounts, type Counts, type Overview, overviewFrom } from './overview.ts';
 import { type ConflictRef, readSlots, storedConflicts } from './plan.ts';

@@ -12,7 +12,7 @@ import { keepsImages, stateAtTip } from '../../copies/compare.ts';
 import { capturedCopies, insertCopy } from '../../copies/copy.ts';
 import { discard } from '../../copies/lifecycle.ts';
 import { branchById } from '../../history/branches.ts';
-import { damagedBranch, headProblem } from '../../history/health.ts';
+import { damagedBranch, headProblem } from '../../history/gc/health.ts';
 import { allFollowing } from '../../history/sources.ts';
 import { getChunk, hashOf, putChunk } from '../../history/store/cas.ts';
 import { readCatalog } from '../../upstream/catalog.ts';

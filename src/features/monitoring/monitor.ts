@@ -4,7 +4,7 @@ import { statSync } from 'node:fs';
 import { isDegraded } from '../../copies/capture.ts';
 import { allCopies, capturedCopies } from '../../copies/copy.ts';
 import { branchById, countBranches } from '../../history/branches.ts';
-import { chunkBytes } from '../../history/chunks.ts';
+import { chunkBytes } from '../../history/documents/chunks.ts';
 import { countGaps } from '../../history/gaps.ts';
 import { BACKED_UP } from '../backup/format.ts';
 import type { Tilde } from '../tilde.ts';

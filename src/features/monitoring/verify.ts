@@ -4,8 +4,8 @@ import { capturedCopies, liveCopy } from '../../copies/copy.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { verifyCopy } from '../../copies/verify.ts';
 import { type Branch, branchById, branchesOf } from '../../history/branches.ts';
-import { checkPositions, headProblem } from '../../history/health.ts';
-import { checkStored } from '../../history/integrity.ts';
+import { checkPositions, headProblem } from '../../history/gc/health.ts';
+import { checkStored } from '../../history/gc/integrity.ts';
 import { readyProjects } from '../../history/projects.ts';
 
 const MAX_PROBLEMS = 1000;

@@ -4,16 +4,16 @@ import type { Task } from '../../base/async/task.ts';
 import { capturedCopies } from '../../copies/copy.ts';
 import { backgroundTask, type Parts } from '../../copies/parts.ts';
 import { reviewPastNames } from '../../copies/past.ts';
+import { signIfBusy } from '../../history/authors/sign-snapshots.ts';
 import { weigh } from '../../history/blocks.ts';
 import { changedSince, findBranchById } from '../../history/branches.ts';
-import { collectGarbage, type Policy, storedBytes } from '../../history/gc.ts';
-import { forgetOldRecords } from '../../history/operations.ts';
-import { ageOutputs, outputBytes } from '../../history/outputs.ts';
+import { takeSnapshot, unsignedSnapshots } from '../../history/documents/snapshots.ts';
+import { State } from '../../history/documents/state.ts';
+import { collectGarbage, type Policy, storedBytes } from '../../history/gc/gc.ts';
 import { headOf } from '../../history/positions.ts';
 import { projectById, readyProjects } from '../../history/projects.ts';
-import { signIfBusy } from '../../history/sign-snapshots.ts';
-import { takeSnapshot, unsignedSnapshots } from '../../history/snapshots.ts';
-import { State } from '../../history/state.ts';
+import { forgetOldRecords } from '../../history/records/operations.ts';
+import { ageOutputs, outputBytes } from '../../history/records/outputs.ts';
 import { eachDespiteFailures } from '../../upstream/each.ts';
 
 async function collect(parts: Parts, project: number, policy: Policy, task: Task) {

@@ -8,7 +8,6 @@ import { pastLock } from '../../copies/locks.ts';
 import { retireMirror } from '../../copies/mirror.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { retirePast, takeFromDeleted } from '../../copies/release.ts';
-import { deleteActorsOf } from '../../history/actors.ts';
 import {
   type Branch,
   branchesOf,
@@ -17,9 +16,7 @@ import {
   MAIN,
   markDeletedUnchecked,
 } from '../../history/branches.ts';
-import { deleteMask } from '../../history/masks.ts';
-import { ageOutAllOf } from '../../history/outputs.ts';
-import { deletePlansOf } from '../../history/plans.ts';
+import { reclaim } from '../../history/gc/reclaim.ts';
 import {
   findProjectById,
   insertProject,
@@ -28,7 +25,10 @@ import {
   projectsBeingRemoved,
   setStage,
 } from '../../history/projects.ts';
-import { reclaim } from '../../history/reclaim.ts';
+import { deleteActorsOf } from '../../history/records/actors.ts';
+import { deleteMask } from '../../history/records/masks.ts';
+import { ageOutAllOf } from '../../history/records/outputs.ts';
+import { deletePlansOf } from '../../history/records/plans.ts';
 import { checkNotFollowed, deleteFollowing } from '../../history/sources.ts';
 import { claimProject, releaseProject } from '../../upstream/claims.ts';
 import { eachDespiteFailures } from '../../upstream/each.ts';

@@ -4,8 +4,8 @@ import { measurementsOf } from '../../base/bson/bucket.ts';
 import { type Element, elements, nameOf, Type } from '../../base/bson/raw.ts';
 import type { Collection } from '../../base/catalog/collection.ts';
 import { seriesOf } from '../../base/catalog/series.ts';
-import { openPart, type Part, parts } from '../../history/materialize.ts';
-import type { State } from '../../history/state.ts';
+import { openPart, type Part, parts } from '../../history/documents/materialize.ts';
+import type { State } from '../../history/documents/state.ts';
 
 const SAMPLE_DOCUMENTS = 100;
 const SAMPLE_PARTS = 8;

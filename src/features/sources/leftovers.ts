@@ -13,9 +13,9 @@ import type { Parts } from '../../copies/parts.ts';
 import { findBranchById } from '../../history/branches.ts';
 import { changeOf, removeChange } from '../../history/changes.ts';
 import type { Journal } from '../../history/journal/journal.ts';
-import { type OnlineChange, removeOnlineChange, unendedOnlineChanges } from '../../history/online-changes.ts';
-import { finishOperation, operationById } from '../../history/operations.ts';
-import { outputsOf } from '../../history/outputs.ts';
+import { type OnlineChange, removeOnlineChange, unendedOnlineChanges } from '../../history/records/online-changes.ts';
+import { finishOperation, operationById } from '../../history/records/operations.ts';
+import { outputsOf } from '../../history/records/outputs.ts';
 import { followingOn } from '../../history/sources.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 

@@ -16,9 +16,9 @@ import {
 } from '../../base/catalog/collection.ts';
 import { FIRST_SCANNED_ORDER } from '../../copies/compare.ts';
 import type { Preload } from '../../copies/preload.ts';
+import { documents, takeWhile } from '../../history/documents/materialize.ts';
+import { type Revision, Sorter } from '../../history/documents/sorter.ts';
 import type { History } from '../../history/history.ts';
-import { documents, takeWhile } from '../../history/materialize.ts';
-import { type Revision, Sorter } from '../../history/sorter.ts';
 import { type ChangeEvent, isDocumentEvent } from '../../upstream/change-stream.ts';
 import { findByIds, NO_PAST_CODES, scan } from '../../upstream/documents.ts';
 import { Code, CUT_SCAN_CODES, ignoring } from '../../upstream/errors.ts';

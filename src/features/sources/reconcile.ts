@@ -5,9 +5,9 @@ import { breathe } from '../../base/async/breathe.ts';
 import { idDocument } from '../../base/bson/raw.ts';
 import { type Collection, type Definition, isSameKind, isView } from '../../base/catalog/collection.ts';
 import { stateAtTip } from '../../copies/compare.ts';
+import { documents } from '../../history/documents/materialize.ts';
+import type { Revision } from '../../history/documents/sorter.ts';
 import type { History } from '../../history/history.ts';
-import { documents } from '../../history/materialize.ts';
-import type { Revision } from '../../history/sorter.ts';
 import { appendTo, type BranchWriter } from '../../history/writer.ts';
 import { erasedOn } from './erased.ts';
 

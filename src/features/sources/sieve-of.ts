@@ -1,8 +1,8 @@
 import { TildeError } from '../../base/errors.ts';
 import type { Words } from '../../base/masks/fakes.ts';
 import { readMask } from '../../base/masks/file.ts';
-import { maskOf } from '../../history/masks.ts';
 import type { Project } from '../../history/projects.ts';
+import { maskOf } from '../../history/records/masks.ts';
 import { keyFileOf, openSecret } from '../../upstream/secrets.ts';
 import type { Tilde } from '../tilde.ts';
 import { MaskSieve } from './masked.ts';

@@ -9,9 +9,9 @@ import { BUCKETS, type Catalog, type Definition, isTemporary, shownName } from '
 import { TildeError } from '../../base/errors.ts';
 import { parseReference } from '../../base/refs/reference.ts';
 import type { Branch } from '../../history/branches.ts';
-import { lookUp } from '../../history/lookup.ts';
-import { documents } from '../../history/materialize.ts';
-import { State } from '../../history/state.ts';
+import { lookUp } from '../../history/documents/lookup.ts';
+import { documents } from '../../history/documents/materialize.ts';
+import { State } from '../../history/documents/state.ts';
 import { readCatalog } from '../../upstream/catalog.ts';
 import { Upstream } from '../../upstream/connection.ts';
 import { batches } from '../../upstream/cursor.ts';

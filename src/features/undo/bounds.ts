@@ -2,11 +2,11 @@
 import { hasCode, TildeError } from '../../base/errors.ts';
 import { type At } from '../../base/refs/reference.ts';
 import { type Branch, branchById } from '../../history/branches.ts';
+import { wayAt } from '../../history/branching/refreshes.ts';
 import type { History } from '../../history/history.ts';
-import { readLog } from '../../history/log.ts';
+import { readLog } from '../../history/log/log.ts';
 import { checkAfterOrigin, headOf, lsnAt } from '../../history/positions.ts';
 import { projectById } from '../../history/projects.ts';
-import { wayAt } from '../../history/refreshes.ts';
 import { atOf } from '../branches/short-references.ts';
 
 type Bound = string | number;

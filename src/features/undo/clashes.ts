@@ -13,8 +13,8 @@ import {
   storeChangeSet,
 } from '../../changes/change-set.ts';
 import type { Parts } from '../../copies/parts.ts';
-import { difference } from '../../history/difference.ts';
-import { lookUp } from '../../history/lookup.ts';
+import { difference } from '../../history/documents/difference.ts';
+import { lookUp } from '../../history/documents/lookup.ts';
 import { refusedDefinitions } from '../merge/combinations.ts';
 import { Judge, leftAlone, type Subject } from '../merge/constraints.ts';
 import { keyIn } from '../merge/outcome.ts';

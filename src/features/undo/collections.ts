@@ -7,9 +7,9 @@ import {
   isTemporary,
   shownName,
 } from '../../base/catalog/collection.ts';
+import type { State } from '../../history/documents/state.ts';
 import type { Position } from '../../history/lineage.ts';
 import { catalogEntries, foldCatalog } from '../../history/meta-entries.ts';
-import type { State } from '../../history/state.ts';
 import { canBecome, mergeDefinitions } from '../merge/definitions.ts';
 import { withCoarserBuckets } from '../merge/series.ts';
 import { isSelected, type Selection } from './selection.ts';

@@ -21,9 +21,9 @@ import {
 import { altersCatalog, type ChangeSet, type CollectionChange, type DocumentChange } from '../../changes/change-set.ts';
 import type { Scratch } from '../../copies/scratch.ts';
 import { weigh } from '../../history/blocks.ts';
-import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
-import { documents, documentsInOrder } from '../../history/materialize.ts';
-import { State } from '../../history/state.ts';
+import { LOOKUP_BATCH, lookUp } from '../../history/documents/lookup.ts';
+import { documents, documentsInOrder } from '../../history/documents/materialize.ts';
+import { State } from '../../history/documents/state.ts';
 import { type Life, livesOf, planRestorations, type Restoration, wasCreatedBySelection } from './collections.ts';
 import { type Reversal, reversals } from './documents.ts';
 import type { Selection } from './selection.ts';

@@ -1,11 +1,11 @@
 // What earlier undos have done to the same writes. With `--numbers add` an undo subtracts, and must not do so twice.
 import { TildeError } from '../../base/errors.ts';
-import { pagesNewestFirst, readPage } from '../../history/command-pages.ts';
+import { pagesNewestFirst, readPage } from '../../history/authors/command-pages.ts';
+import { type Runs, unionOf } from '../../history/authors/lsn-runs.ts';
 import type { History } from '../../history/history.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { descendsFrom, lineage, type Position, type Span } from '../../history/lineage.ts';
-import { type Runs, unionOf } from '../../history/lsn-runs.ts';
-import { inverseOf, type OperationRecord, type Taken, undosOn } from '../../history/operations.ts';
+import { inverseOf, type OperationRecord, type Taken, undosOn } from '../../history/records/operations.ts';
 
 const FILTERS = ['command', 'user', 'app', 'actor'] as const;
 

@@ -3,13 +3,13 @@ import { countItems, joinByKey, mapBatches, rebatch } from '../../base/async/bat
 import { documentKey } from '../../base/bson/key.ts';
 import { type Collection, isCapped, shownName } from '../../base/catalog/collection.ts';
 import { type ChangeSet, changeBytes, type DocumentChange, eitherSide } from '../../changes/change-set.ts';
-import { difference } from '../../history/difference.ts';
+import { difference } from '../../history/documents/difference.ts';
+import { LOOKUP_BATCH, lookUp } from '../../history/documents/lookup.ts';
+import { documents, placeKey } from '../../history/documents/materialize.ts';
+import { sortChanges } from '../../history/documents/sorter.ts';
+import { isReadable, State } from '../../history/documents/state.ts';
 import type { History } from '../../history/history.ts';
 import type { Position } from '../../history/lineage.ts';
-import { LOOKUP_BATCH, lookUp } from '../../history/lookup.ts';
-import { documents, placeKey } from '../../history/materialize.ts';
-import { sortChanges } from '../../history/sorter.ts';
-import { isReadable, State } from '../../history/state.ts';
 
 interface Known {
   state: State;

@@ -9,8 +9,12 @@ import { PartlyApplied } from '../../changes/online.ts';
 import { toContinue } from '../../changes/online-paused.ts';
 import { stale } from '../../changes/stale.ts';
 import { reviewPastNames } from '../../copies/past.ts';
+import { checkNotUndoneUnseen } from '../../history/ancestry/restored-sources.ts';
 import { type Branch, findBranchById } from '../../history/branches.ts';
+import { checkWhole } from '../../history/documents/state.ts';
 import { descendsFrom } from '../../history/lineage.ts';
+import { deletePin, findPin, insertPin } from '../../history/pins.ts';
+import { headOf } from '../../history/positions.ts';
 import {
   addInverse,
   hasOpenChange,
@@ -20,11 +24,7 @@ import {
   noteTaken,
   type OperationRecord,
   operationById,
-} from '../../history/operations.ts';
-import { deletePin, findPin, insertPin } from '../../history/pins.ts';
-import { headOf } from '../../history/positions.ts';
-import { checkNotUndoneUnseen } from '../../history/restored-sources.ts';
-import { checkWhole } from '../../history/state.ts';
+} from '../../history/records/operations.ts';
 import { caughtUp } from '../branches/locate.ts';
 import { checkUnprotected } from '../branches/protection.ts';
 import { deleteBranch } from '../branches/remove.ts';

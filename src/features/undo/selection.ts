@@ -1,9 +1,9 @@
 // Which entries an undo takes back, and how.
 import type { MergeRules } from '../../base/merge/rules.ts';
-import type { AuthorSelection } from '../../history/authors.ts';
+import type { AuthorSelection } from '../../history/authors/authors.ts';
+import type { Runs } from '../../history/authors/lsn-runs.ts';
 import type { Stamp } from '../../history/block.ts';
 import type { Span } from '../../history/lineage.ts';
-import type { Runs } from '../../history/lsn-runs.ts';
 import type { Range } from './range.ts';
 
 export interface ByField extends MergeRules {

@@ -2,7 +2,7 @@
 import { type Batches, joinByKey, mapBatches } from '../../base/async/batches.ts';
 import { documentKey } from '../../base/bson/key.ts';
 import { byIdentity, type Collection, sameBytes } from '../../base/catalog/collection.ts';
-import { type Delta, difference } from '../../history/difference.ts';
+import { type Delta, difference } from '../../history/documents/difference.ts';
 import { Packer } from '../merge/buckets.ts';
 import { MeasurementMerge } from '../merge/measurements.ts';
 import type { Undo } from './compensate.ts';

@@ -4,9 +4,9 @@ import { encodeRecord } from '../../base/bson/record.ts';
 import { shownName } from '../../base/catalog/collection.ts';
 import { quote } from '../../base/quote.ts';
 import type { Owner } from '../../changes/change-set.ts';
+import { Spool } from '../../history/documents/spool.ts';
 import type { History } from '../../history/history.ts';
-import { writeOutput } from '../../history/outputs.ts';
-import { Spool } from '../../history/spool.ts';
+import { writeOutput } from '../../history/records/outputs.ts';
 import type { Kept } from './trails.ts';
 
 export interface Skipped {

@@ -7,7 +7,7 @@ import { TildeError } from '../../base/errors.ts';
 import { type FieldConflict, type MergeOptions, mergeDocument } from '../../base/merge/fields.ts';
 import { same } from '../../base/merge/values.ts';
 import { inSpan } from '../../history/blocks.ts';
-import { type Step, Version } from '../../history/version.ts';
+import { type Step, Version } from '../../history/documents/version.ts';
 import type { ByField } from './selection.ts';
 
 type Image = Buffer | undefined;

@@ -1,14 +1,14 @@
 // Takes documents out of blocks, and out of what is stored beside their entries.
 import { breathe } from '../../base/async/breathe.ts';
 import { documentKey, type Key } from '../../base/bson/key.ts';
+import { dropShapesAt, editShapes } from '../authors/command-pages.ts';
+import { dropSignatures } from '../authors/signatures.ts';
 import { rewriteBlock } from '../block-writer.ts';
 import { readBlock } from '../blocks.ts';
 import { branchById } from '../branches.ts';
-import { dropShapesAt, editShapes } from '../command-pages.ts';
 import { type Erasure, keysOf, type Target } from '../erasures.ts';
 import type { History } from '../history.ts';
 import { allBlocksOfKey, entriesIn, unindexKeys } from '../key-index.ts';
-import { dropSignatures } from '../signatures.ts';
 import { branchIdsOf } from './scope.ts';
 import { spellingsOf } from './spellings.ts';
 

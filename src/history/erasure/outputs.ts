@@ -5,7 +5,7 @@ import { documentKey, type Key } from '../../base/bson/key.ts';
 import { elements, find, nameOf, stringOf, Type, valueOf } from '../../base/bson/raw.ts';
 import { keysOf, type Target } from '../erasures.ts';
 import type { History } from '../history.ts';
-import { giveUpOnline, onlineChangeOf, pausedChange } from '../online-changes.ts';
+import { giveUpOnline, onlineChangeOf, pausedChange } from '../records/online-changes.ts';
 import {
   ageOut,
   deleteOutput,
@@ -16,8 +16,8 @@ import {
   readWhole,
   replaceRecords,
   writeOutput,
-} from '../outputs.ts';
-import { markDiscarded } from '../plans.ts';
+} from '../records/outputs.ts';
+import { markDiscarded } from '../records/plans.ts';
 import { namingsOf } from './scope.ts';
 import { spellingsOf } from './spellings.ts';
 

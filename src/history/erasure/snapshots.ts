@@ -1,10 +1,10 @@
 // Takes documents, and the records of their authors, out of snapshots. Only the chunks that hold them are replaced.
 import type { Key } from '../../base/bson/key.ts';
 import { decodeSpec, isCapped } from '../../base/catalog/collection.ts';
-import { type Chunk, chunkFor, decodeChunk, encodeChunk, readChunk } from '../chunks.ts';
+import { type Chunk, chunkFor, decodeChunk, encodeChunk, readChunk } from '../documents/chunks.ts';
+import { addToManifest, newManifest, replaceChunk, type Stored, storeChunk } from '../documents/manifests.ts';
 import { keysOf, type Target } from '../erasures.ts';
 import type { History } from '../history.ts';
-import { addToManifest, newManifest, replaceChunk, type Stored, storeChunk } from '../manifests.ts';
 
 interface Place {
   manifest: number;

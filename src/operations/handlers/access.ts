@@ -5,8 +5,8 @@ import { branchOf } from '../../features/branches/locate.ts';
 import { uriOf } from '../../features/uri.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { findProjectById } from '../../history/projects.ts';
+import { sightOf, type Token } from '../../history/records/tokens.ts';
 import type { Sight } from '../../history/sight.ts';
-import { sightOf, type Token } from '../../history/tokens.ts';
 import type { accessOperations } from '../table/access.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 

@@ -6,11 +6,11 @@ import { onlyReading, parseId } from '../../base/bson/parse.ts';
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import { showValue } from '../../features/merge/overview.ts';
-import { type BlamedField, blamedFields, traceDocument } from '../../history/blame.ts';
+import { type BlamedField, blamedFields, traceDocument } from '../../history/authors/blame.ts';
+import { NOBODY, type Write } from '../../history/authors/credit.ts';
 import { branchById } from '../../history/branches.ts';
-import { NOBODY, type Write } from '../../history/credit.ts';
+import { State } from '../../history/documents/state.ts';
 import { lineage } from '../../history/lineage.ts';
-import { State } from '../../history/state.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant } from './handler.ts';
 import { collectionIn, locatePage } from './reading.ts';
 

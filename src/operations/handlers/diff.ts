@@ -17,9 +17,9 @@ import { pastBetween } from '../../features/merge/open-base.ts';
 import { type Overview, overviewOf, showChange } from '../../features/merge/overview.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { projectOfBranch } from '../../history/branches.ts';
+import { State } from '../../history/documents/state.ts';
 import type { Position } from '../../history/lineage.ts';
 import { headOf, referenceTo } from '../../history/positions.ts';
-import { State } from '../../history/state.ts';
 import { summary } from '../table/fields.ts';
 import { decodeCursor, encodeCursor, type Handlers } from './handler.ts';
 

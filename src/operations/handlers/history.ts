@@ -6,10 +6,10 @@ import { writeDocuments } from '../../features/branches/write.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { type Addressed, uriOf } from '../../features/uri.ts';
 import { branchById } from '../../history/branches.ts';
+import { type Snapshot, snapshotsBefore, takeSnapshot } from '../../history/documents/snapshots.ts';
+import { checkWhole } from '../../history/documents/state.ts';
 import { type Pin, pinsAfter } from '../../history/pins.ts';
 import { referenceTo } from '../../history/positions.ts';
-import { type Snapshot, snapshotsBefore, takeSnapshot } from '../../history/snapshots.ts';
-import { checkWhole } from '../../history/state.ts';
 import { decodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 
 function describePin(tilde: Addressed & Pick<Tilde, 'journal'>, { branch, name, lsn, createdAt }: Pin) {

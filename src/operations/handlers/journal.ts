@@ -8,17 +8,17 @@ import { abandonChange } from '../../changes/withheld.ts';
 import { overviewOf } from '../../features/merge/overview.ts';
 import { undoOperation } from '../../features/undo/inverse.ts';
 import { findBranchById } from '../../history/branches.ts';
-import { eventsAfter } from '../../history/feed.ts';
 import { latestSeq, oldestSeq } from '../../history/journal/events.ts';
 import type { Journal } from '../../history/journal/journal.ts';
+import { eventsAfter } from '../../history/records/feed.ts';
 import {
   inverseOf,
   type OperationRecord,
   operationById,
   operationsBefore,
   setPinned,
-} from '../../history/operations.ts';
-import { describeRecord, noteUse, outputNamed, outputsOf, readOutput } from '../../history/outputs.ts';
+} from '../../history/records/operations.ts';
+import { describeRecord, noteUse, outputNamed, outputsOf, readOutput } from '../../history/records/outputs.ts';
 import { isInSight } from '../../history/sight.ts';
 import type { journalOperations } from '../table/journal.ts';
 import { pageOfChanges } from './change-pages.ts';

@@ -9,13 +9,13 @@ import { quote } from '../../base/quote.ts';
 import { parseTimeMs } from '../../base/refs/units.ts';
 import { type Locator } from '../../features/branches/locate.ts';
 import { showFields } from '../../features/merge/overview.ts';
-import { type Author, Authors } from '../../history/authors.ts';
+import { type Author, Authors } from '../../history/authors/authors.ts';
+import { commandParts, listCommands } from '../../history/authors/commands.ts';
 import { branchById } from '../../history/branches.ts';
-import { commandParts, listCommands } from '../../history/commands.ts';
-import { type DocumentStep, readDocumentLog } from '../../history/document-log.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import type { Position } from '../../history/lineage.ts';
-import { type Entry, identitiesNamed, type LogFilter, narrow, readLog } from '../../history/log.ts';
+import { type DocumentStep, readDocumentLog } from '../../history/log/document-log.ts';
+import { type Entry, identitiesNamed, type LogFilter, narrow, readLog } from '../../history/log/log.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf } from './handler.ts';
 import { locatePage } from './reading.ts';
 

@@ -13,7 +13,7 @@ import { runQuery } from '../../features/queries/run.ts';
 import { Schema, sampleOf } from '../../features/queries/schema.ts';
 import { checkViews } from '../../features/queries/views.ts';
 import type { Tilde } from '../../features/tilde.ts';
-import { State } from '../../history/state.ts';
+import { State } from '../../history/documents/state.ts';
 import type { InputOf } from '../table/index.ts';
 import { decodeCursor, encodeCursor, type Handlers, pageOf, type Run } from './handler.ts';
 import { collectionIn, locatePage } from './reading.ts';

@@ -12,10 +12,10 @@ import { branchOf, type Locator, locate } from '../../features/branches/locate.t
 import { verify } from '../../features/monitoring/verify.ts';
 import { uriOf } from '../../features/uri.ts';
 import { branchNamed } from '../../history/branches.ts';
-import { lookUp } from '../../history/lookup.ts';
-import { documents } from '../../history/materialize.ts';
+import { lookUp } from '../../history/documents/lookup.ts';
+import { documents } from '../../history/documents/materialize.ts';
+import { State } from '../../history/documents/state.ts';
 import { pastTransaction } from '../../history/positions.ts';
-import { State } from '../../history/state.ts';
 import { decodeCursor, encodeCursor, type Handlers } from './handler.ts';
 
 const NAMES_SHOWN = 10;
