@@ -79,8 +79,10 @@ test("a second merge names only what it brings, also once GC has taken the sourc
   await set(as('ann', work), 1, { a: 1 });
   await t.merge(work);
   await as('bob', work).updateOne({ _id: 1 }, { $set: { b: 1 }, $unset: { c: 1 } });
+  const [{ id, name, time }] = await listed(t, 'commands', { ref: work, app: 'bob' });
   await t.gc(main);
   expect(appsById(await mergedOn(main, await t.merge(work)))).toEqual({ 1: 'bob' });
+  expect(await listed(t, 'commands', { ref: main, app: 'bob' })).toMatchObject([{ id, name, time, shape: null }]);
   expect(await blamed(t, main, 1)).toEqual({ _id: 'shop', a: 'ann', b: 'bob' });
 });
 

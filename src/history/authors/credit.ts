@@ -9,9 +9,11 @@ export interface Signer {
   /** The command's name, such as `update`. */
   name: string | null;
   merge: number | null;
+  /** When the command was sent. A merge lists the command anew, perhaps after GC has taken its record. */
+  sent: number | null;
 }
 
-export const NOBODY: Signer = { user: null, app: null, command: null, name: null, merge: null };
+export const NOBODY: Signer = { user: null, app: null, command: null, name: null, merge: null, sent: null };
 
 /** An entry, with the author of what it did to some field. */
 export interface Write {
@@ -98,9 +100,16 @@ export const unpackCredit = <From, Who>([by, ...fields]: Packed<From>, unpack: (
   fields: fields.length > 0 ? new Map(fields.map(([name, each]) => [name, unpackCredit(each, unpack)])) : undefined,
 });
 
-type SignerRow = [Signer['user'], Signer['app'], Signer['command'], Signer['name'], Signer['merge']];
-const signerRow = ({ user, app, command, name, merge }: Signer): SignerRow => [user, app, command, name, merge];
-const signerIn = ([user, app, command, name, merge]: SignerRow): Signer => ({ user, app, command, name, merge });
+type SignerRow = [Signer['user'], Signer['app'], Signer['command'], Signer['name'], Signer['merge'], Signer['sent']];
+const signerRow = (by: Signer): SignerRow => [by.user, by.app, by.command, by.name, by.merge, by.sent];
+const signerIn = ([user, app, command, name, merge, sent]: SignerRow): Signer => ({
+  user,
+  app,
+  command,
+  name,
+  merge,
+  sent,
+});
 
 /** Equal for equal signers. */
 export const signerKey = (signer: Signer): string => JSON.stringify(signerRow(signer));

@@ -9,7 +9,7 @@ import { layoutOf } from '../layout.ts';
 import { divergence, isWhole, type Leg, type Position } from '../lineage.ts';
 import { catalogEntries, type MetaEntry, metaEntryAt } from '../meta-entries.ts';
 import { findRecipe } from '../recipe.ts';
-import { type CommandPart, pagesNewestFirst, readPage } from './command-pages.ts';
+import { pagesNewestFirst, readPage } from './command-pages.ts';
 import { isSameSigner, NOBODY, type Signer } from './credit.ts';
 import { hasAuthors, Signatures } from './signatures.ts';
 import { signedSteps } from './traces.ts';
@@ -21,10 +21,8 @@ export function contentsAt(history: History, position: Position): (Contents & { 
   return 'tail' in recipe ? { history, tail: recipe.tail, ...layoutOf(history, recipe) } : undefined;
 }
 
-/** So many of its commands keep their shapes and times on the target. */
+/** So many of its commands keep their shapes on the target. */
 const DESCRIBED_COMMANDS = 250_000;
-
-export type Description = Pick<CommandPart, 'origin' | 'time'>;
 
 export class MergeSource {
   /** Only writes above this LSN are the source's own. */
@@ -103,12 +101,13 @@ export class MergeSource {
       .map(({ branch, lsn }) => signatures.of(branch, lsn)?.by ?? NOBODY);
   }
 
-  /** By id, the newest of its commands that GC has left. */
-  async descriptions(): Promise<Map<number, Description>> {
-    const found = new Map<number, Description>();
+  /** By id, the shapes of the newest of its commands that GC has left. */
+  async shapes(): Promise<Map<number, string>> {
+    const found = new Map<number, string>();
     for (const leg of this.#legs) {
       for (const page of pagesNewestFirst(this.#history.journal, { ...leg, after: Math.max(leg.after, leg.floor) })) {
-        for (const { id, origin, time } of readPage(this.#history, page)) if (id > 0) found.set(id, { origin, time });
+        for (const { id, origin } of readPage(this.#history, page))
+          if (id > 0 && origin.shape !== null) found.set(id, origin.shape);
         if (found.size >= DESCRIBED_COMMANDS) return found;
         await breathe();
       }

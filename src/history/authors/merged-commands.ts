@@ -4,7 +4,6 @@ import type { History } from '../history.ts';
 import { type NewCommand, recordCommands } from './command-pages.ts';
 import { NOBODY, type Signer, signerKey } from './credit.ts';
 import { addRun, meets, type Runs, unionOf, without } from './lsn-runs.ts';
-import type { Description } from './merge-source.ts';
 import { storeSignatures } from './signatures.ts';
 import { noteSigned, type Unsigned } from './unsigned-merges.ts';
 
@@ -28,17 +27,17 @@ interface Gathered {
 export class MergedCommands {
   readonly #history: History;
   readonly #transactions: Unsigned[];
-  readonly #descriptions: Map<number, Description>;
+  readonly #shapes: Map<number, string>;
   readonly #commands = new Map<string, Gathered>();
   #bySigner = new WeakMap<Signer, Gathered>();
   #signatures: { lsn: number; signature: string }[] = [];
   #lsns: Runs = [];
   #runs = 0;
 
-  constructor(history: History, transactions: Unsigned[], descriptions = new Map<number, Description>()) {
+  constructor(history: History, transactions: Unsigned[], shapes = new Map<number, string>()) {
     this.#history = history;
     this.#transactions = transactions;
-    this.#descriptions = descriptions;
+    this.#shapes = shapes;
   }
 
   /** They come in order of LSN. An entry of several commands is one that each of them may have made. */
@@ -74,12 +73,13 @@ export class MergedCommands {
     const { branch, plan: merge } = this.#transactions[0]!;
     const gathered = [...this.#commands.values()];
     if (unknown.length > 0) gathered.push({ signer: NOBODY, collections: new Set(), runs: unknown, maybe: [] });
-    const commands = gathered.map(({ signer: { user, app, command, name }, collections, runs, maybe }): NewCommand => {
-      const described = this.#descriptions.get(command ?? 0);
-      const shape = described?.origin.shape ?? null;
-      const origin = { name: name ?? 'merge', user, app, collections: [...collections], shape, merge };
-      return { id: command ?? 0, origin, time: described?.time ?? this.#history.now(), runs, maybe };
-    });
+    const commands = gathered.map(
+      ({ signer: { user, app, command, name, sent }, collections, runs, maybe }): NewCommand => {
+        const shape = this.#shapes.get(command ?? 0) ?? null;
+        const origin = { name: name ?? 'merge', user, app, collections: [...collections], shape, merge };
+        return { id: command ?? 0, origin, time: sent ?? this.#history.now(), runs, maybe };
+      },
+    );
     // After a crash the work is done again, unless this commit has been synced by a later one.
     journal.withoutSync(() => {
       recordCommands(this.#history, branch, commands);

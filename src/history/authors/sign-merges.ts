@@ -24,7 +24,7 @@ async function signPlan(history: History, id: number): Promise<void> {
 
   await using verdicts = new Verdicts(history);
   await judgeMerged(history, { plan, source, transactions, verdicts });
-  const commands = new MergedCommands(history, transactions, await source.descriptions());
+  const commands = new MergedCommands(history, transactions, await source.shapes());
   for await (const batch of verdicts.inOrder()) {
     for (const { first, last, verdict } of batch) commands.add(first, last, verdict);
     await history.hook?.('merge signing');

@@ -121,8 +121,8 @@ export class Signatures {
     if (stored) return stored;
     const known = this.#recent.get(command ?? 0);
     if (known && known.by.user === user && known.by.app === app && known.by.merge === merge) return known;
-    const name = command === null ? null : (commands[0]?.origin.name ?? null);
-    const signature = { by: { user, app, command, name, merge } };
+    const part = command === null ? undefined : commands[0];
+    const signature = { by: { user, app, command, name: part?.origin.name ?? null, merge, sent: part?.time ?? null } };
     this.#recent.set(command ?? 0, signature);
     return signature;
   }

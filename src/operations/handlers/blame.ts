@@ -45,6 +45,7 @@ export const blameHandlers: Handlers<'blame'> = {
     const legs = [...lineage(journal, position)];
     const describe = ({ path, value, write }: BlamedField) => {
       const leg = write && legs.find(({ after }) => after < write.lsn);
+      const { user, app, command, name, merge } = write?.signer ?? NOBODY;
       return {
         path,
         value: showValue(value),
@@ -52,7 +53,11 @@ export const blameHandlers: Handlers<'blame'> = {
         time: write && instant(write.time),
         branch: leg ? branchById(journal, leg.branch).alias : null,
         actor: write?.actor ?? null,
-        ...(write?.signer ?? NOBODY),
+        user,
+        app,
+        command,
+        name,
+        merge,
       };
     };
     const fields = blamedFields(image, trace.credit)
