@@ -26,7 +26,9 @@ export class Door {
       this.#isOpen = signal.aborted || long.length > visits;
       signal.throwIfAborted();
     }
-    this.#isOpen = false;
+    // A caller who has hung up has left, so the visit that remains would be another's.
+    this.#isOpen = signal.aborted;
+    signal.throwIfAborted();
   }
 
   /** Lets nobody in again. */
