@@ -1,7 +1,7 @@
 // A merge plan under review: its conflicts above, and what it would change below.
 
 import { useState } from 'react';
-import { describePart } from '../../src/features/merge/part-names.ts';
+import { describePart } from '../../src/features/merge/plans/part-names.ts';
 import { addressOf } from '../address.ts';
 import { useMay } from '../api/access.ts';
 import { HEAD_POLL_MS, usePages, useRead } from '../api/queries.ts';

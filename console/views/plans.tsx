@@ -1,4 +1,4 @@
-import { describePart } from '../../src/features/merge/part-names.ts';
+import { describePart } from '../../src/features/merge/plans/part-names.ts';
 import { go, planAddress } from '../address.ts';
 import { usePages } from '../api/queries.ts';
 import type { Plan } from '../api/types.ts';

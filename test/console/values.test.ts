@@ -5,7 +5,7 @@ import { remarkOn } from '../../console/values/difference.ts';
 import { storedValue } from '../../console/values/model.ts';
 import { textOf } from '../../console/values/text.ts';
 import { parseValue } from '../../src/base/bson/parse.ts';
-import { showValue } from '../../src/features/merge/overview.ts';
+import { showValue } from '../../src/features/merge/diff/overview.ts';
 import { anyValue, oddValue, SEED } from '../bson/samples.ts';
 
 const sent = (value) => JSON.parse(JSON.stringify(showValue(value)));

@@ -2,10 +2,10 @@
 import assert from 'node:assert/strict';
 import { deserialize } from 'bson';
 import { isCapped, isSameKind, isSameSpec, sameBytes } from '../../src/base/catalog/collection.ts';
-import { compareSides } from '../../src/features/merge/compare-sides.ts';
-import { openBase, pastBetween } from '../../src/features/merge/open-base.ts';
-import { outcomeOf } from '../../src/features/merge/outcome.ts';
-import { reverseMerges } from '../../src/features/merge/reverse.ts';
+import { openBase, pastBetween } from '../../src/features/merge/bases/open-base.ts';
+import { outcomeOf } from '../../src/features/merge/plans/outcome.ts';
+import { reverseMerges } from '../../src/features/merge/plans/reverse.ts';
+import { compareSides } from '../../src/features/merge/preview/compare-sides.ts';
 import { compensate } from '../../src/features/undo/compensate.ts';
 import { rangeOf } from '../../src/features/undo/range.ts';
 import { emptiedForks, emptyStartOf } from '../../src/history/branching/empty-start.ts';

@@ -8,12 +8,12 @@ import { indexName, sameBytes, sortIndexes } from '../../src/base/catalog/collec
 import { hasCode } from '../../src/base/errors.ts';
 import { isAmbiguous } from '../../src/base/merge/fields.ts';
 import { documentValue } from '../../src/base/merge/values.ts';
-import { compareSides } from '../../src/features/merge/compare-sides.ts';
-import { openBase, pastBetween } from '../../src/features/merge/open-base.ts';
-import { outcomeOf } from '../../src/features/merge/outcome.ts';
-import { PartSelection } from '../../src/features/merge/part.ts';
-import { closingOf, storedBases } from '../../src/features/merge/record.ts';
-import { reverseMerges } from '../../src/features/merge/reverse.ts';
+import { openBase, pastBetween } from '../../src/features/merge/bases/open-base.ts';
+import { outcomeOf } from '../../src/features/merge/plans/outcome.ts';
+import { closingOf, storedBases } from '../../src/features/merge/plans/record.ts';
+import { reverseMerges } from '../../src/features/merge/plans/reverse.ts';
+import { compareSides } from '../../src/features/merge/preview/compare-sides.ts';
+import { PartSelection } from '../../src/features/merge/preview/part.ts';
 import { branchById, markDeleted } from '../../src/history/branches.ts';
 import { forkBranch } from '../../src/history/branching/fork.ts';
 import { appendReset } from '../../src/history/branching/reset.ts';

@@ -1,6 +1,6 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { fieldChanges } from '../../src/features/merge/field-changes.ts';
+import { fieldChanges } from '../../src/features/merge/diff/field-changes.ts';
 import { anyDocument, bson, encoded, pairs, SEED } from '../bson/samples.ts';
 
 test('lists changes by field, into documents but not into arrays', () => {

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { MAX_OUTSTANDING } from '../../src/features/merge/part.ts';
+import { MAX_OUTSTANDING } from '../../src/features/merge/preview/part.ts';
 import { ids, refusal, set, useTilde } from './branching.ts';
 
 const t = useTilde();

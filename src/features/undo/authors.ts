@@ -14,7 +14,7 @@ import type { Position, Span } from '../../history/lineage.ts';
 import { readLog } from '../../history/log/log.ts';
 import { catalogEntries } from '../../history/meta-entries.ts';
 import { changeSpans } from '../../history/records/operations.ts';
-import { reverseMerges } from '../merge/reverse.ts';
+import { reverseMerges } from '../merge/plans/reverse.ts';
 import type { Life } from './collections.ts';
 import { rangeOf } from './range.ts';
 import { isSelected, type Selection } from './selection.ts';

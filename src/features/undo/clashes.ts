@@ -15,9 +15,9 @@ import {
 import type { Parts } from '../../copies/parts.ts';
 import { difference } from '../../history/documents/difference.ts';
 import { lookUp } from '../../history/documents/lookup.ts';
-import { refusedDefinitions } from '../merge/combinations.ts';
-import { Judge, leftAlone, type Subject } from '../merge/constraints.ts';
-import { keyIn } from '../merge/outcome.ts';
+import { keyIn } from '../merge/plans/outcome.ts';
+import { refusedDefinitions } from '../merge/trials/combinations.ts';
+import { Judge, leftAlone, type Subject } from '../merge/trials/constraints.ts';
 import type { Undo } from './compensate.ts';
 import { type Skipped, skippedDocument } from './skipped.ts';
 

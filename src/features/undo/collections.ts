@@ -10,8 +10,8 @@ import {
 import type { State } from '../../history/documents/state.ts';
 import type { Position } from '../../history/lineage.ts';
 import { catalogEntries, foldCatalog } from '../../history/meta-entries.ts';
-import { canBecome, mergeDefinitions } from '../merge/definitions.ts';
-import { withCoarserBuckets } from '../merge/series.ts';
+import { canBecome, mergeDefinitions } from '../merge/bases/definitions.ts';
+import { withCoarserBuckets } from '../merge/series/series.ts';
 import { isSelected, type Selection } from './selection.ts';
 
 /** One collection's life from the start of the range to the head. */

@@ -29,7 +29,7 @@ import { caughtUp } from '../branches/locate.ts';
 import { checkUnprotected } from '../branches/protection.ts';
 import { deleteBranch } from '../branches/remove.ts';
 import { resetBranch } from '../branches/reset.ts';
-import { reverseMerges } from '../merge/reverse.ts';
+import { reverseMerges } from '../merge/plans/reverse.ts';
 import type { Tilde } from '../tilde.ts';
 import { openTarget } from '../write-back/target.ts';
 import { checkNoneTaken } from './earlier.ts';

@@ -28,11 +28,11 @@ import { descendsFrom, type Position } from '../../history/lineage.ts';
 import { headOf, referenceTo } from '../../history/positions.ts';
 import { branchOf, caughtUp, checkSameProject, locate } from '../branches/locate.ts';
 import { onBranch } from '../branches/short-references.ts';
-import { stateBase } from '../merge/base.ts';
-import { canBecome } from '../merge/definitions.ts';
-import { deltasInOrder } from '../merge/diff.ts';
-import { outlineOf } from '../merge/examples.ts';
-import { reverseMerges } from '../merge/reverse.ts';
+import { stateBase } from '../merge/bases/base.ts';
+import { canBecome } from '../merge/bases/definitions.ts';
+import { deltasInOrder } from '../merge/diff/diff.ts';
+import { outlineOf } from '../merge/diff/examples.ts';
+import { reverseMerges } from '../merge/plans/reverse.ts';
 import { type RepairOptions, repairing } from './repair.ts';
 
 interface RevertRequest extends RepairOptions {

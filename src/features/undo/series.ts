@@ -3,8 +3,8 @@ import { type Batches, joinByKey, mapBatches } from '../../base/async/batches.ts
 import { documentKey } from '../../base/bson/key.ts';
 import { byIdentity, type Collection, sameBytes } from '../../base/catalog/collection.ts';
 import { type Delta, difference } from '../../history/documents/difference.ts';
-import { Packer } from '../merge/buckets.ts';
-import { MeasurementMerge } from '../merge/measurements.ts';
+import { Packer } from '../merge/series/buckets.ts';
+import { MeasurementMerge } from '../merge/series/measurements.ts';
 import type { Undo } from './compensate.ts';
 import { type Reversal, selectedRuns } from './documents.ts';
 

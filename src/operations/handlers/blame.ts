@@ -5,7 +5,7 @@ import { documentKey } from '../../base/bson/key.ts';
 import { onlyReading, parseId } from '../../base/bson/parse.ts';
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
-import { showValue } from '../../features/merge/overview.ts';
+import { showValue } from '../../features/merge/diff/overview.ts';
 import { type BlamedField, blamedFields, traceDocument } from '../../history/authors/blame.ts';
 import { NOBODY, type Write } from '../../history/authors/credit.ts';
 import { branchById } from '../../history/branches.ts';

@@ -11,7 +11,7 @@ import {
   differs,
   eitherSide,
 } from '../../changes/change-set.ts';
-import { showChange } from '../../features/merge/overview.ts';
+import { showChange } from '../../features/merge/diff/overview.ts';
 
 interface Wanted {
   collection?: string | undefined;

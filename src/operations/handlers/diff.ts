@@ -5,6 +5,7 @@ import { parseReference } from '../../base/refs/reference.ts';
 import { changeBytes } from '../../changes/change-set.ts';
 import { checkSameProject, locate, parentOf, projectOf } from '../../features/branches/locate.ts';
 import { besideBranch } from '../../features/branches/short-references.ts';
+import { pastBetween } from '../../features/merge/bases/open-base.ts';
 import {
   type Bookmark,
   DiffPages,
@@ -12,9 +13,8 @@ import {
   differences,
   openDiffBase,
   pairsBetween,
-} from '../../features/merge/diff.ts';
-import { pastBetween } from '../../features/merge/open-base.ts';
-import { type Overview, overviewOf, showChange } from '../../features/merge/overview.ts';
+} from '../../features/merge/diff/diff.ts';
+import { type Overview, overviewOf, showChange } from '../../features/merge/diff/overview.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { projectOfBranch } from '../../history/branches.ts';
 import { State } from '../../history/documents/state.ts';

@@ -5,7 +5,7 @@ import { TildeError } from '../../base/errors.ts';
 import { loadChangeSet, numbered } from '../../changes/change-set.ts';
 import { abandonPaused, cancelOnline } from '../../changes/online-control.ts';
 import { abandonChange } from '../../changes/withheld.ts';
-import { overviewOf } from '../../features/merge/overview.ts';
+import { overviewOf } from '../../features/merge/diff/overview.ts';
 import { undoOperation } from '../../features/undo/inverse.ts';
 import { findBranchById } from '../../history/branches.ts';
 import { latestSeq, oldestSeq } from '../../history/journal/events.ts';

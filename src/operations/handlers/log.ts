@@ -8,7 +8,7 @@ import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import { parseTimeMs } from '../../base/refs/units.ts';
 import { type Locator } from '../../features/branches/locate.ts';
-import { showFields } from '../../features/merge/overview.ts';
+import { showFields } from '../../features/merge/diff/overview.ts';
 import { type Author, Authors } from '../../history/authors/authors.ts';
 import { commandParts, listCommands } from '../../history/authors/commands.ts';
 import { branchById } from '../../history/branches.ts';

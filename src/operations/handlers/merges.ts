@@ -4,12 +4,11 @@ import { mapInTurns } from '../../base/async/breathe.ts';
 import { displayDocument, displayId } from '../../base/bson/display.ts';
 import { branchOf, caughtUp, parentOf, projectOf } from '../../features/branches/locate.ts';
 import { atOf, besideBranch } from '../../features/branches/short-references.ts';
-import { applyPlan } from '../../features/merge/apply.ts';
-import { discardPlan } from '../../features/merge/discard.ts';
-import { keepChoices } from '../../features/merge/kept-choices.ts';
-import { outcomeOf } from '../../features/merge/outcome.ts';
-import { showValue } from '../../features/merge/overview.ts';
-import { askedOf } from '../../features/merge/part-names.ts';
+import { applyPlan } from '../../features/merge/apply/apply.ts';
+import { showValue } from '../../features/merge/diff/overview.ts';
+import { discardPlan } from '../../features/merge/plans/discard.ts';
+import { outcomeOf } from '../../features/merge/plans/outcome.ts';
+import { askedOf } from '../../features/merge/plans/part-names.ts';
 import {
   bothOf,
   type Conflict,
@@ -18,12 +17,13 @@ import {
   readConflicts,
   readSlots,
   unwrap,
-} from '../../features/merge/plan.ts';
-import { previewMerge } from '../../features/merge/preview.ts';
-import { resolvePlan } from '../../features/merge/resolve.ts';
-import { changesOf, statusOf } from '../../features/merge/status.ts';
-import { overviewOfPlan } from '../../features/merge/tally.ts';
-import { warningsOf } from '../../features/merge/warnings.ts';
+} from '../../features/merge/plans/plan.ts';
+import { resolvePlan } from '../../features/merge/plans/resolve.ts';
+import { changesOf, statusOf } from '../../features/merge/plans/status.ts';
+import { overviewOfPlan } from '../../features/merge/plans/tally.ts';
+import { keepChoices } from '../../features/merge/preview/kept-choices.ts';
+import { previewMerge } from '../../features/merge/preview/preview.ts';
+import { warningsOf } from '../../features/merge/preview/warnings.ts';
 import { briefBarrier } from '../../features/monitoring/status.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { openTarget } from '../../features/write-back/target.ts';

@@ -52,7 +52,7 @@ export const arrays = z
 export const bound = (what: string) => z.union([z.number().int().min(0), text]).describe(what);
 
 export const id = z.number().int().min(1);
-export { summary } from '../../features/merge/shapes.ts';
+export { summary } from '../../features/merge/diff/shapes.ts';
 export const next = z.string().nullable();
 export const lsn = z.number().int();
 export const instant = z.iso.datetime();

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { documentChange, outline } from '../../features/merge/shapes.ts';
+import { documentChange, outline } from '../../features/merge/diff/shapes.ts';
 import { define } from './define.ts';
 import * as f from './fields.ts';
 

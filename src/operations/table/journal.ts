@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { collectionChange, documentChange } from '../../features/merge/shapes.ts';
+import { collectionChange, documentChange } from '../../features/merge/diff/shapes.ts';
 import { define } from './define.ts';
 import * as f from './fields.ts';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { outline } from '../../features/merge/shapes.ts';
+import { outline } from '../../features/merge/diff/shapes.ts';
 import { define } from './define.ts';
 import * as f from './fields.ts';
 import { resetResult } from './history.ts';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { collectionChange, conflictKind, documentChange, mergePart } from '../../features/merge/shapes.ts';
+import { collectionChange, conflictKind, documentChange, mergePart } from '../../features/merge/diff/shapes.ts';
 import { define } from './define.ts';
 import * as f from './fields.ts';
 

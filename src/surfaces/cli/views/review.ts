@@ -1,4 +1,4 @@
-import { describePart, previewCommand } from '../../../features/merge/part-names.ts';
+import { describePart, previewCommand } from '../../../features/merge/plans/part-names.ts';
 import type { OutputOf } from '../../../operations/table/index.ts';
 import { changeLines, collectionLines, conflictLines, summaryOf } from './changes.ts';
 import { count, moment, say, table, verdict, wayBack, writeBackFlag } from './layout.ts';
