@@ -11,6 +11,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Task } from '../base/async/task.ts';
 import { TildeError } from '../base/errors.ts';
 import { type Branch, branchById } from '../history/branches.ts';
+import { changeOn } from '../history/changes.ts';
 import { erasuresInEffect } from '../history/erasures.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
 import { recordSoon } from '../history/journal/full-disk.ts';
@@ -227,7 +228,9 @@ export async function detach(parts: Parts, live: LiveCopy, action: () => void): 
       const { id, alias, open, head } = branchById(journal, live.branch);
       const [gap] = openGaps(journal, id);
       if (gap) throw gapError(journal, gap);
-      if (open !== null) throw new TildeError('CONFLICT', `${alias} is being written.`, 'Try again.');
+      // Until a gated change's events are appended, the copy is ahead of the head with no transaction open.
+      if (open !== null || changeOn(journal, id)?.staging)
+        throw new TildeError('CONFLICT', `${alias} is being written.`, 'Try again.');
       const copy = transition(journal, live, 'moving', { lsn: head });
       action();
       return copy;

@@ -4,7 +4,7 @@ import { crash, dieAt } from '../support/crashing.ts';
 import { COUNT, changeAll, preload, seedLarge } from './large.ts';
 
 const t = useTilde();
-const lastApply = async () => (await t.run('op.list')).operations.find(({ name }) => name === 'merge.apply');
+const lastApply = () => t.latest('merge.apply');
 
 test('a large merge is all or nothing, wherever the server is killed', { timeout: 300_000 }, async () => {
   const [main, fix] = await t.forked(async (db) => {

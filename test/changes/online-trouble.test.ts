@@ -19,8 +19,7 @@ const fail = (command, data) =>
     mode: { times: 1 },
     data: { failCommands: [command], appName: 'tilde', ...data },
   });
-const latest = async (wanted) => (await t.run('op.list')).operations.find(({ name }) => name === wanted);
-const ended = (name) => expect.poll(async () => (await latest(name)).outcome, { timeout: 30_000 });
+const ended = (name) => expect.poll(async () => (await t.latest(name)).outcome, { timeout: 30_000 });
 const counts = async (docs) => {
   const groups = await docs.aggregate([{ $sortByCount: '$count' }]).toArray();
   return Object.fromEntries(groups.map(({ _id, count }) => [_id, count]));
@@ -44,13 +43,6 @@ async function bad(main, by) {
   const from = (await t.head(main)) + 1;
   await t.docs(main).updateMany({}, { $inc: { count: by } });
   return { alias: main, from, to: await t.head(main), numbers: 'add' };
-}
-
-async function interrupted(name, input) {
-  const request = new AbortController();
-  t.on('online batch', () => request.abort());
-  await refusal(t.run(name, { ...input, online }, request.signal), 'CANCELLED', /stopped after 64 of/);
-  return (await latest(name)).id;
 }
 
 /** Dies with its second batch in doubt, and finds the oplog lost at the next start. */
@@ -115,7 +107,7 @@ test('an undo that was stopped is run again, whatever has been added to its numb
     );
   await add(0.7);
   t.on('change planned', () => add(0.1).then(() => add(1000.2)));
-  await interrupted('undo', undo);
+  await t.interrupted('undo', undo);
   await t.run('undo', { ...undo, online });
   for (const count of Object.keys(await counts(docs))) expect(Number(count)).toBeCloseTo(1011);
 });
@@ -138,7 +130,7 @@ test('an undo skips a number of which an earlier one has taken back a share', as
 test('an op undo that was given up is not repeated while its part stands', async () => {
   const { docs, plan } = await planned();
   const { operation: id } = await t.apply(plan);
-  const part = await interrupted('op.undo', { id });
+  const part = await t.interrupted('op.undo', { id });
   await t.run('op.abandon', { id: part });
   await refusal(t.run('op.undo', { id }), 'CONFLICT', /subtracted again/);
   await t.run('op.undo', { id: part });

@@ -10,7 +10,6 @@ const COUNT = 300;
 const LAST = COUNT - 1;
 const online = true;
 const seed = () => numbered(COUNT, () => ({ v: 'old', count: 10 }));
-const latest = async (wanted) => (await t.run('op.list')).operations.find(({ name }) => name === wanted);
 const stateOf = async ({ plan }) => (await t.run('merge.show', { plan })).state;
 const tally = async (alias, field) =>
   Object.fromEntries(
@@ -28,14 +27,6 @@ async function planned(more = async (_db) => {}, start: any = seed()) {
   await more(t.db(fix));
   const plan = await t.run('merge.preview', { alias: fix, numbers: 'add' });
   return { main, fix, plan, db, docs: db.collection('docs') };
-}
-
-/** As Ctrl-C does, after the first batch. Returns the operation. */
-async function interrupted(name, input) {
-  const request = new AbortController();
-  t.on('online batch', () => request.abort());
-  await refusal(t.run(name, { ...input, online }, request.signal), 'CANCELLED', /stopped after 64 of/);
-  return (await latest(name)).id;
 }
 
 test('each batch is a position, writers pass between them, and the merge is recorded at the end', async () => {
@@ -60,7 +51,7 @@ test('a collision pauses it, a later apply goes on, and one undo takes back both
   const before = await t.contents(main);
   t.on('online batch', () => set(docs, LAST, { v: 'late' }));
   await refusal(t.apply(plan, { online }), 'CONFLICT', /stopped after \d+ of 301.*1 new conflict/);
-  const first = (await latest('merge.apply')).id;
+  const first = (await t.latest('merge.apply')).id;
   expect(await docs.findOne({ _id: LAST })).toMatchObject({ v: 'late', count: 10 });
   await refusal(t.preview(fix), 'IN_USE');
   await refusal(t.run('merge.discard', { plan: plan.plan }), 'IN_USE');
@@ -77,8 +68,8 @@ test('op cancel stops it, op undo takes that part back, and the plan then applie
   const { main, plan } = await planned();
   let cancelling: Promise<any>;
   t.on('online batch', async () => {
-    cancelling = t.run('op.cancel', { id: (await latest('merge.apply')).id });
-    await latest('op.cancel');
+    cancelling = t.run('op.cancel', { id: (await t.latest('merge.apply')).id });
+    await t.latest('op.cancel');
   });
   await refusal(t.apply(plan, { online }), 'CANCELLED', /stopped after 64 of 300/);
   const { cancelled: id } = await cancelling;
@@ -92,7 +83,7 @@ test('op cancel stops it, op undo takes that part back, and the plan then applie
 test('an op undo that was cancelled goes on from where it was', async () => {
   const { main, plan } = await planned();
   const { operation: id } = await t.apply(plan);
-  await interrupted('op.undo', { id });
+  await t.interrupted('op.undo', { id });
   expect(await tally(main, 'count')).toEqual({ 10: 64, 15: COUNT - 64 });
   await t.run('op.undo', { id });
   expect(await tally(main, 'count')).toEqual({ 10: COUNT });
@@ -103,13 +94,13 @@ test('status and merge list show a paused merge, and a paused undo of it, for as
   const { main, fix, plan } = await planned();
   const shown = async (name, input) => viewOf(name, await t.run(name, input));
   const warnings = async () => [await shown('status', { alias: main }), await shown('status', {})];
-  const id = await interrupted('merge.apply', { plan: plan.plan });
+  const id = await t.interrupted('merge.apply', { plan: plan.plan });
   const paused = `Operation ${id} is paused on ${main}, after 64 documents. To go on: tilde merge apply ${plan.plan}`;
   expect(await warnings()).toEqual(Array(2).fill(expect.stringContaining(paused)));
   expect((await t.run('status', { alias: fix })).paused).toEqual([]);
   expect(await shown('merge.list', { project: main.split('~')[0] })).toContain(`paused in operation ${id}`);
   const { operation } = await t.apply(plan);
-  await interrupted('op.undo', { id: operation });
+  await t.interrupted('op.undo', { id: operation });
   expect(await warnings()).toEqual(Array(2).fill(expect.stringContaining(`To go on: tilde op undo ${operation}`)));
   await t.run('op.undo', { id: operation });
   expect((await t.run('status', { alias: main })).paused).toEqual([]);
@@ -119,7 +110,7 @@ test('a paused merge starts afresh after a reset', async () => {
   const [main, fix] = await t.forked(seed());
   await t.docs(fix).updateMany({}, { $inc: { count: 5 } });
   const [plan, start] = [await t.preview(fix), await t.head(main)];
-  await interrupted('merge.apply', { plan: plan.plan });
+  await t.interrupted('merge.apply', { plan: plan.plan });
   await t.run('reset', { alias: main, to: String(start) });
   await t.apply(plan);
   expect(await tally(main, 'count')).toEqual({ 15: COUNT });
@@ -128,7 +119,7 @@ test('a paused merge starts afresh after a reset', async () => {
 test('nothing else takes back a part of a paused merge, until it is given up', async () => {
   const { main, fix, plan } = await planned();
   const start = await t.head(main);
-  const id = await interrupted('merge.apply', { plan: plan.plan });
+  const id = await t.interrupted('merge.apply', { plan: plan.plan });
   await refusal(t.run('reset', { alias: main, to: String(start) }), 'IN_USE', /paused/);
   await refusal(t.run('undo', { alias: main, from: start + 1 }), 'IN_USE', /paused/);
   await t.run('op.abandon', { id });
@@ -149,10 +140,10 @@ test.each([
   const { main, plan, docs } = await planned((db) => db.collection('docs').createIndex({ v: 1 }));
   const meanwhile = () => docs.updateMany({ _id: LAST }, { $inc: { count: 1 } });
   await crash(t, step, ['merge.apply', { plan: plan.plan, online }], { nth, meanwhile });
-  await expect.poll(async () => (await latest('merge.apply')).outcome, { timeout: 30_000 }).toBe('succeeded');
+  await expect.poll(async () => (await t.latest('merge.apply')).outcome, { timeout: 30_000 }).toBe('succeeded');
   expect([await stateOf(plan), await tally(main, 'count')]).toEqual(['applied', { 15: LAST, 16: 1 }]);
   expect(await docs.indexExists('v_1')).toBe(true);
-  await t.run('op.undo', { id: (await latest('merge.apply')).id });
+  await t.run('op.undo', { id: (await t.latest('merge.apply')).id });
   expect(await tally(main, 'count')).toEqual({ 10: LAST, 11: 1 });
   await t.converges(main);
 });
@@ -174,7 +165,7 @@ test('collections, indexes and views come, go and are renamed, and op undo bring
     },
   );
   const before = await t.contents(main);
-  await interrupted('merge.apply', { plan: plan.plan });
+  await t.interrupted('merge.apply', { plan: plan.plan });
   const { operation } = await t.apply(plan, { online });
   expect(await t.contents(main)).toEqual(await t.contents(fix));
   await t.run('op.undo', { id: operation, online });

@@ -7,7 +7,7 @@ import { atTime, breakRollbacks, increment, moment, planned, shapeOf, stateAt } 
 const t = useTilde(async () => ({ barrier: true }));
 const fail = () => Promise.reject(new Error('It failed here.'));
 const inTransaction = (client, work) => client.withSession((session) => session.withTransaction(work));
-const lastApply = async () => (await t.run('op.list')).operations.find(({ name }) => name === 'merge.apply').id;
+const lastApply = async () => (await t.latest('merge.apply')).id;
 
 test('they are published while it runs, and it follows them as one transaction', async () => {
   const { main, other, start, apply, entries } = await planned(t);

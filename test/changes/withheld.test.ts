@@ -1,16 +1,20 @@
 // A rollback that fails must not show half a change, to clients or in history.
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { openChanges } from '../../src/history/changes.ts';
 import { refusal, useTilde } from '../merge/branching.ts';
-import { numbered } from '../support/contents.ts';
+import { all, numbered } from '../support/contents.ts';
 import { crash } from '../support/crashing.ts';
 import { COUNT, changeAll, preload, seedLarge } from './large.ts';
 import { breakRollbacks } from './staging.ts';
 
 const t = useTilde();
-const lastApply = async () => (await t.run('op.list')).operations.find(({ name }) => name === 'merge.apply');
-const isOpen = (alias) =>
-  expect.poll(async () => (await t.run('status', { alias })).capture, { timeout: 30_000 }).toBe('ok');
+const lastApply = () => t.latest('merge.apply');
+
+async function isOpen(alias) {
+  await expect.poll(async () => (await t.run('status', { alias })).capture, { timeout: 30_000 }).toBe('ok');
+  // The journal knows a moment before the proxy's thread does.
+  await t.parts.proxy.applied();
+}
 
 async function stopHalfway(main) {
   const fix = await t.fork(main);
@@ -105,4 +109,31 @@ test('a branch can be deleted while its change is withheld', async () => {
   await expect.poll(() => openChanges(t.parts.journal), { timeout: 30_000 }).toEqual([]);
   mend();
   expect((await t.run('verify', { alias: `${branch.split('~')[0]}~main` })).problems).toEqual([]);
+});
+
+test('the copy of a deleted branch is no spare if it holds half a change that history has not yet seen', async () => {
+  const main = await t.seeded(async (db) => {
+    await seedLarge(db);
+    // This makes the copy worth keeping.
+    await db.collection('other').insertMany(numbered(5000));
+  });
+  const branch = await t.fork(main);
+  const fix = await t.fork(branch);
+  await changeAll(t.docs(fix));
+  const { upstream } = t.parts;
+  const run = upstream.run.bind(upstream);
+  t.on('change indexed', () => {
+    // A rollback begins by ending the change's session.
+    const spy = vi.spyOn(upstream, 'run');
+    spy.mockImplementation((database, command: any, options) =>
+      command.killSessions ? Promise.reject(new Error('No way back')) : run(database, command, options),
+    );
+    onTestFinished(() => spy.mockRestore());
+    throw new Error('It failed here.');
+  });
+  await refusal(t.apply(await t.preview(fix)), 'CONFLICT', /No way back/);
+  for (const alias of [fix, branch]) await t.run('branch.delete', { alias });
+  const forks = [await t.fork(main), await t.fork(main)];
+  for (const fork of forks) expect(await all((await t.physical(fork)).collection('docs'))).toEqual(numbered(COUNT));
+  for (const fork of forks) expect(await t.read(fork)).toEqual(numbered(COUNT));
 });

@@ -14,6 +14,15 @@ export function useTilde(options = async () => ({})) {
     apply: ({ plan }, more = {}) => tilde.run('merge.apply', { plan, ...more }),
     resolve: ({ plan }, choices) => tilde.run('merge.resolve', { plan, ...choices }),
     gc: (alias, more = {}) => tilde.run('gc', { project: alias.split('~')[0], retention: '0s', ...more }),
+    /** The newest operation of a name. */
+    latest: async (wanted) => (await tilde.run('op.list')).operations.find(({ name }) => name === wanted),
+    /** Cancels an online change as Ctrl-C does, after its first batch. Returns the operation. */
+    async interrupted(name, input) {
+      const request = new AbortController();
+      tilde.on('online batch', () => request.abort());
+      await refusal(tilde.run(name, { ...input, online: true }, request.signal), 'CANCELLED', /stopped after 64 of/);
+      return (await tilde.latest(name)).id;
+    },
     /** Previews and applies. Without a strategy there must be no conflict. */
     async merge(alias, into = undefined, strategy = undefined) {
       const plan = await tilde.preview(alias, into);
