@@ -9,6 +9,7 @@ import { DEFAULT_IDLE_MS, DEFAULT_MAX_COPIES } from '../../src/base/settings.ts'
 import { startServer } from '../../src/surfaces/serve.ts';
 import { contents } from './contents.ts';
 import { sharedMongod } from './mongod.ts';
+import { keepPorts } from './ports.ts';
 
 export const uniqueName = (prefix = 'p') => `${prefix}${randomBytes(4).toString('hex')}`;
 
@@ -71,9 +72,10 @@ export async function startTilde({ upstream = sharedMongod().uri, stateDir = '',
     /** Stops the server, runs `meanwhile`, and starts it again on the same ports. */
     async restart(meanwhile = async () => {}) {
       const address = (url) => ({ host: '127.0.0.1', port: Number(new URL(url).port) });
-      await server.close();
+      const [listen, admin] = [address(self.uri), address(self.adminUrl)];
+      using _ports = await keepPorts([listen.port, admin.port], () => server.close());
       await meanwhile();
-      server = await start({ listen: address(self.uri), admin: address(self.adminUrl) });
+      server = await start({ listen, admin });
     },
     async stop() {
       await Promise.all([client.close(), direct.close()]);
