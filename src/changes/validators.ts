@@ -1,15 +1,13 @@
 // A plan is validated before it is applied. What is merged with a write that came after that is validated here.
-import { batchesOf, rebatch } from '../base/async/batches.ts';
+
 import { documentKey, type Key } from '../base/bson/key.ts';
 import { type Definition, meaningfulOptions } from '../base/catalog/collection.ts';
 import { fieldsOf, nestedField, plainField } from '../base/catalog/fields.ts';
-import { batches } from '../upstream/cursor.ts';
+import { keysMatching } from '../upstream/evaluate.ts';
 import { exactDocument } from '../upstream/raw-values.ts';
 import { type DocumentChange, differs } from './change-set.ts';
 import type { Target } from './compare-and-write.ts';
 import type { Remerge } from './remerge.ts';
-
-const COMMAND = { items: 1000, bytes: 4 * 2 ** 20 };
 
 /** The validator, if MongoDB enforces it. */
 export function validatorOf(definition: Definition | undefined): Buffer | undefined {
@@ -24,19 +22,9 @@ export const isModerate = ({ options }: Definition): boolean =>
   plainField(fieldsOf(options), 'validationLevel') === 'moderate';
 
 /** The collection may not have this validator yet, so MongoDB is given it as a filter. */
-async function failing({ upstream, database }: Target, { options }: Definition, images: Buffer[]): Promise<Set<Key>> {
+function failing(target: Target, { options }: Definition, images: Buffer[]): Promise<Set<Key>> {
   const [validator, collation] = ['validator', 'collation'].map((name) => nestedField(fieldsOf(options), name));
-  const keys = new Set<Key>();
-  for await (const some of rebatch(batchesOf(images), COMMAND, ({ length }) => length)) {
-    const pipeline = [
-      { $documents: { $literal: some.map((image) => exactDocument(image)) } },
-      { $match: { $nor: [exactDocument(validator as Buffer)] } },
-      { $project: { _id: 1 } },
-    ];
-    const command = { aggregate: 1, pipeline, cursor: {}, ...(collation && { collation: exactDocument(collation) }) };
-    for await (const found of batches(upstream, database, command)) for (const id of found) keys.add(documentKey(id));
-  }
-  return keys;
+  return keysMatching(target, images, { $nor: [exactDocument(validator as Buffer)] }, collation);
 }
 
 /** Makes a collision of each document that passes as it was planned, and fails as it has been merged again. */

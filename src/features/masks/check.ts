@@ -1,4 +1,5 @@
 // Tries a mask file on a sample of its source, under a key that is thrown away. It shows no value that the mask hides.
+
 import { randomBytes } from 'node:crypto';
 import { mapInTurns } from '../../base/async/breathe.ts';
 import type { Task } from '../../base/async/task.ts';
@@ -7,17 +8,18 @@ import { documentKey } from '../../base/bson/key.ts';
 import { Type } from '../../base/bson/raw.ts';
 import { type Definition, isTimeSeries, isView, shownName } from '../../base/catalog/collection.ts';
 import { seriesOf } from '../../base/catalog/series.ts';
+import { META_DATABASE } from '../../base/database-names.ts';
 import { freshWords } from '../../base/masks/fakes.ts';
 import { valuesAt } from '../../base/masks/paths.ts';
 import { KEY_BYTES } from '../../base/masks/prf.ts';
 import type { MaskFile, RuleNode } from '../../base/masks/rules.ts';
 import { printable } from '../../base/quote.ts';
 import { Scratch } from '../../copies/scratch.ts';
+import type { Engine } from '../../upstream/evaluate.ts';
 import { MaskSieve } from '../sources/masked.ts';
-import type { Source } from '../sources/source.ts';
+import { DatabaseSource, type Source } from '../sources/source.ts';
 import type { Tilde } from '../tilde.ts';
 import { scrambledExpiries, valuesInDefinition } from './definitions.ts';
-import { type Engine, engineOf } from './evaluate.ts';
 import { type Surveyed, targetOf } from './joins.ts';
 import { strayCollections, strayPaths } from './names.ts';
 import { type Path, pathsOf, sampleOf, shapeOf } from './survey.ts';
@@ -167,7 +169,8 @@ function exampleOf(pairs: Pair[], path: string[]): string | null {
 }
 
 export async function checkMask(tilde: Tilde, source: Source, file: MaskFile, task: Task) {
-  const engine = engineOf(tilde.upstream, source);
+  // Unmasked documents go only to the MongoDB that they came from.
+  const engine = source instanceof DatabaseSource ? source : { upstream: tilde.upstream, database: META_DATABASE };
   const check = new Check(new MaskSieve(file, randomBytes(KEY_BYTES), await freshWords()), source, engine);
   const definitions = (await source.catalog()).sort((a, b) => (shownName(a.name) < shownName(b.name) ? -1 : 1));
   check.problems.push(

@@ -4,8 +4,8 @@ import { type Definition, indexName } from '../../base/catalog/collection.ts';
 import { fieldsOf, nestedField, onlyFields, plainField, withoutFields } from '../../base/catalog/fields.ts';
 import { canRefuse, collationOf, isUnique } from '../../base/catalog/indexes.ts';
 import { type Scratch, tryInserting } from '../../copies/scratch.ts';
+import { type Engine, evaluate } from '../../upstream/evaluate.ts';
 import { exactDocument } from '../../upstream/raw-values.ts';
-import { type Engine, evaluate } from './evaluate.ts';
 
 const MAX_EXPLAINED = 20;
 const MAX_FIELDS = 200;
@@ -32,7 +32,7 @@ async function accepted(engine: Engine, documents: Buffer[], validator: Buffer, 
     { $project: { _id: 0, at: 1 } },
   ];
   const places = new Set<unknown>();
-  for await (const batch of evaluate(engine, wrapped, stages, collation && { collation: exactDocument(collation) }))
+  for await (const batch of evaluate(engine, wrapped, stages, collation))
     for (const each of batch) places.add(plainField(fieldsOf(each), 'at'));
   return places;
 }

@@ -1,5 +1,6 @@
 // When a TTL makes a document due.
-import { documentKey, type Key } from '../../../base/bson/key.ts';
+
+import { type Key } from '../../../base/bson/key.ts';
 import { documentOf, elements, nameOf, Type, valueOf } from '../../../base/bson/raw.ts';
 import { type Collection, indexName } from '../../../base/catalog/collection.ts';
 import { type Expiry, expiriesOf } from '../../../base/catalog/expiry.ts';
@@ -7,9 +8,9 @@ import { fieldsOf, nestedField, valueKey } from '../../../base/catalog/fields.ts
 import { collationOf, indexedPaths } from '../../../base/catalog/indexes.ts';
 import { seriesOf } from '../../../base/catalog/series.ts';
 import { META_DATABASE } from '../../../base/database-names.ts';
-import type { Value } from '../../../base/merge/values.ts';
+import { documentValue, type Value } from '../../../base/merge/values.ts';
 import type { Upstream } from '../../../upstream/connection.ts';
-import { readAll } from '../../../upstream/cursor.ts';
+import { keysMatching } from '../../../upstream/evaluate.ts';
 import { exactDocument } from '../../../upstream/raw-values.ts';
 
 export interface Ttl extends Expiry {
@@ -57,49 +58,19 @@ function earliestMs({ type, value }: Value, path: string[]): number {
   }, Infinity);
 }
 
-/** A command's documents stay within this, unless one alone is larger. */
-const COMMAND_BYTES = 2 ** 20;
-
-function* commandLoads(images: Buffer[]): Generator<Buffer[]> {
-  let [start, bytes] = [0, 0];
-  for (const [at, { length }] of images.entries()) {
-    if (at > start && bytes + length > COMMAND_BYTES) {
-      yield images.slice(start, at);
-      [start, bytes] = [at, 0];
-    }
-    bytes += length;
-  }
-  if (start < images.length) yield images.slice(start);
-}
-
-/** The keys of the documents that a partial index covers, as MongoDB judges it. */
-async function covered(upstream: Upstream, filter: Buffer, collation: Buffer | undefined, images: Buffer[]) {
-  const keys = new Set<Key>();
-  for (const load of commandLoads(images)) {
-    const pipeline = [
-      { $documents: { $literal: load.map(exactDocument) } },
-      { $match: exactDocument(filter) },
-      { $project: { _id: 1 } },
-    ];
-    const command = { aggregate: 1, pipeline, cursor: {}, ...(collation && { collation: exactDocument(collation) }) };
-    for (const id of await readAll(upstream, META_DATABASE, command)) keys.add(documentKey(id));
-  }
-  return keys;
-}
-
 /** The documents that one of the TTLs had made due, each by its own time. */
 export async function dueAmong<Item extends { key: Key; image: Buffer; timeMs: number }>(
   upstream: Upstream,
   ttls: Ttl[],
   items: Item[],
 ): Promise<Item[]> {
+  const engine = { upstream, database: META_DATABASE };
   const due = new Set<Item>();
   for (const { path, seconds, filter, collation } of ttls) {
-    const old = items.filter(
-      ({ image, timeMs }) => earliestMs({ type: Type.document, value: image }, path) + seconds * 1000 <= timeMs,
-    );
+    const old = items.filter(({ image, timeMs }) => earliestMs(documentValue(image), path) + seconds * 1000 <= timeMs);
     const images = old.map(({ image }) => image);
-    const keys = filter && (await covered(upstream, filter, collation, images));
+    // Only MongoDB can tell what a partial index covers.
+    const keys = filter && (await keysMatching(engine, images, exactDocument(filter), collation));
     for (const item of old) if (!keys || keys.has(item.key)) due.add(item);
   }
   return [...due];
