@@ -10,7 +10,7 @@ import { branchById } from '../src/history/branches.ts';
 import { closeGap, findOpenGap, openGap, openGaps } from '../src/history/gaps.ts';
 import { lagging, withoutLagging } from '../src/history/staged.ts';
 import { appendTo } from '../src/history/writer.ts';
-import { CUT_SCAN_CODES, explain, ignoring } from '../src/upstream/errors.ts';
+import { CUT_SCAN_CODES, explain, isCode } from '../src/upstream/errors.ts';
 import { NotUnderstood } from '../src/upstream/understood.ts';
 import type { Needs } from './catalog-events.ts';
 import { isStill, isUnchanged, type RescanParts, rescanCatalog, rescanCollection } from './rescan.ts';
@@ -103,15 +103,11 @@ export class Repairs {
       const copy = signal.aborted ? undefined : liveCopy(history.journal, branch);
       if (!copy || !hasWork()) break;
       try {
-        // A collection that is dropped or renamed under a scan ends it, and the next round sees why.
-        await this.#rescan(copy, job).catch(ignoring(...CUT_SCAN_CODES));
+        await this.#rescan(copy, job).catch((error: unknown) => this.#cutShort(copy, error));
         job.problem = null;
       } catch (cause) {
         // A copy that has been taken away meanwhile needs no repair, and its history may be gone.
         if (signal.aborted || !isStill(history, copy)) continue;
-        // Until that collection is gone, no position holds all that the branch does.
-        if (cause instanceof NotUnderstood)
-          appendTo(history, branch, (writer) => openGap(history.journal, writer, null, cause.reason));
         const error = explain(cause);
         if (error.message !== job.problem) this.#log.error({ err: error, branch }, 'A rescan failed');
         job.problem = error.message;
@@ -128,6 +124,15 @@ export class Repairs {
     }
     this.#jobs.delete(branch);
     for (const waiter of job.waiters) waiter.resolve();
+  }
+
+  #cutShort(copy: LiveCopy, error: unknown): void {
+    const { history, signal } = this.#parts;
+    // Until that collection is gone, no position holds all that the branch does.
+    if (error instanceof NotUnderstood && !signal.aborted && isStill(history, copy))
+      appendTo(history, copy.branch, (writer) => openGap(history.journal, writer, null, error.reason));
+    // A collection that is dropped or renamed under a scan ends it, and the next round sees why.
+    if (!isCode(error, ...CUT_SCAN_CODES)) throw error;
   }
 
   async #rescan(copy: LiveCopy, job: Job): Promise<void> {
