@@ -148,9 +148,7 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
     drain: drainOnce,
     permit: (untilMs) => context.permit?.set(untilMs),
     forget() {
-      const withCursors = new Set(
-        cursors.active().flatMap(({ bindings }) => bindings.flatMap(({ gate }) => gate ?? [])),
-      );
+      const withCursors = cursors.gates;
       for (const gate of withCursors.union(new Set(routes.allGates()))) {
         gate.forget();
         if (withCursors.has(gate) || gate.busy) void evict(gate);

@@ -105,6 +105,11 @@ export class Cursors {
     for (const cursor of this.#byId.values()) if (cursor.link === link) this.#kill(cursor);
   }
 
+  /** Those at which any cursor is open, however long it has been idle. */
+  get gates(): Set<Gate> {
+    return new Set(this.#byId.values().flatMap(({ bindings }) => bindings.flatMap(({ gate }) => gate ?? [])));
+  }
+
   /** Those that MongoDB has not timed out. */
   active(): Cursor[] {
     const oldestMs = performance.now() - this.#limits.cursorIdleMs;

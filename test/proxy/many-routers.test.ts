@@ -208,3 +208,14 @@ test('a transaction that began on another router cannot read a copy as it was be
   expect(await send(routers[1], { find: 'c' }, 'a~next')).toMatchObject({ code: 251, ...TRANSIENT });
   await routers[0].proxy.evict(copy);
 });
+
+test('a router that has missed changes ends a cursor however long that has been idle', async () => {
+  const { proxy, branch, connect: open } = await startFixture({ limits: { cursorIdleMs: 0 } });
+  branch('a~b');
+  const items = (await open()).db('a~b').collection('c');
+  await items.insertMany([{}, {}]);
+  const cursor = items.find({}, { batchSize: 1, noCursorTimeout: true });
+  await cursor.next();
+  proxy.forget();
+  await expect(cursor.next()).rejects.toMatchObject({ codeName: 'CursorNotFound' });
+});
