@@ -8,12 +8,12 @@ import type { Upstream } from './connection.ts';
 import { MAJORITY } from './documents.ts';
 import { Code, isCode } from './errors.ts';
 import { notRaisedPast } from './fences.ts';
-import { metaCollection } from './installation.ts';
+import { ANY_ID, metaCollection } from './installation.ts';
 
 /** Owns what a restored backup knows nothing of. It may be all that is left of some writes, so it is never dropped. */
 export const ORPHANED = 'orphaned';
 
-export interface ProjectClaim {
+interface ProjectClaim {
   /** The project's name, in lower case. */
   _id: string;
   installation: string;
@@ -43,7 +43,7 @@ export const ownClaims = ({ epoch }: Upstream, installation: string) => ({ insta
 export async function raiseClaims(upstream: Upstream, installation: string): Promise<void> {
   const [own, raise] = [ownClaims(upstream, installation), { $set: { epoch: upstream.epoch } }];
   await Promise.all([
-    projectClaims(upstream).updateMany({ _id: { $gte: '' }, ...own }, raise),
+    projectClaims(upstream).updateMany({ ...ANY_ID, ...own }, raise),
     copyClaims(upstream).updateMany(own, raise),
   ]);
 }
@@ -58,7 +58,7 @@ export async function releaseLateClaims(
   const late = { installation, epoch: { $lt: upstream.epoch } };
   const release = async (collection: string, known: string[]) => {
     const claims = metaCollection<ProjectClaim>(upstream, collection);
-    for (const { _id } of await claims.find({ _id: { $gte: '' }, ...late }).toArray())
+    for (const { _id } of await claims.find({ ...ANY_ID, ...late }).toArray())
       if (!known.includes(_id)) await claims.deleteOne({ _id, ...late });
   };
   await release(

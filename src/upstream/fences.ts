@@ -6,17 +6,15 @@ import { META_DATABASE } from '../base/database-names.ts';
 import type { Upstream } from './connection.ts';
 import { MAJORITY } from './documents.ts';
 import { Code, ignoring, isCode } from './errors.ts';
+import { idsUnder } from './installation.ts';
 import { deposed } from './tenure.ts';
 
-export const FENCES = 'fences';
+const FENCES = 'fences';
 /** A raise that has waited this long is behind a transaction that began after its session was ended. */
 const RAISE_MS = 250;
 
 /** Another installation may adopt the same database later, and has epochs of its own. */
 const fenceId = (installation: string, database: string): string => `${installation}/${database}`;
-
-/** A range of `_id` needs no other index. `0` sorts just above `/`. */
-export const fencesOf = (installation: string) => ({ _id: { $gt: `${installation}/`, $lt: `${installation}0` } });
 
 /** Matches what no later leader has made its own. The first release recorded no epoch. */
 export const notRaisedPast = (epoch: number) => ({ epoch: { $not: { $gt: epoch } } });
@@ -52,7 +50,7 @@ interface Raising {
 export async function raiseFences(upstream: Upstream, installation: string, { databases, sessions, heldUp }: Raising) {
   const u = { $max: { epoch: upstream.epoch } };
   const updates = [
-    { q: fencesOf(installation), u, multi: true },
+    { q: idsUnder(installation), u, multi: true },
     ...databases.map((database) => ({ q: { _id: fenceId(installation, database) }, u, upsert: true })),
   ];
   // A transaction that spans shards cannot create a collection.

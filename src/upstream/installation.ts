@@ -51,6 +51,11 @@ export function installationId(journal: Journal): string {
 export const metaCollection = <Shape extends Document>({ client }: Upstream, name: string) =>
   client.db(META_DATABASE, { writeConcern: MAJORITY }).collection<Shape>(name);
 
+/** Under `notablescan`, a filter needs an index. With one of these two, that of `_id` will do. */
+export const ANY_ID = { _id: { $gte: '' } };
+/** `0` sorts just above `/`. */
+export const idsUnder = (owner: string) => ({ _id: { $gt: `${owner}/`, $lt: `${owner}0` } });
+
 export const readMarker = (upstream: Upstream, id: string): Promise<Marker | null> =>
   metaCollection<Marker>(upstream, INSTALLATIONS).findOne({ _id: id });
 

@@ -7,7 +7,7 @@ import { readStateFile, writeStateFile } from '../base/state/files.ts';
 import type { Project } from '../history/projects.ts';
 import type { Upstream } from './connection.ts';
 import { Code, ignoring } from './errors.ts';
-import { metaCollection } from './installation.ts';
+import { idsUnder, metaCollection } from './installation.ts';
 
 /** One key on each line. The first seals, and any opens, so that a restored directory can be given its earlier one. */
 const KEY_FILE = 'secrets.key';
@@ -96,7 +96,6 @@ export async function openSecret(parts: SecretParts, project: Owner, name: strin
 /** Removes one of a project's secrets, or all. */
 export async function forgetSecrets(upstream: Upstream, project: Owner, name?: string): Promise<void> {
   const owner = ownerOf(project);
-  // A range of `_id` needs no other index. `0` sorts just above `/`.
-  const _id = name ? `${owner}/${name}` : { $gt: `${owner}/`, $lt: `${owner}0` };
-  for (const found of await secrets(upstream).find({ _id }).toArray()) await secrets(upstream).deleteOne(found);
+  const filter = name ? { _id: `${owner}/${name}` } : idsUnder(owner);
+  for (const found of await secrets(upstream).find(filter).toArray()) await secrets(upstream).deleteOne(found);
 }

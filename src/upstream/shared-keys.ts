@@ -4,7 +4,7 @@
 import { createHash, scrypt } from 'node:crypto';
 import { promisify } from 'node:util';
 import type { Logger } from 'pino';
-import { metaCollection } from './installation.ts';
+import { idsUnder, metaCollection } from './installation.ts';
 import { addKeys, KEY_BYTES, keyFileOf, readKeys, type SecretParts, seal, sealingKey, unseal } from './secrets.ts';
 
 interface SharedKey {
@@ -35,7 +35,7 @@ export async function shareKeys(
   const idOf = (key: Buffer) => `${installation}/${createHash('sha256').update(key).digest('base64url')}`;
   const [wrapping, found] = await Promise.all([
     wrappingKey(installation, token),
-    shared.find({ installation }).toArray(),
+    shared.find(idsUnder(installation)).toArray(),
   ]);
   const opened = found.flatMap(({ _id, sealed }) => unseal(wrapping, _id, Buffer.from(sealed, 'base64')) ?? []);
   addKeys(stateDir, opened);

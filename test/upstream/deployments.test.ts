@@ -1,5 +1,8 @@
 // Deployments that are not a plain MongoDB: an overloaded one, Atlas, a newer version, and one that forbids scans.
-import { afterAll, expect, test } from 'vitest';
+import Database from 'better-sqlite3';
+import { afterAll, expect, test, vi } from 'vitest';
+import { removeDeadNodes } from '../../src/server/routers/nodes.ts';
+import { createCluster } from '../support/cluster.ts';
 import { all, numbered } from '../support/contents.ts';
 import { startMongod } from '../support/mongod.ts';
 import { SOON } from '../support/secured.ts';
@@ -38,6 +41,14 @@ async function exercise(tilde, db) {
   expect((await tilde.run('verify')).problems).toEqual([]);
   expect(await tilde.run('status', { alias: main })).toMatchObject({ capture: 'ok', gaps: [] });
 }
+
+test('a cluster needs no scan either', async () => {
+  await using cluster = createCluster({ upstream: mongod.uri });
+  const leader = await cluster.serve();
+  await cluster.serve();
+  await cluster.healthy();
+  await removeDeadNodes(leader.parts.upstream, leader.parts.installation);
+});
 
 test('every command that MongoDB turns away is sent again', async () => {
   using relay = await startStandIn(mongod.port);
@@ -153,8 +164,9 @@ function hideBuckets(relay) {
 const listingAs = (change) => (relay) => {
   relay.rewrite.listCollections = ({ cursor }) =>
     cursor.firstBatch.filter(({ name }) => name === 'odd').forEach(change);
-  relay.rewrite.getMore = ({ cursor }) => {
-    for (const event of cursor?.nextBatch ?? [])
+  // A checkout opens the stream again, so the event may be in its first batch.
+  relay.rewrite.getMore = relay.rewrite.aggregate = ({ cursor }) => {
+    for (const event of cursor?.firstBatch ?? cursor?.nextBatch ?? [])
       if (event.operationType === 'create' && event.ns.coll === 'odd') change({ options: event.operationDescription });
   };
 };
@@ -180,6 +192,27 @@ test.for([
     capture: 'degraded',
     problem: expect.stringContaining('"odd"'),
   });
+  await odd.drop();
+  await expect.poll(() => tilde.run('status', { alias }), SOON).toMatchObject({ capture: 'ok' });
+});
+
+test('a full disk that keeps such a gap from being recorded does not end the rescans', async () => {
+  using relay = await startStandIn(mongod.port);
+  listingAs(({ options }) => Object.assign(options, { columnar: true }))(relay);
+  await using tilde = await startTilde({ upstream: relay.uri });
+  const alias = await tilde.project();
+  const { journal } = tilde.parts;
+  const [run, refused] = [journal.run.bind(journal), Promise.withResolvers<void>()];
+  const odd = await (await tilde.physical(alias)).createCollection('odd');
+  await expect(tilde.fork(alias)).rejects.toMatchObject({ code: 'HISTORY_GAP' });
+  {
+    using _full = vi.spyOn(journal, 'run').mockImplementation((sql, ...parameters) => {
+      if (!sql.startsWith('UPDATE gaps')) return run(sql, ...parameters);
+      refused.resolve();
+      throw new Database.SqliteError('database or disk is full', 'SQLITE_FULL');
+    });
+    await refused.promise;
+  }
   await odd.drop();
   await expect.poll(() => tilde.run('status', { alias }), SOON).toMatchObject({ capture: 'ok' });
 });

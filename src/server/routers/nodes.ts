@@ -4,6 +4,7 @@ import { META_DATABASE } from '../../base/database-names.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { MAJORITY } from '../../upstream/documents.ts';
 import { Code, ignoring } from '../../upstream/errors.ts';
+import { ANY_ID } from '../../upstream/installation.ts';
 import { parseMember, ROUTER_LEASE_MS } from './membership.ts';
 
 const NODES = 'nodes';
@@ -42,7 +43,12 @@ export async function readNodes<Given extends Report>(
   installation: string,
 ): Promise<NodeRecord<Given>[]> {
   const recent = { $match: { leftMs: { $gt: -SHOWN_MS } } };
-  const pipeline = [{ $match: { installation } }, { $set: { leftMs: LEFT_MS } }, recent, { $limit: MAX_NODES }];
+  const pipeline = [
+    { $match: { ...ANY_ID, installation } },
+    { $set: { leftMs: LEFT_MS } },
+    recent,
+    { $limit: MAX_NODES },
+  ];
   const command = { aggregate: NODES, pipeline, cursor: { batchSize: MAX_NODES + 1 } };
   const { cursor } = await upstream.run(META_DATABASE, command);
   return (cursor as { firstBatch: NodeRecord<Given>[] }).firstBatch;
@@ -72,7 +78,7 @@ async function remove(upstream: Upstream, q: Document): Promise<void> {
 export const removeNode = (upstream: Upstream, _id: string): Promise<void> => remove(upstream, { _id });
 
 export const removeDeadNodes = (upstream: Upstream, installation: string): Promise<void> =>
-  remove(upstream, { installation, $expr: { $lt: [LEFT_MS, -SHOWN_MS] } });
+  remove(upstream, { ...ANY_ID, installation, $expr: { $lt: [LEFT_MS, -SHOWN_MS] } });
 
 /**
  * Ends a member's renewals. It is spared if it follows a later leader, or if its lease still runs and `onlyLapsed` is set.

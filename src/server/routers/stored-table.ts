@@ -7,6 +7,7 @@ import { META_DATABASE } from '../../base/database-names.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { MAJORITY } from '../../upstream/documents.ts';
 import { Code, ignoring } from '../../upstream/errors.ts';
+import { idsUnder } from '../../upstream/installation.ts';
 import { deposed } from '../../upstream/lease/lease.ts';
 import { type Change, Table } from './table.ts';
 
@@ -128,7 +129,7 @@ export class StoredTable {
     this.#entries = log.length;
     this.#roomChars = Math.max(LOG.chars, text.length * LOG.share);
     // What this misses, the next one deletes.
-    const deletes = [{ q: { installation, ...upTo(version - 1) }, limit: 0 }];
+    const deletes = [{ q: { ...idsUnder(installation), ...upTo(version - 1) }, limit: 0 }];
     void upstream.run(META_DATABASE, { delete: BASES, deletes }).catch(() => {});
     return members;
   }
