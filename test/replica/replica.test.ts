@@ -7,7 +7,7 @@ import { Journal } from '../../src/history/journal/journal.ts';
 import { canLead } from '../../src/history/replica/follower.ts';
 import { segmentsOf } from '../../src/history/replica/mark.ts';
 import { LIMITS } from '../../src/history/replica/order.ts';
-import { Cluster, contentIn, contentOf, journalIn } from './rig.ts';
+import { Cluster, contentIn, contentOf, journalIn, SMALL } from './rig.ts';
 
 const fill = (journal, key, bytes = 20_000) => journal.setMeta(key, randomBytes(bytes / 2).toString('hex'));
 
@@ -183,6 +183,52 @@ test('a stalled store fails those who wait, holds a bounded backlog, and is caug
   expect(fs.statSync(`${journal.db.name}-wal`).size).toBeLessThan(5 * 2 ** 20);
   stall.resolve();
   await vi.waitFor(() => shipper.shipped(), 10_000);
+  const standby = cluster.node();
+  await cluster.follow(standby);
+  expect(contentIn(standby)).toBe(contentOf(journal.db));
+});
+
+test('segments do not pile up behind a store that is slower than the journal', async () => {
+  const cluster = new Cluster();
+  const objects = await cluster.objects();
+  const { promise: finished, resolve: finish } = Promise.withResolvers<void>();
+  let [putsLeft, most] = [0, 0];
+  const put = async (name, bytes) => {
+    // More than a round's pages change while each round is stored.
+    if (putsLeft > 0 && putsLeft-- % 4 === 0) journal.withoutSync(() => fill(journal, 'a', 400_000));
+    if (putsLeft === 1) finish();
+    await objects.put(name, bytes);
+    most = Math.max(most, (await Array.fromAsync(objects.list())).length);
+  };
+  const limits = { ...SMALL, unmarkedJournals: 2 };
+  const { journal, shipper } = await cluster.lead(cluster.node(), { objects: { ...objects, put }, limits });
+  const standby = cluster.node();
+  fill(journal, 'a', 400_000);
+  await shipper.shipped();
+  const { mark } = cluster;
+  await cluster.follow(standby);
+  putsLeft = 400;
+  fill(journal, 'a', 400_000);
+  const shipped = shipper.shipped();
+  await finished;
+  expect(cluster.mark).toEqual(mark);
+  expect(most).toBeLessThan(200);
+  await cluster.follow(cluster.node());
+  await shipped;
+  await cluster.follow(standby);
+  expect(contentIn(standby)).toBe(contentOf(journal.db));
+});
+
+test('pages that will not shrink are stored as they are, and the others compressed', async () => {
+  const { cluster, journal, shipper, fileOf } = await started();
+  journal.run('CREATE TABLE blobs (data BLOB)');
+  const shipped = async (bytes) => {
+    journal.run('INSERT INTO blobs VALUES (?)', bytes);
+    await shipper.shipped();
+    return fs.readFileSync(fileOf(segmentsOf(cluster.mark).at(-1)));
+  };
+  expect((await shipped(Buffer.alloc(2 ** 20))).length).toBeLessThan(2 ** 16);
+  expect((await shipped(randomBytes(2 ** 20))).readUInt32LE(32)).toBe(journal.tracker.pageBytes);
   const standby = cluster.node();
   await cluster.follow(standby);
   expect(contentIn(standby)).toBe(contentOf(journal.db));

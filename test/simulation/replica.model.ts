@@ -22,6 +22,7 @@ const LIMITS = {
   hurriedBasePages: 1,
   requestBytes: 1,
   slackBytes: 4,
+  unmarkedJournals: 1,
   runs: 3,
 };
 const MAX_PAGES = 7;
@@ -161,7 +162,9 @@ class Server {
     const pageCount = disk.file.length;
     const overlooked = cluster.fault === 'a mark while changed pages are left' && changed.size > LIMITS.roundPages;
     const left = overlooked ? changed.take(changed.size - LIMITS.roundPages, pageCount) : [];
+    const { givenUpTo } = order;
     const { segments, mark } = order.take({ pageCount, pageBytes: 1, format: 1 }, world.random.chance(0.5));
+    if (order.givenUpTo > givenUpTo) this.sweep(order);
     for (const page of left) changed.add(page);
     if (mark) cluster.states.set(keyOf(mark), { file: String(disk.file), commit });
     let open = cluster.fault === 'confirming before the segments are stored' ? 1 : segments.length;
@@ -207,7 +210,7 @@ class Server {
 
   sweep(order) {
     const { cluster } = this;
-    const isLater = (name) => parseSegmentName(name).seq > order.confirmed.last + LIMITS.roundPages;
+    const isLater = (name) => parseSegmentName(name).seq > order.confirmed?.last + LIMITS.roundPages;
     const isGarbage = (name) =>
       order.isGarbage(name) || (cluster.fault === "deleting a later epoch's segments" && isLater(name));
     const remove = (name) => cluster.objects.delete(name) && cluster.checkReplica();

@@ -152,7 +152,8 @@ export class PageTracker {
   #record(span: Standing['span']): void {
     if (!span && !this.#recorded) return;
     if (span) this.#recorded = span;
-    writeStanding(this.#db.name, { span });
+    // A span that is lost only costs a download, but one that outlived a checkpoint would be wrong.
+    writeStanding(this.#db.name, { span }, !span);
     this.#recorded = span;
   }
 

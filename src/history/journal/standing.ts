@@ -52,10 +52,18 @@ export function readStanding(journal: string): Standing | undefined {
   }
 }
 
-export function writeStanding(journal: string, standing: Standing): void {
+/** Without `durable` a power cut may leave the record before. A sync holds up capture, so it is only made where needed. */
+export function writeStanding(journal: string, standing: Standing, durable = true): void {
   const isNew = !fs.existsSync(pathOf(journal));
   const text = JSON.stringify({ ...standing, stamp: stampOf(journal) }).padEnd(SECTOR_BYTES);
-  fs.writeFileSync(pathOf(journal), text, { flag: isNew ? 'w' : 'r+', mode: 0o600, flush: true });
+  const file = fs.openSync(pathOf(journal), isNew ? 'w' : 'r+', 0o600);
+  try {
+    fs.writeFileSync(file, text);
+    // A full sync would also wait for the file system's own journal, and so for other files.
+    if (durable) fs.fdatasyncSync(file);
+  } finally {
+    fs.closeSync(file);
+  }
   if (isNew) syncFolderOf(journal);
 }
 

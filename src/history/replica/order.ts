@@ -17,6 +17,8 @@ export interface Limits {
   requestBytes: number;
   /** A new base begins once the replica costs twice the journal, and this. */
   slackBytes: number;
+  /** Segments that reach no mark are given up once they hold so many times the journal, and the slack. */
+  unmarkedJournals: number;
   runs: number;
 }
 
@@ -27,6 +29,7 @@ export const LIMITS: Limits = {
   hurriedBasePages: 128,
   requestBytes: 128 * 1024,
   slackBytes: 32 * 2 ** 20,
+  unmarkedJournals: 8,
   runs: 16,
 };
 
@@ -56,6 +59,9 @@ export class ReplicaOrder {
   #bytes: number;
   #base: { first: number; bytes: number; owed: PageSet } | undefined;
   #wantsBase: boolean;
+  #unmarkedBytes = 0;
+  /** No mark will name this run's segments from the confirmed one up to here. */
+  givenUpTo = 0;
 
   constructor(epoch: number, random: string, from: Mark | undefined, changed: PageSet, limits = LIMITS) {
     this.confirmed = from;
@@ -86,9 +92,17 @@ export class ReplicaOrder {
     return cost > 2 * pageCount * pageBytes + slackBytes;
   }
 
+  /** Behind a store that is slower than the journal there is never a mark, and segments would pile up without end. */
+  #giveUpPile({ pageCount, pageBytes }: JournalShape): void {
+    const { unmarkedJournals, slackBytes } = this.#limits;
+    if (this.#unmarkedBytes <= unmarkedJournals * pageCount * pageBytes + slackBytes) return;
+    [this.givenUpTo, this.#unmarkedBytes, this.#first, this.#wantsBase] = [this.#last, 0, undefined, true];
+  }
+
   /** The caller reads the pages before the journal changes again. */
   take(journal: JournalShape, hurried: boolean): Round {
     const { segmentPages, roundPages, basePages, hurriedBasePages } = this.#limits;
+    this.#giveUpPile(journal);
     if (this.#wantsBase || (!this.#base && this.#isWasteful(journal))) {
       this.#base = { first: this.#last + 1, bytes: 0, owed: new PageSet() };
       this.#base.owed.addUpTo(journal.pageCount);
@@ -118,6 +132,7 @@ export class ReplicaOrder {
       this.#runs = this.#runs.filter((_, index) => (this.#runs[index + 1]?.from ?? Infinity) >= base.first);
     }
     const first = this.#changed.size === 0 ? this.#first : undefined;
+    this.#unmarkedBytes = first === undefined ? this.#unmarkedBytes + pages.length * journal.pageBytes : 0;
     const rest = { last: this.#last, runs: this.#runs, bytes: this.#bytes, format: journal.format };
     return { segments, mark: first === undefined ? undefined : { first, ...rest } };
   }
@@ -128,6 +143,7 @@ export class ReplicaOrder {
    */
   isGarbage(name: string): boolean {
     const [segment, mark] = [parseSegmentName(name), this.confirmed];
+    if (segment?.run === this.#run && segment.seq > (mark?.last ?? 0)) return segment.seq <= this.givenUpTo;
     if (!segment || !mark || segment.epoch > this.#epoch) return false;
     return segment.seq < mark.first || (segment.run !== this.#run && !leadsTo(segment, mark));
   }

@@ -182,7 +182,9 @@ export class Shipper implements Replica {
     tracker.scan();
     const { pageCount, pageBytes, version } = tracker;
     const format = db.pragma('user_version', { simple: true }) as number;
+    const { givenUpTo } = this.#order;
     const { segments, mark } = this.#order.take({ pageCount, pageBytes, format }, this.#commits.size > 0);
+    if (this.#order.givenUpTo > givenUpTo) this.#sweepSoon();
     const copies = segments.map(({ name, pages }) => ({ name, plain: copyPages(tracker, pageCount, pages) }));
     this.#bytesInRound = segments.reduce((sum, { pages }) => sum + pages.length * pageBytes, 0);
     if (mark) {
@@ -195,6 +197,9 @@ export class Shipper implements Replica {
   /** Whether it reached a mark. */
   async #shipRound(): Promise<boolean> {
     const { copies, mark, version } = this.#takeRound();
+    // A store that is slower than the journal makes progress in each round, and still never reaches a mark.
+    if (!mark && this.#order.confirmed)
+      this.#commits.fail(this.#stalled(), performance.now() - SLOW_STALLS * this.#times.stallMs);
     await this.#store(copies);
     if (!mark) return false;
     await this.#persist(() => this.#options.confirm(mark));
@@ -221,9 +226,6 @@ export class Shipper implements Replica {
         for (const waiters of [this.#commits, this.#bases]) waiters.fail(this.#stalled(), now - stallMs);
       }
     };
-    // A store that is slower than the journal makes progress in each round, and still never reaches a mark.
-    if (this.#order.confirmed && this.#tracker.changed.size > 0)
-      this.#commits.fail(this.#stalled(), progressAt - SLOW_STALLS * stallMs);
     using _watch = setInterval(failLateWaits, stallMs / 20).unref();
     const put = async ({ name, plain }: (typeof copies)[number]) => {
       const stored = await packSegment(name, plain);
