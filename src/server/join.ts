@@ -1,8 +1,8 @@
 // Makes sure that this state directory may serve the upstream, and takes the installation over.
 
 import { hostname } from 'node:os';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
+import { tryWithin } from '../base/async/within.ts';
 import type { Settings } from '../base/settings.ts';
 import type { Parts } from '../copies/parts.ts';
 import type { History } from '../history/history.ts';
@@ -75,7 +75,7 @@ export async function joinUpstream(
     const own = stack.use(upstream.another());
     const vet = async () => Math.max(lastEpoch(journal), (await vetDirectory(journal, upstream, id))?.epoch ?? 0);
     lease = stack.adopt(await onceUp(upstream, log, () => takeSoleLease(own, id, home, vet)), async (taken) => {
-      if (own.isReachable) await Promise.race([taken.release().catch(() => {}), sleep(RELEASE_MS, 0, { ref: false })]);
+      if (own.isReachable) await tryWithin(RELEASE_MS, taken.release());
       taken.abandon();
     });
     tenure = soleTenure(lease);

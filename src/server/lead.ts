@@ -1,10 +1,10 @@
 // What the holder of the lease runs: capture, jobs and operations, behind the proxy or the routers that it is given.
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { startCapture } from '../../capture/start.ts';
 import type { ProxyControl, ProxyHost, ProxyOptions } from '../../proxy/contract.ts';
 import { Jobs } from '../base/async/jobs.ts';
+import { tryWithin } from '../base/async/within.ts';
 import { hasCode } from '../base/errors.ts';
 import { Metrics, type ProcessMeters } from '../base/metrics.ts';
 import type { Settings } from '../base/settings.ts';
@@ -69,9 +69,6 @@ export const asAdmin =
   (name, input, call) =>
     invoke(name, input, { ...call, access: ADMIN });
 
-const patiently = (step: Promise<unknown>) =>
-  Promise.race([step.catch(() => {}), sleep(STOP_STEP_MS, undefined, { ref: false })]);
-
 export async function lead(options: LeadOptions): Promise<Leader> {
   const { settings, log, hook, history, upstream } = options;
   const { journal } = history;
@@ -89,7 +86,7 @@ export async function lead(options: LeadOptions): Promise<Leader> {
   if (settings.store !== undefined) history.settled = () => settledInTime(tenure);
   void stack.use(joined.sole)?.lease.lost.then(fail);
   stack.defer(async () => {
-    if (upstream.isReachable && !isDeposed) await patiently(installation.leave());
+    if (upstream.isReachable && !isDeposed) await tryWithin(STOP_STEP_MS, installation.leave());
   });
   const roles = new Roles(upstream, journal, installation.id, authenticated);
   await roles.prepare();
@@ -146,9 +143,10 @@ export async function lead(options: LeadOptions): Promise<Leader> {
   stack.defer(async () => {
     saveBequest(journal, await proxy.close(), log);
     const stopped = Promise.all([jobs.close(), followers.close(), operations.idle(), tilde.loads.idle()]);
-    if (upstream.isReachable && !isDeposed) await patiently(stopped.then(() => capture.at(() => {})));
+    const captured = () => stopped.then(() => capture.at(() => {}));
+    if (upstream.isReachable && !isDeposed) await tryWithin(STOP_STEP_MS, captured());
     // Whatever still waits for capture now fails, and the next start takes it from there.
-    await patiently(Promise.all([capture.close(), stopped]));
+    await tryWithin(STOP_STEP_MS, Promise.all([capture.close(), stopped]));
   });
 
   await recover(tilde, joined.contested);

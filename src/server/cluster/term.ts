@@ -1,7 +1,6 @@
-// One server's time as the leader of a cluster, from the lease that it has won until it steps down or is deposed.
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { Task } from '../../base/async/task.ts';
+import { tryWithin } from '../../base/async/within.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
 import type { MemberSettings } from '../../base/settings.ts';
 import type { History } from '../../history/history.ts';
@@ -64,9 +63,7 @@ export class Term implements AsyncDisposable {
     const { node, settings, log, hook, upstream, command } = this.#options;
     const { installation } = node.record;
     const [stack, fail] = [this.#stack, this.#over.resolve];
-    const briefly = (step: Promise<void> | undefined) =>
-      Promise.race([step?.catch(() => {}), sleep(RELEASE_MS, undefined, { ref: false })]);
-    const release = () => briefly(lease.release(this.successor));
+    const release = () => tryWithin(RELEASE_MS, lease.release(this.successor));
     void lease.lost.then(fail);
     stack.defer(release);
     await shareKeys({ upstream: node.upstream, settings }, installation, settings.token, log);
@@ -80,7 +77,7 @@ export class Term implements AsyncDisposable {
     });
     this.#shipper = stack.adopt(shipper, () => shipper.close());
     void shipper.failed.then(fail);
-    stack.defer(() => briefly(shipper.shipped()).then(release));
+    stack.defer(() => tryWithin(RELEASE_MS, shipper.shipped()).then(release));
     stack.use(upstream);
     const tenure: Tenure = { epoch: lease.epoch, settled: () => shipper.shipped().then(() => lease.held()) };
     stack.defer(() => this.fleet?.hangUp());

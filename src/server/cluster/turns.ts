@@ -1,5 +1,4 @@
-// A server's turns at standing by and at leading, until it stops.
-import { setTimeout as sleep } from 'node:timers/promises';
+import { within } from '../../base/async/within.ts';
 import { hasCode, type TildeError } from '../../base/errors.ts';
 import { explain } from '../../upstream/errors.ts';
 import { deposed } from '../../upstream/tenure.ts';
@@ -106,6 +105,6 @@ export class Turns implements AsyncDisposable {
       if (!term.successor) await node.router.close();
     }
     this.#stepDown.resolve(undefined);
-    await Promise.race([this.#done, sleep(END_MS, undefined, { ref: false })]);
+    await within(END_MS, this.#done);
   }
 }

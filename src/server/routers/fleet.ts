@@ -2,10 +2,10 @@
 import { randomUUID } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Activity, GateState, ProxyControl, Quietness, RouteUpdate } from '../../../proxy/contract.ts';
 import { inTries, tryTakesMs } from '../../../proxy/gate/shut.ts';
 import { LIMITS } from '../../../proxy/limits.ts';
+import { tryWithin } from '../../base/async/within.ts';
 import { TildeError } from '../../base/errors.ts';
 import { Publisher, type PublisherOptions } from './publisher.ts';
 import { Reach } from './reach.ts';
@@ -85,7 +85,7 @@ export async function startFleet(options: FleetOptions): Promise<Fleet> {
   }
 
   async function close() {
-    await Promise.race([publisher.published().catch(() => {}), sleep(FLUSH_MS, undefined, { ref: false })]);
+    await tryWithin(FLUSH_MS, publisher.published());
     await peers.close();
     publisher.end(new TildeError('CANCELLED', 'This server has given up the lead.', 'Try again.'));
     // Each router remembers what it has lost track of itself, and tells the next leader when that shuts a gate.

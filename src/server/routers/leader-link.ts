@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
 import { WebSocket } from 'ws';
+import { within } from '../../base/async/within.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { readLease } from '../../upstream/lease/record.ts';
@@ -151,10 +152,7 @@ export class LeaderLink {
         if (!hasCode(error, 'NO_LEADER') && !(repeatable && wasCutShort)) throw error;
       }
       const startMs = performance.now();
-      const waited = new AbortController();
-      const pause = sleep(this.#current ? RETRY_MS : leftMs, undefined, waited).catch(() => {});
-      await Promise.race([this.#arrival.promise, pause]);
-      waited.abort();
+      await within(this.#current ? RETRY_MS : leftMs, this.#arrival.promise);
       leftMs -= performance.now() - startMs;
     }
     const message = `This needs the cluster's leader, and none has answered for ${this.#options.waitMs / 1000} s.`;

@@ -1,9 +1,9 @@
 // The leader's links to its routers, and what they ask of it.
 import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { type WebSocket, WebSocketServer } from 'ws';
+import { within } from '../../base/async/within.ts';
 import { ReceiptPool } from '../../base/authors/pool.ts';
 import { TildeError } from '../../base/errors.ts';
 import { admitRouter, type Credentials } from './handshake.ts';
@@ -28,9 +28,6 @@ export interface PeersOptions extends Credentials {
   ready(): Promise<unknown>;
   joined(node: string, link: Link<RouterSide>): void;
 }
-
-const within = (ms: number, steps: Iterable<Promise<unknown>>) =>
-  Promise.race([Promise.allSettled(steps), sleep(ms, undefined, { ref: false })]);
 
 export class Peers {
   readonly links = new Map<string, Link<RouterSide>>();
@@ -108,8 +105,8 @@ export class Peers {
   async close(): Promise<void> {
     this.#closed = true;
     const resigned = [...this.links.values()].map((link) => link.call('resign'));
-    await within(RESIGN_MS, resigned);
-    await within(COMMANDS_MS, this.#commands);
+    await within(RESIGN_MS, Promise.allSettled(resigned));
+    await within(COMMANDS_MS, Promise.allSettled(this.#commands));
   }
 
   /** After `close`. Until now the routers have still given their receipts. */
@@ -119,7 +116,7 @@ export class Peers {
     await new Promise(setImmediate);
     for (const link of links) link.close();
     const closed = links.map((link) => link.closed);
-    void within(COMMANDS_MS, closed).then(() => this.destroy());
+    void within(COMMANDS_MS, Promise.allSettled(closed)).then(() => this.destroy());
   }
 
   destroy(): void {

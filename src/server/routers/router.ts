@@ -1,9 +1,9 @@
 // A proxy that follows the cluster's table under a lease of its own. Every process of a cluster has one.
 import { randomUUID } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { Bequest, Certificate, LocalProxy, ProxyHost, ProxyOptions } from '../../../proxy/contract.ts';
 import { sharedNowMs } from '../../../proxy/gate/permit.ts';
+import { tryWithin } from '../../base/async/within.ts';
 import { TildeError } from '../../base/errors.ts';
 import type { Settings } from '../../base/settings.ts';
 import type { Upstream } from '../../upstream/connection.ts';
@@ -241,16 +241,15 @@ export class Router {
 
   async #leave(): Promise<Bequest> {
     const { upstream, installation } = this.#options;
-    const briefly = (step: Promise<unknown>) =>
-      Promise.race([step.catch(() => {}), sleep(LEAVE_MS, undefined, { ref: false })]);
     try {
       const { unsettled, ...bequest } = await this.#proxy.close();
-      await briefly(this.#leader.farewell());
+      await tryWithin(LEAVE_MS, this.#leader.farewell());
       this.#stopped = true;
       const member = memberOf(this.id, this.#membership.term);
       // A proxy that has failed cannot say what it left running, so the leader is left to assume the worst.
       const unlisted = unsettled ? unlistMember(upstream, installation, member, unsettled) : Promise.resolve();
-      await briefly(unlisted.then(() => removeNode(upstream, this.id)));
+      const removed = unlisted.then(() => removeNode(upstream, this.id));
+      await tryWithin(LEAVE_MS, removed);
       return bequest;
     } finally {
       this.#stopped = true;
