@@ -18,7 +18,7 @@ import { maskRows, referenceRows } from './masks.ts';
 import { queryRows } from './queries.ts';
 import { repairRows } from './repair.ts';
 import { replicaRows } from './replica.ts';
-import { chart, HEADER, isMet, line } from './report.ts';
+import { chart, HEADER, heading, isMet, line } from './report.ts';
 import { startBenchMongod } from './rig.ts';
 import { routerRows } from './routers.ts';
 import { shapeTables } from './shapes.ts';
@@ -32,31 +32,25 @@ const SIZES = {
   quick: { rounds: 3, sampleMs: 500, events: 50_000, documents: 100_000 },
   full: { rounds: 9, sampleMs: 1000, events: 200_000, documents: 1_000_000 },
 };
-const SUITES = {
-  proxy: wireRows,
-  routers: routerRows,
-  capture: captureRows,
-  updates: updateRows,
-  writes: writeRows,
-  authors: authorRows,
-  checkout: checkoutRows,
-  follow: followRows,
-  masks: maskRows,
-  references: referenceRows,
-  history: historyRows,
-  merges: mergeRows,
-  staging: stagingRows,
-  indexes: indexRows,
-  traffic: trafficRows,
-  repair: repairRows,
-  erasure: erasureRows,
-  replica: replicaRows,
-  queries: queryRows,
-  log: longLogRows,
-  branches: branchRows,
-  suites: suiteRows,
-  cli: cliRows,
-  failover: failoverRows,
+const GROUPS = {
+  'The proxy': { proxy: wireRows },
+  Capture: { capture: captureRows, updates: updateRows, writes: writeRows, authors: authorRows },
+  'Checkouts and sandboxes': { checkout: checkoutRows, suites: suiteRows },
+  History: { history: historyRows, log: longLogRows, branches: branchRows, queries: queryRows, cli: cliRows },
+  'Merges and repair': {
+    merges: mergeRows,
+    staging: stagingRows,
+    indexes: indexRows,
+    traffic: trafficRows,
+    repair: repairRows,
+  },
+  'Sources, masks and erasure': {
+    follow: followRows,
+    masks: maskRows,
+    references: referenceRows,
+    erasure: erasureRows,
+  },
+  'A cluster': { routers: routerRows, failover: failoverRows, replica: replicaRows },
 };
 
 const flag = { type: 'boolean' } as const;
@@ -82,12 +76,22 @@ if (values.growth || values.shapes) {
 } else {
   const rows = [];
   console.log(HEADER);
-  for (const [, suite] of Object.entries(SUITES).filter(([name]) => only.test(name))) {
-    // A fresh server, so that no suite pays for another's checkpoints.
-    await using mongod = await startBenchMongod();
-    for await (const row of suite(mongod, size)) {
-      rows.push(row);
-      console.log(line(row));
+  for (const [title, group] of Object.entries(GROUPS)) {
+    const suites = Object.entries(group).filter(([name]) => only.test(name));
+    if (suites.length > 0)
+      console.log(
+        heading(
+          title,
+          suites.map(([name]) => name),
+        ),
+      );
+    for (const [, suite] of suites) {
+      // A fresh server, so that no suite pays for another's checkpoints.
+      await using mongod = await startBenchMongod();
+      for await (const row of suite(mongod, size)) {
+        rows.push(row);
+        console.log(line(row));
+      }
     }
   }
   if (values.chart) fs.writeFileSync(values.chart, chart(rows));

@@ -35,6 +35,9 @@ export function isMet(row) {
 
 export const HEADER = '| Work | Against | Tilde | Baseline | Ratio (range) | Target |\n|---|---|--:|--:|--:|---|';
 
+export const heading = (title, suites) =>
+  `| **${title}** (${suites.map((name) => `\`${name}\``).join(', ')}) | | | | | |`;
+
 export function line(row) {
   const missed = isMet(row) ? '' : ', **missed**';
   const alone = limited(row);
@@ -48,10 +51,10 @@ export function line(row) {
   return `| ${row.work} | ${row.against} | ${subject} | ${baseline} | ${ratio.toFixed(2)} (${low.toFixed(2)} to ${high.toFixed(2)}) | ${target}${missed} |`;
 }
 
-/** One bar for each row: its cost as a multiple of its baseline's, with the target as a tick. */
+/** One bar for each ratio that has a target: its cost as a multiple of its baseline's, with the target as a tick. */
 export function chart(rows) {
-  const shown = rows.filter((row) => !limited(row));
-  const [left, scale, step] = [400, 100, 22];
+  const shown = rows.filter((row) => row.least ?? row.most);
+  const [left, scale, step] = [540, 100, 18];
   const costOf = (row, ratio) => (row.unit === '/s' ? 1 / ratio : ratio);
   const x = (cost) => (left + Math.min(cost, 4) * scale).toFixed(1);
   const height = shown.length * step + 52;
@@ -61,7 +64,7 @@ export function chart(rows) {
     return [
       `<text x="${left - 8}" y="${y + 11}" text-anchor="end">${row.work.replaceAll('`', '')}</text>`,
       `<rect x="${left}" y="${y}" width="${(x(cost) - left).toFixed(1)}" height="14" fill="${met ? '#3b78b4' : '#c8553d'}"/>`,
-      target ? `<path d="M${x(costOf(row, target))} ${y - 2}v18" stroke="#222" stroke-width="2"/>` : '',
+      `<path d="M${x(costOf(row, target))} ${y - 1}v16" stroke="#222" stroke-width="2"/>`,
       `<text x="${left + 4 * scale + 40}" y="${y + 11}" text-anchor="end">${cost.toFixed(2)}</text>`,
     ].join('');
   });
@@ -70,8 +73,8 @@ export function chart(rows) {
       `<path d="M${x(cost)} 34V${height - 12}" stroke="#ccc"/><text x="${x(cost)}" y="30" text-anchor="middle">${cost}</text>`,
   );
   return [
-    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 ${height}" font-family="sans-serif" font-size="12" fill="#222">`,
-    `<rect width="860" height="${height}" fill="#fff"/>`,
+    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1000 ${height}" font-family="sans-serif" font-size="12" fill="#222">`,
+    `<rect width="1000" height="${height}" fill="#fff"/>`,
     `<text x="${left}" y="14">Cost as a multiple of the baseline's. Shorter is better; a tick is the target.</text>`,
     ...grid,
     ...bars,

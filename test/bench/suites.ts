@@ -4,6 +4,7 @@ import { promisify } from 'node:util';
 import { MongoClient } from 'mongodb';
 import { startSecured } from '../support/secured.ts';
 import { encodedOrders, INDEXES, insertEncoded } from './documents.ts';
+import { median } from './report.ts';
 import { launcher, startServer, timed } from './rig.ts';
 
 const DOCUMENTS = 100_000;
@@ -51,25 +52,29 @@ async function seedAgainMs({ client }, batches) {
   });
 }
 
-export async function* suiteRows(mongod) {
+export async function* suiteRows(mongod, { rounds }) {
   const batches = [...encodedOrders(DOCUMENTS)];
-  const seeding = await seedAgainMs(mongod, batches);
+  const seedings = [];
+  while (seedings.length < rounds) seedings.push(await seedAgainMs(mongod, batches));
   const row = (work, subject) => ({
     ...{ work, against: 'dropping and seeding again', unit: 'ms', subject },
-    baseline: subject.map(() => seeding),
+    baseline: subject.map(() => median(seedings)),
   });
+  for (const [way, call] of Object.entries(WAYS)) {
+    await using server = await startServer(mongod);
+    const { name } = await server.project(DOCUMENTS);
+    await server.run('project.set', { name, spares: 1 });
+    const { first, whole } = await cycles(server, name, call, IN_A_ROW);
+    yield row(`Each of fifty sandboxes of 100,000, through ${way}, to its first query`, first);
+    yield { work: 'The slowest of those', waitMs: Math.max(...first), limitMs: LIMIT_MS };
+    yield row('The same with three writes and the deletion', whole);
+  }
   {
     await using server = await startServer(mongod);
     const { name } = await server.project(DOCUMENTS);
-    const cold = await cycles(server, name, WAYS['the client'], 1);
-    yield row('The first sandbox of 100,000, to its first query', cold.first);
-    for (const [way, call] of Object.entries(WAYS)) {
-      const { first, whole } = await cycles(server, name, call, IN_A_ROW);
-      yield row(`Each of the next fifty, through ${way}`, first);
-      if (way !== 'the command line')
-        yield { work: 'The slowest of those', waitMs: Math.max(...first), limitMs: LIMIT_MS };
-      yield row('The same with three writes and the deletion', whole);
-    }
+    const [cold, ...later] = (await cycles(server, name, WAYS['the client'], IN_A_ROW)).first;
+    yield row('With no spare asked for, the first sandbox', [cold]);
+    yield row('Each of the others', later);
   }
   await using secured = await startSecured();
   await using server = await startServer({ uri: secured.uri, client: secured.root });
