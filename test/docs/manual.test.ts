@@ -13,7 +13,9 @@ const runOn = ({ stateDir }, script) => runScript(script, { TILDE_STATE_DIR: sta
 test('the quick start, and the repairs of a bad write and a dropped collection', async () => {
   await using mongod = await startMongod();
   await using tilde = await startTilde({ upstream: mongod.uri, projects: ['demo'] });
-  expect(await runOn(tilde, commandsAfter('README.md', '<!-- quick start -->'))).toMatch(/"paid": ?false.*#token=/s);
+  const printed = await runOn(tilde, commandsAfter('README.md', '<!-- quick start -->'));
+  expect(printed).toMatch(/"paid": ?false.*#token=/s);
+  expect(printed).toMatch(/ demo~fix:3, by plan 6\n.* 1 \(merged by plan 6\)\n/);
   expect(await tilde.db('demo~main').collection('orders').findOne()).toEqual({ _id: 1, item: 'tea', paid: true });
 
   const db = tilde.db(await tilde.project({ name: 'shop' }));

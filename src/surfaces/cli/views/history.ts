@@ -35,6 +35,8 @@ function commandRow(command: OutputOf<'commands'>['commands'][number]) {
 
 function entryRow(entry: Entry) {
   const subject = entry.document ?? entry.id;
+  // The entry that records a merge names its plan in its detail.
+  const origin = entry.op !== 'merge' && (mergedBy(entry.merge) ?? madeBy(entry.operation));
   return {
     lsn: new Styled('yellow', entry.lsn),
     txn: entry.transaction,
@@ -45,9 +47,7 @@ function entryRow(entry: Entry) {
     command: entry.command,
     op: new Styled(OP_STYLES[entry.op] ?? 'cyan', entry.op),
     collection: entry.collection,
-    what: [subject !== undefined && bsonText(subject), entry.detail, mergedBy(entry.merge) ?? madeBy(entry.operation)]
-      .filter(Boolean)
-      .join(' '),
+    what: [subject !== undefined && bsonText(subject), entry.detail, origin].filter(Boolean).join(' '),
   };
 }
 
