@@ -3,9 +3,10 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { readAddress, writeAddress } from '../../src/base/state/address.ts';
 import { openStateDir, stateDirectory } from '../../src/base/state/directory.ts';
+import { writeStateFile } from '../../src/base/state/files.ts';
 import { ensureToken } from '../../src/base/state/token.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 
@@ -32,6 +33,16 @@ test('the directory is private, and its address goes when it closes', () => {
   state.close();
   expect(readAddress(root)).toBeUndefined();
   openStateDir(root).close();
+});
+
+test('a state file keeps its name through a power cut', () => {
+  const root = temporaryDirectory();
+  const listedAtSync: string[][] = [];
+  using _sync = vi.spyOn(fs, 'fsyncSync').mockImplementation((file) => {
+    if (fs.fstatSync(file).ino === fs.statSync(root).ino) listedAtSync.push(fs.readdirSync(root));
+  });
+  writeStateFile(root, 'secrets.key', 'key');
+  expect(listedAtSync).toEqual([['secrets.key']]);
 });
 
 test('a file, or a directory that users share, is refused and left as it was', () => {

@@ -16,9 +16,20 @@ export function readStateFile(directory: string, name: string): string | undefin
   }
 }
 
-/** For the owner only, and never seen half written. */
+/** A file's new name survives a power cut only once this has returned. */
+export function syncFolderOf(file: string): void {
+  const folder = fs.openSync(path.dirname(file), 'r');
+  try {
+    fs.fsyncSync(folder);
+  } finally {
+    fs.closeSync(folder);
+  }
+}
+
+/** For the owner only, never seen half written, and durable: a key must outlast what is sealed under it. */
 export function writeStateFile(directory: string, name: string, line: string): void {
   const file = path.join(directory, name);
   fs.writeFileSync(`${file}.new`, `${line}\n`, { mode: 0o600, flush: true });
   fs.renameSync(`${file}.new`, file);
+  syncFolderOf(file);
 }

@@ -1,7 +1,9 @@
 // How the journal's file stands to the replica, in a small file beside it.
 import fs from 'node:fs';
-import { dirname } from 'node:path';
 import { TildeError } from '../../base/errors.ts';
+import { syncFolderOf } from '../../base/state/files.ts';
+
+export { syncFolderOf };
 
 /** One segment of the replica. A run is what one leader has shipped. */
 export interface Point {
@@ -28,15 +30,6 @@ const pathOf = (journal: string): string => `${journal}-replica`;
 function stampOf(journal: string): string {
   const file = fs.statSync(journal, { bigint: true, throwIfNoEntry: false });
   return file ? `${file.ino} ${file.size} ${file.mtimeNs}` : '';
-}
-
-export function syncFolderOf(path: string): void {
-  const folder = fs.openSync(dirname(path), 'r');
-  try {
-    fs.fsyncSync(folder);
-  } finally {
-    fs.closeSync(folder);
-  }
 }
 
 /** Undefined for a journal that is no cluster's. */
