@@ -25,6 +25,16 @@ test('a newer format is refused, and left as it is', () => {
   expect(fs.readFileSync(file).equals(before)).toBe(true);
 });
 
+test.each([false, true])('a journal that fails to migrate is closed again (replicated: %s)', (replicated) => {
+  const file = newFile();
+  const journal = open(file);
+  journal.db.pragma('user_version = 1');
+  journal.close();
+  expect(() => new Journal(file, { replicated })).toThrow('duplicate column');
+  // The last connection takes the log's index with it.
+  expect(fs.existsSync(`${file}-shm`)).toBe(false);
+});
+
 test('a reopened journal is durable, can shrink, and holds only what was committed', () => {
   const file = newFile();
   const first = open(file);

@@ -187,10 +187,8 @@ async function sweepChunks({ journal, store, turns, settled }: History): Promise
 const FREE_PAGES_KEPT = 16;
 
 async function shrinkJournal(journal: Journal, thorough: boolean): Promise<void> {
-  const { db } = journal;
-  const freePages = () => db.pragma('freelist_count', { simple: true }) as number;
-  if (!thorough && freePages() <= FREE_PAGES_KEPT) return;
-  for (let rounds = Math.ceil(freePages() / 2048); rounds > 0; rounds--) {
+  if (!thorough && journal.freePages <= FREE_PAGES_KEPT) return;
+  for (let rounds = Math.ceil(journal.freePages / 2048); rounds > 0; rounds--) {
     journal.vacuum(2048);
     await breathe();
   }

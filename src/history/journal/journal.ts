@@ -61,9 +61,11 @@ export class Journal {
   constructor(path: string, { replicated = false } = {}) {
     refuseTorn(path);
     this.db = new Database(path, { timeout: BUSY_MS });
-    const version = this.db.pragma('user_version', { simple: true }) as number;
+    // A standby goes on to overwrite the file, which no forgotten connection may still have open.
+    using unlessOpened = new DisposableStack();
+    unlessOpened.defer(() => this.close());
+    const version = this.#setting('user_version');
     if (version > migrations.length) {
-      this.db.close();
       throw new TildeError(
         'JOURNAL_TOO_NEW',
         `${path} has format version ${version}, which is newer than the ${migrations.length} that this Tilde reads.`,
@@ -90,6 +92,11 @@ export class Journal {
       // Format 1 left what it deleted in the file.
       if (version === 1) this.rewrite();
     }
+    unlessOpened.move();
+  }
+
+  #setting(name: string): number {
+    return this.db.pragma(name, { simple: true }) as number;
   }
 
   /** Closing any descriptor of the file would drop SQLite's locks on it, so this one stays until the journal closes. */
@@ -108,10 +115,13 @@ export class Journal {
     this.#written(this.db.exec(`PRAGMA incremental_vacuum(${pages})`));
   }
 
+  get freePages(): number {
+    return this.#setting('freelist_count');
+  }
+
   /** Whether writing all of it again is quick. */
   get isSmall(): boolean {
-    const size = (name: string) => this.db.pragma(name, { simple: true }) as number;
-    return size('page_count') * size('page_size') <= MAX_REWRITTEN_BYTES;
+    return this.#setting('page_count') * this.#setting('page_size') <= MAX_REWRITTEN_BYTES;
   }
 
   /**
@@ -139,16 +149,18 @@ export class Journal {
    * since SQLite moves whole pages only downwards. The caller has given the free pages back.
    */
   *scrub(): Generator<void> {
-    const size = (name: string) => this.db.pragma(name, { simple: true }) as number;
-    assert(size('auto_vacuum') !== 0 && !this.db.inTransaction, 'Only pointer maps tell which pages are trees.');
+    assert(
+      this.#setting('auto_vacuum') !== 0 && !this.db.inTransaction,
+      'Only pointer maps tell which pages are trees.',
+    );
     const file = this.#descriptor();
-    const pages = new Pages(file, size('page_size'));
+    const pages = new Pages(file, this.#setting('page_size'));
     for (let next = Infinity; next > 1; yield) {
       if (!this.emptyLog()) {
         const message = `Another program is reading ${this.db.name}, so its log cannot be emptied.`;
         throw new TildeError('IN_USE', message, 'Close that program. Tilde keeps trying.');
       }
-      next = Math.min(next, size('page_count'));
+      next = Math.min(next, this.#setting('page_count'));
       for (const end = performance.now() + SLICE_MS; next > 1 && performance.now() < end; )
         next = pages.clearDownFrom(next);
       // SQLite would write its cached pages back as they were.

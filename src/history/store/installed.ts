@@ -49,22 +49,24 @@ export async function openInstalledStore(
       ? { url: join(stateDir, 'cas') }
       : { url, prefix, names, shared, cacheDir: join(stateDir, 'cache') },
   );
+  await using unlessOpened = new AsyncDisposableStack();
+  unlessOpened.defer(() => store.close());
   const [label, last] = [url === undefined ? LOCAL_STORE : redact(url), journal.meta<string>('store')];
   const [sample] = journal.column<string>('SELECT hash FROM chunks LIMIT 1');
   const local = fileStore(join(stateDir, 'cas'));
   if (shared && last === LOCAL_STORE) {
     // Without its cache, which would hold a second copy on this disk.
     const target = await openStore({ url, prefix, names, shared });
-    await copyChunks(local, target, journal.column<string>('SELECT hash FROM chunks'), log)
-      .catch((error: unknown) => store.close().then(() => Promise.reject(error)))
-      .finally(() => target.close());
+    await copyChunks(local, target, journal.column<string>('SELECT hash FROM chunks'), log).finally(() =>
+      target.close(),
+    );
   } else if (last !== undefined && last !== label && sample && !(await store.get(sample, { fresh: true }))) {
-    await store.close();
     const hint =
       'Go back to that --store. To move to another, run `tilde backup`, and `tilde restore` with the new --store.';
     throw new TildeError('STARTUP_FAILED', `This state directory's chunks are in ${last}, and not in ${label}.`, hint);
   }
   if (last !== label) journal.setMeta('store', label);
   if (shared) await deleteChunks(local, await Array.fromAsync(local.list()));
+  unlessOpened.move();
   return store;
 }
