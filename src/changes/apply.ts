@@ -4,16 +4,16 @@ import { isPrepared } from '../base/catalog/indexes.ts';
 import { TildeError } from '../base/errors.ts';
 import { isAdopted, type LiveCopy } from '../copies/copy.ts';
 import type { Parts } from '../copies/parts.ts';
-import { type Branch } from '../history/branches.ts';
+import type { Branch } from '../history/branches.ts';
 import { changeOn, withheldOn } from '../history/changes.ts';
 import { State } from '../history/documents/state.ts';
 import { headOf } from '../history/positions.ts';
 import { noteRules } from '../history/records/operations.ts';
 import { appendTo } from '../history/writer.ts';
-import { Code, isCode, isTransient, REFUSAL_CODES } from '../upstream/errors.ts';
+import { Code, isCode, isContentRejection } from '../upstream/errors.ts';
 import { type Application, recordChange } from './application.ts';
 import { altersCatalog, type ChangeSet, differs, loadChangeSet, type StoredChangeSet } from './change-set.ts';
-import { Overtaken, TRANSACTION } from './compare-and-write.ts';
+import { fitsTransaction, Overtaken } from './compare-and-write.ts';
 import { concludeChange } from './conclude.ts';
 import { behindGate } from './gated.ts';
 import { applyOnline } from './online.ts';
@@ -25,7 +25,7 @@ import { startingFrom } from './stale.ts';
 import { inOneTransaction, outrun } from './transaction.ts';
 
 function explainRefusal(error: unknown, branch: Branch, copy: LiveCopy): unknown {
-  if (!isCode(error) || isTransient(error) || REFUSAL_CODES.some((code) => code === error.code)) return error;
+  if (!isContentRejection(error)) return error;
   const message = `MongoDB refused the change, so nothing was applied: ${error.message.replaceAll(copy.database, branch.alias)}`;
   return new TildeError('WRITE_REJECTED', message, 'Check the unique indexes and the validator.', { cause: error });
 }
@@ -83,7 +83,7 @@ export async function applyChange(
     });
   }
   const set = { ...stored, collections: startingFrom(stored.collections, catalog) };
-  const large = set.count > TRANSACTION.items || set.bytes > TRANSACTION.bytes;
+  const large = !fitsTransaction(set);
   if (large && isAdopted(copy) && !how.writersStopped) {
     throw new TildeError(
       'CONFIRMATION_REQUIRED',

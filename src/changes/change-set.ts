@@ -1,12 +1,16 @@
 // A change to a branch, as what it expects to find and what it leaves. Read backwards, it is its own inverse.
+
 import { type Batches, batchesOf, mapBatches } from '../base/async/batches.ts';
 import { reporting } from '../base/async/reporting.ts';
 import type { Task } from '../base/async/task.ts';
+import { documentKey } from '../base/bson/key.ts';
 import { decodeRecord, encodeRecord } from '../base/bson/record.ts';
 import { type Definition, decodeSpec, encodeSpec, isUnaltered, sameBytes } from '../base/catalog/collection.ts';
 import { TildeError } from '../base/errors.ts';
 import { formatBytes } from '../base/refs/units.ts';
+import { branchById } from '../history/branches.ts';
 import type { History } from '../history/history.ts';
+import { type Journal } from '../history/journal/journal.ts';
 import {
   copyOutput,
   MAX_OUTPUT_BYTES,
@@ -57,6 +61,13 @@ export const altersCatalog = ({ before, after }: CollectionChange): boolean => !
 export const eitherSide = <Side>({ before, after }: { before: Side | undefined; after: Side | undefined }): Side =>
   (after ?? before) as Side;
 
+/** Each collection as it is found, and as it is left. */
+export const definitionsIn = (changes: CollectionChange[]): Definition[] =>
+  changes.flatMap(({ before, after }) => [before ?? [], after ?? []].flat());
+
+/** Tells a set's documents apart. */
+export const keyIn = (collection: number, document: Buffer): string => `${collection} ${documentKey(document)}`;
+
 export const encodeDefinition = (definition: Definition | undefined): Buffer | undefined =>
   definition && encodeRecord({ name: definition.name, spec: encodeSpec(definition) });
 
@@ -98,6 +109,11 @@ export function numbered(set: StoredChangeSet, skip: number) {
 
 /** The operation whose outputs hold a set. */
 export type Owner = Omit<OutputName, 'name'>;
+
+export const ownerOf = (journal: Journal, operation: number, branch: number): Owner => ({
+  operation,
+  project: branchById(journal, branch).project,
+});
 
 export function storeDocuments(history: History, owner: Owner, changes: Batches<DocumentChange>, maxBytes?: number) {
   let place = 0;

@@ -11,12 +11,15 @@ import { findByIds, insert, MAJORITY, type Place, remove, replace, type WriteOpt
 import { Code, DOLLAR_FIELD_CODES, ignoring, isCode, SHARD_KEY_CODES } from '../upstream/errors.ts';
 import { passFence } from '../upstream/fences.ts';
 import { lockedError } from '../upstream/locks.ts';
-import { changeBytes, type DocumentChange, differs, eitherSide } from './change-set.ts';
+import { changeBytes, type DocumentChange, differs, eitherSide, type StoredChangeSet } from './change-set.ts';
 import { takesTransactions } from './record.ts';
 import { staleDocument } from './stale.ts';
 
 /** MongoDB holds a transaction in its cache, and ends it after a minute. These stay well inside both. */
 export const TRANSACTION = { items: 20_000, bytes: 32 * 2 ** 20 };
+export const fitsTransaction = ({ count, bytes }: StoredChangeSet): boolean =>
+  count <= TRANSACTION.items && bytes <= TRANSACTION.bytes;
+
 /** Making one command, or reading its answer, holds the thread for a few milliseconds. */
 const COMMAND = { items: 2000, bytes: 4 * 2 ** 20 };
 

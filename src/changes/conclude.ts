@@ -2,7 +2,7 @@
 
 import assert from 'node:assert';
 import { hasCode, TildeError } from '../base/errors.ts';
-import { type LiveCopy } from '../copies/copy.ts';
+import type { LiveCopy } from '../copies/copy.ts';
 import type { Parts } from '../copies/parts.ts';
 import { branchById } from '../history/branches.ts';
 import { type ChangeRecord, changeOn, removeChange, updateChange } from '../history/changes.ts';
@@ -16,7 +16,7 @@ import { dropCollection } from '../upstream/ddl.ts';
 import { isTransient } from '../upstream/errors.ts';
 import { endSessions } from '../upstream/fences.ts';
 import { retrying } from '../upstream/retry.ts';
-import { type ChangeSet } from './change-set.ts';
+import type { ChangeSet } from './change-set.ts';
 import type { ChangeParts } from './destination.ts';
 import { canBeRenamed, droppedName } from './perform.ts';
 import { completeChange, sessionId } from './record.ts';
@@ -24,20 +24,28 @@ import { rollBack } from './roll-back.ts';
 import { appendChange, endChange, whenAppended } from './staging.ts';
 import { logSuspended } from './suspended.ts';
 
+/** Closes the plan that a whole change has applied, or marks the operation that it has undone. */
+export function noteFulfilled(
+  journal: Journal,
+  { operation, plan, undoes }: Pick<ChangeRecord, 'operation' | 'plan' | 'undoes'>,
+) {
+  if (plan !== null) closePlan(journal, plan, operation);
+  if (undoes === null) return;
+  markUndone(journal, undoes, operation);
+  reviewPausedPlans(journal);
+}
+
 /** Removes a branch's record of a change, and notes what that did if it was done. Returns whether it was. */
 export function concludeChange(journal: Journal, branch: number): boolean {
   return journal.transaction(() => {
     const change = changeOn(journal, branch);
     removeChange(journal, branch);
     if (!change || change.endLsn === null) return false;
-    const { operation, startLsn, endLsn, plan, undoes } = change;
+    const { operation, startLsn, endLsn } = change;
     noteActor(journal, branch, change.actor);
     if (concludeBatch(journal, operation, endLsn)) return true;
     addInverse(journal, operation, { kind: 'change', branch, startLsn, endLsn });
-    if (plan !== null) closePlan(journal, plan, operation);
-    if (undoes === null) return true;
-    markUndone(journal, undoes, operation);
-    reviewPausedPlans(journal);
+    noteFulfilled(journal, change);
     return true;
   });
 }

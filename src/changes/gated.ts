@@ -1,17 +1,16 @@
 import type { Task } from '../base/async/task.ts';
-import { type LiveCopy } from '../copies/copy.ts';
+import type { LiveCopy } from '../copies/copy.ts';
 import { shutGate } from '../copies/gate.ts';
 import type { Parts } from '../copies/parts.ts';
 import { weigh } from '../history/blocks.ts';
 import { branchById } from '../history/branches.ts';
-import { heldExpiriesAt } from '../history/branching/held-expiries.ts';
 import { updateChange } from '../history/changes.ts';
 import { State } from '../history/documents/state.ts';
 import { hasCatalogEntry } from '../history/meta-entries.ts';
 import { headOf } from '../history/positions.ts';
 import { markChanging } from '../upstream/claims.ts';
 import { type Application, recordChange } from './application.ts';
-import type { CollectionChange, StoredChangeSet } from './change-set.ts';
+import { type CollectionChange, definitionsIn, type StoredChangeSet } from './change-set.ts';
 import { perform } from './perform.ts';
 import { prepareIndexes } from './prepare-indexes.ts';
 import { refreshed } from './refresh.ts';
@@ -57,7 +56,7 @@ export async function behindGate(
   task: Task,
 ): Promise<void> {
   const { journal, history, upstream, capture } = parts;
-  const names = stored.collections.flatMap(({ before, after }) => [before?.name ?? [], after?.name ?? []].flat());
+  const names = definitionsIn(stored.collections).map(({ name }) => name);
   await using _indexes = await prepareIndexes(parts, copy, stored.collections, how, task);
   using _gate = how.gateShut ? undefined : await shutGate(parts, copy, { only: names });
   await capture.barrier([copy.branch]);
@@ -78,8 +77,7 @@ export async function behindGate(
   try {
     await markChanging(upstream, copy.database, change, session);
     await parts.hook?.('change recorded');
-    const suspended = how.restores === undefined ? [] : heldExpiriesAt(history, branch, how.restores);
-    const collections = withoutSuspended(set.collections, suspended);
+    const collections = withoutSuspended(history, branch, set.collections, how.restores);
     await perform(parts, how.operation, target, { ...set, collections }, task);
     await commit(parts, head, copy.branch, set.collections);
     await parts.hook?.('change committed');

@@ -6,7 +6,7 @@ import { encodeRecord } from '../base/bson/record.ts';
 import { addNumbers } from '../base/merge/numbers.ts';
 import { documentValue, same, type Value } from '../base/merge/values.ts';
 import { update } from '../upstream/documents.ts';
-import { Code, isCode, isTransient } from '../upstream/errors.ts';
+import { Code, isRejection } from '../upstream/errors.ts';
 import { type DocumentChange, differs } from './change-set.ts';
 import { currentImages, type Target } from './compare-and-write.ts';
 import type { Remerge, RemergeOptions } from './remerge.ts';
@@ -68,7 +68,7 @@ export async function mergeHeld(
   const place = { ...target, name: target.collections[planned.collection]?.name ?? '' };
   const isHeld = await update(place, guess.before as Buffer, first.edit, { session }).catch((error: unknown) => {
     // MongoDB may refuse one edit alone, and take the whole change.
-    throw isCode(error) && !isTransient(error) ? overtaken() : error;
+    throw isRejection(error) ? overtaken() : error;
   });
   if (!isHeld) return undefined;
   const [result, [edited]] = await Promise.all([mergeLatest(), currentImages(target, [planned], session)]);

@@ -6,10 +6,9 @@ import { checkNamesFit } from '../base/catalog/names.ts';
 import { TildeError } from '../base/errors.ts';
 import { createBare } from '../copies/load.ts';
 import { branchById } from '../history/branches.ts';
-import { heldExpiriesAt } from '../history/branching/held-expiries.ts';
 import { dropCollection, finishAlteration, renameCollection, startAlteration } from '../upstream/ddl.ts';
 import { countExactly } from '../upstream/documents.ts';
-import { isCode, isTransient } from '../upstream/errors.ts';
+import { isRejection } from '../upstream/errors.ts';
 import { isLocked, lockedError } from '../upstream/locks.ts';
 import { altersCatalog, type ChangeSet, type CollectionChange, eitherSide } from './change-set.ts';
 import { checkWanted, located, type Run } from './online-run.ts';
@@ -68,14 +67,13 @@ interface Step extends CollectionChange {
   current: Collection | undefined;
 }
 
-async function stepsOf(run: Run): Promise<Step[]> {
+async function catalogSteps(run: Run): Promise<Step[]> {
   const { parts, copy, set, how } = run;
   if (!set.collections.some(altersCatalog)) return [];
   await parts.capture.barrier([copy.branch]);
   const found = located(run);
   const branch = branchById(parts.journal, copy.branch);
-  const suspended = how.restores === undefined ? [] : heldExpiriesAt(parts.history, branch, how.restores);
-  return withoutSuspended(set.collections, suspended)
+  return withoutSuspended(parts.history, branch, set.collections, how.restores)
     .map((change, index) => ({ ...change, index, current: found[index] }))
     .filter(({ index }) => altersCatalog(set.collections[index] as CollectionChange));
 }
@@ -88,7 +86,7 @@ async function existing(run: Run, { before, current }: Step, after: Definition):
 
 /** Before the documents: makes the new collections, and removes the indexes and limits that could be in their way. */
 export async function prepareCatalog(run: Run): Promise<void> {
-  for (const step of await stepsOf(run)) {
+  for (const step of await catalogSteps(run)) {
     const { after } = step;
     if (!after || isView(after)) continue;
     const current = await existing(run, step, after);
@@ -108,7 +106,7 @@ async function dropEmpty(run: Run, { index, before, current }: Step): Promise<vo
   }
   if ((await countExactly(aside)) === 0) return await dropCollection(aside);
   await renameCollection(aside, before.name).catch((cause: unknown) => {
-    if (!isCode(cause) || isTransient(cause)) throw cause;
+    if (!isRejection(cause)) throw cause;
     const message = `Documents were written to ${before.name} just as it was being dropped. They are in ${aside.name}.`;
     throw new TildeError('CONFLICT', message, 'Move or delete them.', { cause });
   });
@@ -129,7 +127,7 @@ async function finishStep(run: Run, step: Step): Promise<void> {
 
 /** After the documents: indexes, validators, renames and drops, and last the views, which may stand on any of those. */
 export async function finishCatalog(run: Run): Promise<void> {
-  const { views = [], collections = [] } = Object.groupBy(await stepsOf(run), (step) =>
+  const { views = [], collections = [] } = Object.groupBy(await catalogSteps(run), (step) =>
     isView(eitherSide(step)) ? 'views' : 'collections',
   );
   for (const step of collections) await finishStep(run, step);

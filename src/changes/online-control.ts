@@ -12,14 +12,12 @@ import {
   updateOnlineChange,
 } from '../history/records/online-changes.ts';
 import { finishOperation, hasOpenChange, operationById } from '../history/records/operations.ts';
-import { outputsOf } from '../history/records/outputs.ts';
 import { takesWriteBack } from '../history/sources.ts';
 import { explain } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
-import { loadChangeSet } from './change-set.ts';
 import { proceed } from './online.ts';
 import { checkOutcomeKnown } from './online-batches.ts';
-import { INTENDED } from './online-ending.ts';
+import { loadIntended } from './online-ending.ts';
 import { decodeHow, recordOf } from './online-run.ts';
 
 async function goOn(parts: Parts, record: OnlineChange): Promise<void> {
@@ -27,8 +25,7 @@ async function goOn(parts: Parts, record: OnlineChange): Promise<void> {
   const task = backgroundTask(parts);
   assert(!changeOf(journal, record.operation), 'Its last batch has been settled.');
   const copy = await retrying(task.signal, () => bringLive(parts, branchById(journal, record.branch), task));
-  const isStopped = outputsOf(journal, record.operation).some(({ name }) => name === INTENDED);
-  const set = await loadChangeSet(history, record.operation, isStopped ? INTENDED : undefined);
+  const set = await loadIntended(history, record.operation);
   const run = { parts, copy, set, how: decodeHow(record), task };
   await proceed(run, () => checkOutcomeKnown(journal, recordOf(run)));
 }

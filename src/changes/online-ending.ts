@@ -1,7 +1,9 @@
 // How an online change ends. Whole or not, its outputs then hold just what it did, and are its inverse.
+
 import type { Batches } from '../base/async/batches.ts';
 import { branchById } from '../history/branches.ts';
 import { removeChange } from '../history/changes.ts';
+import type { History } from '../history/history.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import { noteActor } from '../history/records/actors.ts';
 import {
@@ -10,12 +12,11 @@ import {
   notedPlaces,
   type OnlineChange,
   removeOnlineChange,
-  reviewPausedPlans,
   updateOnlineChange,
 } from '../history/records/online-changes.ts';
-import { addInverse, markUndone } from '../history/records/operations.ts';
-import { copyOutput, outputsOf } from '../history/records/outputs.ts';
-import { closePlan, setAppliedThrough } from '../history/records/plans.ts';
+import { addInverse } from '../history/records/operations.ts';
+import { copyOutput, findOutput } from '../history/records/outputs.ts';
+import { setAppliedThrough } from '../history/records/plans.ts';
 import { appendTo } from '../history/writer.ts';
 import { recordChange } from './application.ts';
 import {
@@ -23,10 +24,13 @@ import {
   type DocumentChange,
   eitherSide,
   hasSide,
+  loadChangeSet,
+  ownerOf,
   type StoredChangeSet,
   storeCollections,
   storeDocuments,
 } from './change-set.ts';
+import { noteFulfilled } from './conclude.ts';
 import { located, type Run, recordOf } from './online-run.ts';
 import { completeChange } from './record.ts';
 import { logSuspended } from './suspended.ts';
@@ -35,6 +39,10 @@ type Ending = Pick<Run, 'parts' | 'set' | 'how'>;
 
 /** The output of a paused change that holds its collections as they were to become. */
 export const INTENDED = 'intended';
+
+/** An online change's set, with those collections if it has begun to stop. */
+export const loadIntended = (history: History, operation: number): Promise<StoredChangeSet> =>
+  loadChangeSet(history, operation, findOutput(history.journal, operation, INTENDED)?.name);
 
 const untouched = (change: DocumentChange): DocumentChange => {
   const image = eitherSide(change);
@@ -63,19 +71,18 @@ export async function* documentsReached(
   }
 }
 
-const ownerOf = (journal: Journal, { operation, branch }: OnlineChange) => ({
-  operation,
-  project: branchById(journal, branch).project,
-});
-
 /** The closing entries commit with the inverse, and only now. */
 export async function complete(run: Ending): Promise<void> {
   const { parts, set, how } = run;
   const { journal, history, capture, routes } = parts;
   const record = recordOf(run);
-  const { operation, branch, startLsn, plan, undoes } = record;
+  const { operation, branch, startLsn, plan } = record;
   if (notedPlaces(journal, operation, 'made').length > 0)
-    await storeDocuments(history, ownerOf(journal, record), documentsReached(journal, record, set, 'untouched'));
+    await storeDocuments(
+      history,
+      ownerOf(journal, operation, branch),
+      documentsReached(journal, record, set, 'untouched'),
+    );
   await capture.at(() => {
     const closedFrom = branchById(journal, branch).head;
     const closing = recordChange(
@@ -94,14 +101,8 @@ export async function complete(run: Ending): Promise<void> {
     removeOnlineChange(journal, operation);
     noteActor(journal, branch, how.actor);
     addInverse(journal, operation, { kind: 'change', branch, startLsn, endLsn, closedFrom });
-    if (plan !== null) {
-      setAppliedThrough(journal, plan, 0);
-      closePlan(journal, plan, operation);
-    }
-    if (undoes !== null) {
-      markUndone(journal, undoes, operation);
-      reviewPausedPlans(journal);
-    }
+    if (plan !== null) setAppliedThrough(journal, plan, 0);
+    noteFulfilled(journal, record);
   });
   routes.catalogChanged(branch);
 }
@@ -114,7 +115,7 @@ export async function stop(run: Ending): Promise<boolean> {
   updateOnlineChange(journal, how.operation, { state: 'stopping' });
   const record = recordOf(run);
   const { operation, branch, startLsn, done } = record;
-  const owner = ownerOf(journal, record);
+  const owner = ownerOf(journal, operation, branch);
   if (set.collections.some(altersCatalog)) await capture.at(() => {});
   const found = located(run);
   const reached = set.collections.map((change, index) =>
@@ -124,7 +125,7 @@ export async function stop(run: Ending): Promise<boolean> {
     journal.transaction(() => removeOnlineChange(journal, operation));
     return false;
   }
-  if (!outputsOf(journal, operation).some(({ name }) => name === INTENDED))
+  if (!findOutput(journal, operation, INTENDED))
     copyOutput(history, { ...owner, name: 'collections' }, { ...owner, name: INTENDED });
   await storeCollections(history, owner, reached);
   await storeDocuments(history, owner, documentsReached(journal, record, set, 'untouched'));

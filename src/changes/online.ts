@@ -14,10 +14,10 @@ import {
 } from '../history/records/online-changes.ts';
 import { addInverse } from '../history/records/operations.ts';
 import { copyOutput } from '../history/records/outputs.ts';
-import { explain, isCode, isTransient, REFUSAL_CODES } from '../upstream/errors.ts';
+import { explain, isContentRejection } from '../upstream/errors.ts';
 import { retrying } from '../upstream/retry.ts';
 import type { Application } from './application.ts';
-import { loadChangeSet, type StoredChangeSet, storeDocuments } from './change-set.ts';
+import { loadChangeSet, ownerOf, type StoredChangeSet, storeDocuments } from './change-set.ts';
 import type { ChangeParts, Destination } from './destination.ts';
 import { writeInBatches } from './online-batches.ts';
 import { checkSafeOnline, finishCatalog, prepareCatalog } from './online-catalog.ts';
@@ -37,7 +37,7 @@ export class PartlyApplied extends TildeError {
   constructor({ parts, copy, set, how }: Run, { operation, plan, undoes, done }: OnlineChange, thrown: unknown) {
     const cause = parts.reword?.(thrown) ?? thrown;
     const { code, message, hint } = explain(cause);
-    const refused = isCode(cause) && !isTransient(cause) && !isCode(cause, ...REFUSAL_CODES);
+    const refused = isContentRejection(cause);
     const shown = how.writeBack ? copy.database : branchById(parts.journal, copy.branch).alias;
     const why = message.replace(NOTHING_APPLIED, '').replaceAll(copy.database, shown);
     const again = plan === null ? undoes && `tilde op undo ${undoes}` : `tilde merge apply ${plan}`;
@@ -88,7 +88,7 @@ export async function proceed(run: Run, first?: () => void): Promise<void> {
 async function takeOver(parts: ChangeParts, paused: OnlineChange, given: StoredChangeSet, how: Application) {
   const { journal, history } = parts;
   const { branch, plan, undoes, identities, phase, done, ordinal, startLsn, endLsn } = paused;
-  const owner = { operation: how.operation, project: branchById(journal, branch).project };
+  const owner = ownerOf(journal, how.operation, branch);
   const earlier = await loadChangeSet(history, paused.operation);
   async function* documents() {
     yield* documentsReached(journal, paused, earlier, 'planned');

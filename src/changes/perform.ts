@@ -38,7 +38,7 @@ export const canBeRenamed = (definition: Definition): boolean =>
 export const droppedName = (operation: number, index: number, { name }: Definition): string =>
   asideName(`${operation}-${index}`, name);
 
-export interface Steps extends ChangeSet {
+interface Steps extends ChangeSet {
   count?: number;
   /** If it is set, a document that a unique index refuses is left as it was and told of, and the others go on. */
   refused?: (change: DocumentChange) => void;
@@ -122,8 +122,8 @@ export async function perform(
 ) {
   const { upstream, database } = target;
   const place = ({ name }: Definition) => ({ upstream, database, name });
-  for (const { before } of set.collections.filter(altersCatalog)) if (before) await checkUnlocked(target, before);
   const altered = set.collections.filter(altersCatalog);
+  for (const { before } of altered) if (before) await checkUnlocked(target, before);
   checkNamesFit(
     database,
     altered.flatMap(({ after }) => after ?? []),

@@ -18,7 +18,7 @@ import {
   removePrepared,
 } from '../history/records/prepared-indexes.ts';
 import { createIndexes, dropIndexes } from '../upstream/ddl.ts';
-import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';
+import { Code, ignoring, isCode, isRejection } from '../upstream/errors.ts';
 import { isLocked, lockedError } from '../upstream/locks.ts';
 import { retrying } from '../upstream/retry.ts';
 import type { Application } from './application.ts';
@@ -61,7 +61,7 @@ async function build(parts: Parts, { branch, database }: LiveCopy, { collection,
     );
   } catch (error) {
     // After these it may have been built all the same.
-    if (!isCode(error) || isTransient(error) || isCode(error, Code.interrupted, Code.writeConcernFailed)) throw error;
+    if (!isRejection(error) || isCode(error, Code.interrupted, Code.writeConcernFailed)) throw error;
     // Documents that the change will rewrite, or an index that it will drop, may be in the way. It is built afterwards.
     removePrepared(journal, prepared);
   }

@@ -2,10 +2,9 @@
 import { reporting } from '../base/async/reporting.ts';
 import type { Task } from '../base/async/task.ts';
 import { hasCode } from '../base/errors.ts';
-import { branchById } from '../history/branches.ts';
 import type { History } from '../history/history.ts';
 import type { Application } from './application.ts';
-import { changeBytes, hasSide, type StoredChangeSet, storeDocuments } from './change-set.ts';
+import { changeBytes, hasSide, ownerOf, type StoredChangeSet, storeDocuments } from './change-set.ts';
 import { compare, currentImages, type Target, TRANSACTION } from './compare-and-write.ts';
 import { stepsOf } from './perform.ts';
 import { type Collision, CollisionError, remergeAll } from './remerge.ts';
@@ -54,7 +53,7 @@ export async function refreshed(
     }
     if (stopping.length > 0) throw new CollisionError(stopping, collections);
   }
-  const owner = { operation, project: branchById(history.journal, branch).project };
+  const owner = ownerOf(history.journal, operation, branch);
   const { records: count, bytes } = await storeDocuments(history, owner, documents());
   return { ...set, count, bytes };
 }

@@ -60,7 +60,7 @@ async function* compensations(now: State, change: ChangeRecord, set: ChangeSet, 
       const { before: current, after: wanted } = ways[collection] ?? NOTHING;
       if (!wanted) continue;
       const keys = changes.map((each) => documentKey(eitherSide(each)));
-      const images = current ? await lookUp(now, current, keys) : [];
+      const images = await lookUp(now, current, keys);
       yield changes.flatMap(({ before, after }, at): DocumentChange | [] => {
         const found = images[at];
         if (anyBypass && current && found && keepsPart(current, keys[at] ?? ''))

@@ -10,12 +10,12 @@ import type { History } from '../history/history.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import { discardStaged, hasStaged, joinAll, openGated, stagingOf, updateStaging } from '../history/staged.ts';
 import { appendTo, type BranchWriter } from '../history/writer.ts';
-import type { CollectionChange } from './change-set.ts';
+import { type CollectionChange, definitionsIn } from './change-set.ts';
 import { takesTransactions } from './record.ts';
 
 /** It must run at the marker at which the change is recorded. */
 export function startStaging(journal: Journal, branch: number, collections: CollectionChange[]): void {
-  const sides = collections.flatMap(({ before, after }) => [before ?? [], after ?? []].flat());
+  const sides = definitionsIn(collections);
   const namesOf = (some: typeof sides) => [...new Set(some.map(({ name }) => shownName(name)))];
   const unsigned = namesOf(sides.filter((side) => !takesTransactions(side)));
   updateStaging(journal, branch, {}, { names: namesOf(sides), unsigned });

@@ -2,8 +2,8 @@
 import { type Collection, type Definition, isEquivalent } from '../base/catalog/collection.ts';
 import { type Expiry, expiriesOf, isAmong, withoutExpiries } from '../base/catalog/expiry.ts';
 import { stateAtTip } from '../copies/compare.ts';
-import { heldExpiriesOf } from '../history/branches.ts';
-import { setHeldExpiries } from '../history/branching/held-expiries.ts';
+import { type Branch, heldExpiriesOf } from '../history/branches.ts';
+import { heldExpiriesAt, setHeldExpiries } from '../history/branching/held-expiries.ts';
 import type { History } from '../history/history.ts';
 import type { BranchWriter } from '../history/writer.ts';
 import type { CollectionChange } from './change-set.ts';
@@ -17,9 +17,10 @@ function gained(before: Definition | undefined, after: Collection): Expiry[] {
 }
 
 /** The changes as the copy is to get them. A collection that comes back has a new identity, so TTLs match by value. */
-export function withoutSuspended(changes: CollectionChange[], suspended: Expiry[]): CollectionChange[] {
+export function withoutSuspended(history: History, branch: Branch, changes: CollectionChange[], restores?: number) {
+  const suspended = restores === undefined ? [] : heldExpiriesAt(history, branch, restores);
   const anywhere = suspended.map((expiry) => ({ ...expiry, collection: 0 }));
-  return changes.map((change) => {
+  return changes.map((change): CollectionChange => {
     const after = change.after && asCollection(change.after);
     const lifted = after ? gained(change.before, after).filter((expiry) => isAmong(expiry, anywhere)) : [];
     return after && lifted.length > 0 ? { ...change, after: withoutExpiries(after, lifted) } : change;

@@ -7,12 +7,11 @@ import { TildeError } from '../base/errors.ts';
 import { isAdopted, type LiveCopy } from '../copies/copy.ts';
 import { shutGate } from '../copies/gate.ts';
 import type { Parts } from '../copies/parts.ts';
-import { branchById } from '../history/branches.ts';
 import { updateChange } from '../history/changes.ts';
 import { appendTo } from '../history/writer.ts';
 import { retrying } from '../upstream/retry.ts';
 import { type Application, recordChange } from './application.ts';
-import { type ChangeSet, type DocumentChange, differs, hasSide, storeDocuments } from './change-set.ts';
+import { type ChangeSet, type DocumentChange, differs, hasSide, ownerOf, storeDocuments } from './change-set.ts';
 import {
   compare,
   currentImages,
@@ -44,7 +43,7 @@ export const outrun = (copy: LiveCopy, cause: unknown): TildeError =>
     { cause },
   );
 
-export interface Transaction {
+interface Transaction {
   target: Target;
   changes: DocumentChange[];
   how: Application;
@@ -122,7 +121,7 @@ export async function inOneTransaction(parts: Parts, copy: LiveCopy, set: Change
   const { journal, history, upstream } = parts;
   const changes = (await Array.fromAsync(set.documents())).flat();
   const collections = set.collections.map(({ after }) => after);
-  const owner = { operation: how.operation, project: branchById(journal, copy.branch).project };
+  const owner = ownerOf(journal, how.operation, copy.branch);
   let replaced = false;
   const beforeCommit = async ({ made }: Remerge) => {
     replaced ||= !changes.every((planned, at) => standsFor(planned, made[at] ?? planned, how.remerge ?? {}));

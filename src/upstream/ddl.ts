@@ -10,7 +10,7 @@ import { collationOf } from '../base/catalog/indexes.ts';
 import { ASIDE_PREFIX } from '../base/catalog/names.ts';
 import type { RunOptions, Upstream } from './connection.ts';
 import { MAJORITY, type Place } from './documents.ts';
-import { Code, ignoring, isCode, isTransient } from './errors.ts';
+import { Code, ignoring, isRejection } from './errors.ts';
 import { exactDocument } from './raw-values.ts';
 
 const spread = (document: Buffer) => Object.fromEntries(exactDocument(document));
@@ -91,7 +91,7 @@ export async function startAlteration(place: Place, wanted: Definition, alterati
   if (!isTimeSeries(wanted)) return;
   // An index on measurements takes buckets of mixed schema, but cannot be built over them. They may be coming or going.
   await createIndexes(place, wanted, alteration.createIndexes, options).catch((error: unknown) => {
-    if (!isCode(error) || isTransient(error)) throw error;
+    if (!isRejection(error)) throw error;
   });
 }
 

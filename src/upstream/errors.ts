@@ -83,6 +83,13 @@ export const isTransient = (error: unknown): boolean =>
   (error instanceof MongoServerError && TRANSIENT_CODES.has(Number(error.code))) ||
   (error instanceof TildeError && error.code === 'UPSTREAM_UNAVAILABLE');
 
+/** MongoDB has said no, and would say so again. */
+export const isRejection = (error: unknown): error is MongoServerError => isCode(error) && !isTransient(error);
+
+/** It said so of what it was given, and not of the user's rights. */
+export const isContentRejection = (error: unknown): error is MongoServerError =>
+  isRejection(error) && !isCode(error, ...REFUSAL_CODES);
+
 /** For a `catch`: turns the errors with these codes into undefined. */
 export const ignoring =
   (...codes: number[]) =>

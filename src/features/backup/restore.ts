@@ -8,7 +8,7 @@ import { redact, TildeError } from '../../base/errors.ts';
 import { openStateDir } from '../../base/state/directory.ts';
 import { chunkHashes } from '../../history/documents/chunks.ts';
 import { Journal } from '../../history/journal/journal.ts';
-import { refuseTorn } from '../../history/journal/standing.ts';
+import { refuseTorn, syncFolderOf } from '../../history/journal/standing.ts';
 import { readyProjects } from '../../history/projects.ts';
 import { deleteAllTokens } from '../../history/records/tokens.ts';
 import { getChunk, putChunk } from '../../history/store/cas.ts';
@@ -98,5 +98,6 @@ export async function restoreBackup({ source, stateDir, store }: Restore, task: 
   const projects = readyProjects(journal).length;
   journal.close();
   await rename(path, target);
+  syncFolderOf(target);
   return { stateDir, createdAt, projects, chunks: hashes.length, revokedTokens };
 }

@@ -1,7 +1,15 @@
 // Takes documents out of working copies.
 import { documentKey } from '../../base/bson/key.ts';
 import { type Collection, isView } from '../../base/catalog/collection.ts';
-import { type Copy, copiesOf, copyById, isCaptured, transition } from '../../copies/copy.ts';
+import {
+  type Copy,
+  capturedCopies,
+  copiesOf,
+  copyById,
+  isCaptured,
+  type LiveCopy,
+  transition,
+} from '../../copies/copy.ts';
 import { discard, keepAsSpare } from '../../copies/lifecycle.ts';
 import { pastLock } from '../../copies/locks.ts';
 import type { Parts } from '../../copies/parts.ts';
@@ -17,6 +25,9 @@ import { findByIds, remove } from '../../upstream/documents.ts';
 interface Held extends Omit<Contents, 'history'> {
   collections: Collection[];
 }
+
+export const liveIn = ({ journal }: Parts, id: number): LiveCopy[] =>
+  capturedCopies(journal).filter(({ project }) => project === id);
 
 /** What a copy holds of the target's collections, by history. Undefined if history no longer has its position. */
 export function contentsOf({ journal, history }: Parts, copy: Copy, target: Target): Held | undefined {

@@ -6,7 +6,7 @@ import { BUCKETS, decodeSpec, isView, shownName } from '../../base/catalog/colle
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 import { didYouMean } from '../../base/suggest.ts';
-import { capturedCopies, isAdopted } from '../../copies/copy.ts';
+import { isAdopted } from '../../copies/copy.ts';
 import { branchById } from '../../history/branches.ts';
 import { withheldOn } from '../../history/changes.ts';
 import { countEntries } from '../../history/erasure/entries.ts';
@@ -18,11 +18,9 @@ import { type Project, projectById } from '../../history/projects.ts';
 import { isInSight, withSight } from '../../history/sight.ts';
 import { followingOf, sourceShown } from '../../history/sources.ts';
 import type { Tilde } from '../tilde.ts';
-import { foundIn } from './copies.ts';
+import { foundIn, liveIn } from './copies.ts';
 import { finishErasures } from './finish.ts';
 import { downstreamOf, inFollowers, targetIn } from './targets.ts';
-
-const liveIn = ({ journal }: Tilde, id: number) => capturedCopies(journal).filter(({ project }) => project === id);
 
 /** It holds no position, since the erasure waits for all who do. */
 async function catchUp(tilde: Tilde, project: number): Promise<void> {

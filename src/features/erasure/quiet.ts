@@ -1,6 +1,6 @@
 // Finds a moment at which nothing is at work in a project, or makes one.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { copiesOf, isCaptured } from '../../copies/copy.ts';
+import { copiesOf } from '../../copies/copy.ts';
 import { pastLock } from '../../copies/locks.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { branchById } from '../../history/branches.ts';
@@ -8,7 +8,7 @@ import { openChanges } from '../../history/changes.ts';
 import { projectById } from '../../history/projects.ts';
 import { unendedOnlineChanges } from '../../history/records/online-changes.ts';
 import { followersOf } from '../../history/sources.ts';
-import { HeldCopies } from './copies.ts';
+import { HeldCopies, liveIn } from './copies.ts';
 
 /** How long running work gets to end. New operations wait a little longer, for the deletes and the commit. */
 const DRAIN_MS = 2000;
@@ -26,8 +26,7 @@ export function isBusy(parts: Parts, project: number, own = new Set<number>()): 
   if (history.readers.any(project) || history.roots.any(project)) return true;
   if (isChanging(parts, (branch) => branchById(journal, branch).project === project)) return true;
   if (projectById(journal, project).stage === 'creating') return true;
-  const live = copiesOf(journal, project).filter(isCaptured);
-  return live.some(({ branch }) => branch !== null && !own.has(branch) && locks.branch.isHeld(branch));
+  return liveIn(parts, project).some(({ branch }) => !own.has(branch) && locks.branch.isHeld(branch));
 }
 
 function isQuiet(parts: Parts, project: number): boolean {

@@ -2,7 +2,7 @@
 // every position. It comes when nothing is reading the project, so no read, load or snapshot sees half of each.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, TildeError } from '../../base/errors.ts';
-import { capturedCopies, type LiveCopy } from '../../copies/copy.ts';
+import { type LiveCopy } from '../../copies/copy.ts';
 import { shutGate } from '../../copies/gate.ts';
 import { signMerges } from '../../history/authors/sign-merges.ts';
 import { newChain, traceChains } from '../../history/documents/chains.ts';
@@ -15,7 +15,7 @@ import { openGaps } from '../../history/gaps.ts';
 import { hideErased } from '../../history/history.ts';
 import { projectById } from '../../history/projects.ts';
 import type { Tilde } from '../tilde.ts';
-import { contentsOf, deleteFrom, HeldCopies } from './copies.ts';
+import { contentsOf, deleteFrom, HeldCopies, liveIn } from './copies.ts';
 import { isBusy, isChanging, outlastWork, quieten } from './quiet.ts';
 import { downstreamOf, inFollowers } from './targets.ts';
 
@@ -44,7 +44,7 @@ class Attempts {
   }
 
   #live(): LiveCopy[] {
-    return capturedCopies(this.#parts.journal).filter(({ project }) => project === this.#erasure.project);
+    return liveIn(this.#parts, this.#erasure.project);
   }
 
   #widen(): void {

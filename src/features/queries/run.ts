@@ -6,7 +6,7 @@ import { TildeError } from '../../base/errors.ts';
 import { serveHead } from '../../copies/checkout.ts';
 import { copiesOf } from '../../copies/copy.ts';
 import type { Lent } from '../../copies/query-logins.ts';
-import { Code, explain, isCode, isTransient } from '../../upstream/errors.ts';
+import { Code, explain, isCode, isRejection, isTransient } from '../../upstream/errors.ts';
 import { runRaw } from '../../upstream/raw-command.ts';
 import type { Located } from '../branches/locate.ts';
 import { serveLocated } from '../branches/serve.ts';
@@ -123,7 +123,7 @@ function failureOf({ upstream }: Tilde, error: unknown, { located, writes }: Que
   // The usual advice is to try again, which could make a write twice.
   if (writes && isTransient(error))
     return new TildeError('UPSTREAM_UNAVAILABLE', explain(error).message, deadline.error.hint, { cause: error });
-  if (!isCode(error) || isTransient(error)) return error;
+  if (!isRejection(error)) return error;
   const byProxy = error.message.startsWith('tilde: ');
   const message = byProxy
     ? error.message.slice('tilde: '.length)

@@ -9,7 +9,7 @@ import { logOrigin } from '../../history/branching/origin.ts';
 import { writeSnapshot } from '../../history/documents/snapshots.ts';
 import { projectById } from '../../history/projects.ts';
 import { ANOTHER_PROJECT, insertFollowing } from '../../history/sources.ts';
-import { isCode, isTransient } from '../../upstream/errors.ts';
+import { isRejection } from '../../upstream/errors.ts';
 import { sealSecret } from '../../upstream/secrets.ts';
 import type { Tilde } from '../tilde.ts';
 import { identityOf } from './identity.ts';
@@ -38,7 +38,7 @@ export async function whyNoStream(source: DatabaseSource, signal: AbortSignal): 
     await tail.next(true);
     return undefined;
   } catch (error) {
-    if (!isCode(error) || isTransient(error)) throw error;
+    if (!isRejection(error)) throw error;
     return saidBy(error);
   }
 }

@@ -3,11 +3,10 @@
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, TildeError } from '../../base/errors.ts';
-import { loadChangeSet } from '../../changes/change-set.ts';
 import { concludeChange, endSession } from '../../changes/conclude.ts';
 import type { ChangeParts } from '../../changes/destination.ts';
 import { checkOutcomeKnown } from '../../changes/online-batches.ts';
-import { INTENDED, stop } from '../../changes/online-ending.ts';
+import { loadIntended, stop } from '../../changes/online-ending.ts';
 import { decodeHow } from '../../changes/online-run.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { findBranchById } from '../../history/branches.ts';
@@ -15,7 +14,6 @@ import { changeOf, removeChange } from '../../history/changes.ts';
 import type { Journal } from '../../history/journal/journal.ts';
 import { type OnlineChange, removeOnlineChange, unendedOnlineChanges } from '../../history/records/online-changes.ts';
 import { finishOperation, operationById } from '../../history/records/operations.ts';
-import { outputsOf } from '../../history/records/outputs.ts';
 import { followingOn } from '../../history/sources.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 
@@ -75,8 +73,7 @@ async function pause(parts: ChangeParts, branch: number): Promise<void> {
     const hint = 'Look at what the source holds before you preview again, since numbers could be added twice.';
     finishOperation(journal, record.operation, 'failed', new TildeError(error.code, error.message, hint));
   }
-  const isStopped = outputsOf(journal, record.operation).some(({ name }) => name === INTENDED);
-  const set = await loadChangeSet(history, record.operation, isStopped ? INTENDED : undefined);
+  const set = await loadIntended(history, record.operation);
   await stop({ parts, set, how: decodeHow(record) });
 }
 

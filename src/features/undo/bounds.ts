@@ -1,6 +1,6 @@
 // From the --from and --to of an undo to LSNs.
 import { hasCode, TildeError } from '../../base/errors.ts';
-import { type At } from '../../base/refs/reference.ts';
+import type { At } from '../../base/refs/reference.ts';
 import { type Branch, branchById } from '../../history/branches.ts';
 import { wayAt } from '../../history/branching/refreshes.ts';
 import type { History } from '../../history/history.ts';

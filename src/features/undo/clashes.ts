@@ -8,6 +8,7 @@ import {
   type ChangeSet,
   type DocumentChange,
   eitherSide,
+  keyIn,
   type Owner,
   type StoredChangeSet,
   storeChangeSet,
@@ -15,7 +16,6 @@ import {
 import type { Parts } from '../../copies/parts.ts';
 import { difference } from '../../history/documents/difference.ts';
 import { lookUp } from '../../history/documents/lookup.ts';
-import { keyIn } from '../merge/plans/outcome.ts';
 import { refusedDefinitions } from '../merge/trials/combinations.ts';
 import { Judge, leftAlone, type Subject } from '../merge/trials/constraints.ts';
 import type { Undo } from './compensate.ts';

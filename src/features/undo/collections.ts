@@ -64,7 +64,7 @@ export interface Restoration {
   wanted: Definition;
 }
 
-export type Skip = (collection: string, reason: string) => void;
+type Skip = (collection: string, reason: string) => void;
 
 /** A collection's definition without the selected steps. Parts that others have changed since stay. */
 function withoutSteps(life: Life, skip: Skip): Definition {

@@ -140,7 +140,7 @@ export async function* reversals(before: State, selection: Selection, life: Life
   };
   for await (const batch of rebatch(stretchesOf(sorter.sorted()), LOOKUP_BATCH, ({ bytes }) => bytes + typical)) {
     const keys = batch.map(({ key }) => key);
-    const olds = existing ? await lookUp(before, existing, keys) : [];
+    const olds = await lookUp(before, existing, keys);
     const reversed: Reversal[] = [];
     for (const [at, { key, writes }] of batch.entries()) {
       if (open?.key !== key) {

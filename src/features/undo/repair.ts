@@ -4,7 +4,7 @@ import { isTimeSeries } from '../../base/catalog/collection.ts';
 import { hasCode } from '../../base/errors.ts';
 import type { Application } from '../../changes/application.ts';
 import { applyChange } from '../../changes/apply.ts';
-import { altersCatalog, eitherSide, type StoredChangeSet } from '../../changes/change-set.ts';
+import { altersCatalog, definitionsIn, eitherSide, type StoredChangeSet } from '../../changes/change-set.ts';
 import { bringLive } from '../../copies/checkout.ts';
 import { shutGate } from '../../copies/gate.ts';
 import type { Parts } from '../../copies/parts.ts';
@@ -45,7 +45,7 @@ export async function repairing<Result>(
     }
     const apply: Apply = async (set, { skip, ...how }) => {
       if (set.count === 0 && !how.closing?.length && !set.collections.some(altersCatalog)) return;
-      names = new Set(set.collections.flatMap(({ before, after }) => [before?.name ?? [], after?.name ?? []].flat()));
+      names = new Set(definitionsIn(set.collections).map(({ name }) => name));
       const gateShut = tries > 1 && names.isSubsetOf(held);
       if (!gateShut) gate.dispose();
       const triesAgain = !online && tries === 1 && set.collections.map(eitherSide).some(isTimeSeries);

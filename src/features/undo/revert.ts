@@ -1,5 +1,5 @@
 // `revert`: brings back some documents, or one collection, as they were at a position.
-import { batchesOf, mapBatches, rebatch } from '../../base/async/batches.ts';
+import { batchesOf, rebatch } from '../../base/async/batches.ts';
 import { mapInTurns } from '../../base/async/breathe.ts';
 import type { OperationTask } from '../../base/async/task.ts';
 import { describeId } from '../../base/bson/display.ts';
@@ -7,7 +7,6 @@ import { documentKey, type Key } from '../../base/bson/key.ts';
 import { onlyReading, parseId } from '../../base/bson/parse.ts';
 import {
   byIdentity,
-  type Collection,
   findCollection,
   isTimeSeries,
   isView,
@@ -20,7 +19,7 @@ import { didYouMean } from '../../base/suggest.ts';
 import { type ChangeSet, type DocumentChange, storeChangeSet } from '../../changes/change-set.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { type Branch, reload } from '../../history/branches.ts';
-import { type Side } from '../../history/documents/difference.ts';
+import type { Side } from '../../history/documents/difference.ts';
 import { LOOKUP_BATCH, lookUp, typicalBytes } from '../../history/documents/lookup.ts';
 import { State } from '../../history/documents/state.ts';
 import type { Journal } from '../../history/journal/journal.ts';
@@ -29,8 +28,7 @@ import { headOf, referenceTo } from '../../history/positions.ts';
 import { branchOf, caughtUp, checkSameProject, locate } from '../branches/locate.ts';
 import { onBranch } from '../branches/short-references.ts';
 import { stateBase } from '../merge/bases/base.ts';
-import { canBecome } from '../merge/bases/definitions.ts';
-import { deltasInOrder } from '../merge/diff/diff.ts';
+import { changeSetBetween, splitByKind } from '../merge/diff/diff.ts';
 import { outlineOf } from '../merge/diff/examples.ts';
 import { reverseMerges } from '../merge/plans/reverse.ts';
 import { type RepairOptions, repairing } from './repair.ts';
@@ -63,22 +61,8 @@ function wholeCollection(now: Side, earlier: Side): ChangeSet {
   const [before, old] = [now.collection, earlier.collection];
   const isTaken = before && old && (findCollection(now.state.catalog, shownName(old.name)) ?? before) !== before;
   const after = isTaken ? { ...old, name: before.name } : old;
-  const isReplaced = before && old && !canBecome(before, old);
-  const pairs: [Collection | undefined, Collection | undefined][] = isReplaced
-    ? [
-        [before, undefined],
-        [undefined, old],
-      ]
-    : [[before, old]];
-  return {
-    collections: pairs.map(([from, to]) => ({ before: from, after: to && after })),
-    async *documents() {
-      for (const [collection, [from, to]] of pairs.entries()) {
-        const deltas = deltasInOrder(stateBase(now.state), from, { state: earlier.state, collection: to });
-        yield* mapBatches(deltas, (delta) => ({ collection, before: delta.before, after: delta.after }));
-      }
-    },
-  };
+  const set = changeSetBetween(stateBase(now.state), earlier.state, splitByKind([before, old]));
+  return { ...set, collections: set.collections.map((change) => ({ ...change, after: change.after && after })) };
 }
 
 /** A collection that has been dropped comes back with its definition, and holds only these documents. */
@@ -88,8 +72,7 @@ function someDocuments(now: Side, earlier: Side, ids: Buffer[][]): ChangeSet {
     const message = `${shownName(collection.name)} is a ${isView(collection) ? 'view' : 'time series'}, so it has no documents to name.`;
     throw new TildeError('UNSUPPORTED', message, 'Leave --id out to revert all of it.');
   }
-  const imagesIn = async ({ state, collection }: Side, keys: Key[]) =>
-    collection ? await lookUp(state, collection, keys) : [];
+  const imagesIn = ({ state, collection }: Side, keys: Key[]) => lookUp(state, collection, keys);
   const typical = Math.max(
     ...[now, earlier].map(({ state, collection }) => (collection ? typicalBytes(state, collection) : 0)),
   );

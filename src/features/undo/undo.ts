@@ -32,7 +32,7 @@ import { type Apply, type RepairOptions, repairing } from './repair.ts';
 import type { Selection } from './selection.ts';
 import { Report, skippedDocument } from './skipped.ts';
 
-export interface UndoRequest extends RepairOptions, AuthorFilter, MergeRules {
+interface UndoRequest extends RepairOptions, AuthorFilter, MergeRules {
   from?: string | number | undefined;
   to?: string | number | undefined;
   actor?: string | undefined;

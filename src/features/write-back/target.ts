@@ -10,7 +10,7 @@ import type { Tilde } from '../tilde.ts';
 import { sourceToWrite } from './checks.ts';
 import { WriteBack } from './write-back.ts';
 
-export interface TargetRequest {
+interface TargetRequest {
   writeBack: string | undefined;
   /** How it was asked for, without that flag. */
   command: string;

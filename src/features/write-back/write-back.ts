@@ -8,7 +8,7 @@ import { isView } from '../../base/catalog/collection.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
 import type { Application } from '../../changes/application.ts';
 import type { StoredChangeSet } from '../../changes/change-set.ts';
-import { TRANSACTION } from '../../changes/compare-and-write.ts';
+import { fitsTransaction } from '../../changes/compare-and-write.ts';
 import type { ChangeParts } from '../../changes/destination.ts';
 import { applyOnline } from '../../changes/online.ts';
 import { decodeHow } from '../../changes/online-run.ts';
@@ -145,7 +145,7 @@ export class WriteBack implements AsyncDisposable {
     const whole = !online && (!continues || decodeHow(continues).writeBack?.whole === true);
     try {
       if (this.#isMasked) await checkSchemaOnly(tilde, following, source, set);
-      if (whole && (set.count > TRANSACTION.items || set.bytes > TRANSACTION.bytes)) {
+      if (whole && !fitsTransaction(set)) {
         throw new TildeError(
           'CONFIRMATION_REQUIRED',
           `${set.count} changes are too many for one transaction, and Tilde cannot hold the clients of ${source.shown}.`,

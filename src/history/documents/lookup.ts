@@ -90,8 +90,13 @@ export async function versionsAt(state: Contents, collection: Collection, keys: 
   return versions;
 }
 
-/** Point reads: the image of each key, or undefined. */
-export async function lookUp(state: State, collection: Collection, keys: Key[]): Promise<(Buffer | undefined)[]> {
+/** Point reads: the image of each key, or undefined. Without a collection the list is empty. */
+export async function lookUp(
+  state: State,
+  collection: Collection | undefined,
+  keys: Key[],
+): Promise<(Buffer | undefined)[]> {
+  if (!collection) return [];
   return (await versionsAt(state, collection, keys)).map(({ image, unfitAt }) => {
     if (unfitAt > 0) state.refuseUnfit(collection, unfitAt);
     return image;

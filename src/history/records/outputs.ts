@@ -47,9 +47,12 @@ const COLUMNS =
 export const outputsOf = (journal: Journal, operation: number): Output[] =>
   journal.all<Output>(`SELECT ${COLUMNS} FROM outputs WHERE operation = ? ORDER BY id`, operation);
 
+export const findOutput = (journal: Journal, operation: number, name: string): Output | undefined =>
+  outputsOf(journal, operation).find((each) => each.name === name);
+
 /** Refuses one that has aged out. */
 export function outputNamed(journal: Journal, operation: number, name: string): Output {
-  const output = outputsOf(journal, operation).find((each) => each.name === name);
+  const output = findOutput(journal, operation, name);
   if (output && !output.agedOut) return output;
   throw output
     ? new TildeError('AGED_OUT', `The outputs of operation ${operation} have aged out.`, '`tilde op pin` keeps them.')

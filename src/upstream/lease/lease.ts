@@ -2,7 +2,7 @@
 
 import { TildeError } from '../../base/errors.ts';
 import type { Upstream } from '../connection.ts';
-import { isCode, isTransient } from '../errors.ts';
+import { isRejection } from '../errors.ts';
 import { deposed, type Tenure } from '../tenure.ts';
 import { type Held, readLease, writeRelease, writeRenewal, writeTake } from './record.ts';
 import { Holding, mayTake, type Owner, type Renewal, type Timing } from './rules.ts';
@@ -11,8 +11,6 @@ export { deposed, type Tenure };
 
 const released = (): TildeError =>
   new TildeError('NOT_OWNER', 'This server has given up the lead of its installation.', 'Try again.');
-
-const isRefusal = (failure: unknown): boolean => isCode(failure) && !isTransient(failure);
 
 /** It renews itself until it is lost or released. */
 export class Lease implements Held {
@@ -88,7 +86,7 @@ export class Lease implements Held {
 
   /** Costs nothing while it is held. It waits out an outage, and rejects once it has ended or if MongoDB refuses it. */
   held(): Promise<void> {
-    return this.#until(() => this.isHeld, isRefusal);
+    return this.#until(() => this.isHeld, isRejection);
   }
 
   /** Resolves once a majority has this mark, or a later one, under this epoch. It rejects only once the lease has ended. */

@@ -24,7 +24,7 @@ import { expectOverview } from '../plans/tally.ts';
 import { signingMerged } from './authors.ts';
 import { judged, type Strategy } from './judge.ts';
 
-export interface MergeOptions {
+interface ApplyOptions {
   operation: number;
   strategy?: Strategy | undefined;
   writersStopped?: boolean | undefined;
@@ -43,7 +43,7 @@ interface Applying {
   slots: Slot[];
   branch: Branch;
   target: ChangeTarget;
-  options: MergeOptions;
+  options: ApplyOptions;
   task: Task;
 }
 
@@ -102,7 +102,7 @@ async function applyJudged(applying: Applying): Promise<void> {
 }
 
 /** Returns the plan as it is then, and the target's new head. */
-export async function applyPlan(tilde: Tilde, id: number, options: MergeOptions, task: Task) {
+export async function applyPlan(tilde: Tilde, id: number, options: ApplyOptions, task: Task) {
   const { journal, history, locks } = tilde;
   await using _authors = signingMerged(tilde, id);
   using _planLock = await locks.plan.acquire(id);

@@ -1,4 +1,5 @@
 // What the target has written to a plan's documents since the preview, and what the plan comes to with that.
+
 import type { Batches } from '../../../base/async/batches.ts';
 import { mapInTurns } from '../../../base/async/breathe.ts';
 import { reporting } from '../../../base/async/reporting.ts';
@@ -12,10 +13,11 @@ import { weigh } from '../../../history/blocks.ts';
 import { LOOKUP_BATCH, lookUp } from '../../../history/documents/lookup.ts';
 import { touchesIn } from '../../../history/documents/materialize.ts';
 import type { State } from '../../../history/documents/state.ts';
-import { descendsFrom, isWhole, lineage } from '../../../history/lineage.ts';
+import { isWhole, lineage } from '../../../history/lineage.ts';
 import { type Plan, rulesOf } from '../../../history/records/plans.ts';
 import type { Outcome, PlannedChange } from '../plans/outcome.ts';
 import type { Slot } from '../plans/plan.ts';
+import { isResetSince } from '../plans/record.ts';
 
 /** Up to so many keys are held. Past that, or past a few for each planned document, it is cheaper to look those up. */
 const TOUCHED_KEYS = { most: 200_000, perDocument: 4, anyway: 1000 };
@@ -59,7 +61,7 @@ async function watch(head: State, { target, targetLsn }: Plan, slots: Slot[]): P
   return watched;
 }
 
-export interface Drift {
+interface Drift {
   /** The documents that have been written. It refuses one that cannot be merged again as stale. */
   written(outcome: Outcome, task: Task): Batches<Written>;
   /** The outcome from the current documents. `written` must have found no collision, and writes in these slots alone. */
@@ -68,12 +70,11 @@ export interface Drift {
 
 /** What an unfinished online run has applied is left out throughout. The drift is good while `head` is open. */
 export async function driftOf(head: State, plan: Plan, slots: Slot[]): Promise<Drift> {
-  const { target, targetLsn, appliedThrough } = plan;
+  const { targetLsn, appliedThrough } = plan;
   const rules = rulesOf(plan);
   const watched = targetLsn === head.position.lsn ? [] : await watch(head, plan, slots);
   // A reset may have taken back a change of ours that theirs made too, and that the plan therefore does not bring.
-  const isReset =
-    targetLsn !== null && !descendsFrom(head.history.journal, head.position, { branch: target, lsn: targetLsn });
+  const isReset = isResetSince(head.history.journal, plan, head.position);
   const pending = (batch: PlannedChange[]) => batch.filter(({ ordinal }) => ordinal > appliedThrough);
 
   function whyNotMerged(slot: number, collection: Collection): string | undefined {

@@ -4,17 +4,17 @@ import { shownName } from '../../../base/catalog/collection.ts';
 import { withoutBringing } from '../../../base/catalog/indexes.ts';
 import { TildeError } from '../../../base/errors.ts';
 import { quote } from '../../../base/quote.ts';
-import { differs, eitherSide } from '../../../changes/change-set.ts';
+import { differs, eitherSide, keyIn } from '../../../changes/change-set.ts';
 import { checkKnown, startingFrom } from '../../../changes/stale.ts';
 import { type Plan, planById } from '../../../history/records/plans.ts';
 import type { Tilde } from '../../tilde.ts';
-import { keyIn, type Outcome, outcomeOf, type Ruling } from '../plans/outcome.ts';
+import { type Outcome, outcomeOf, type Ruling } from '../plans/outcome.ts';
 import type { NumberedConflict } from '../plans/plan.ts';
 import { recounted, withAddedConflicts } from '../plans/tally.ts';
 import { addViolations, type Found, findViolations, type Trial } from '../plans/violations.ts';
 import { refusedDefinitions } from '../trials/combinations.ts';
 import { driftOf } from './drift.ts';
-import { addLateConflicts, gather, type Overtaken } from './late-conflicts.ts';
+import { addLateConflicts, gather, type Recompared } from './late-conflicts.ts';
 
 export type Strategy = 'ours' | 'theirs';
 
@@ -82,7 +82,7 @@ export async function judged(
   let plan = planById(journal, setting.plan.id);
   const ruling: Ruling = (_conflict, stored) => stored ?? (strategy && { choice: strategy, value: null });
   const drift = await driftOf(head, plan, slots);
-  async function takeIn(documents: Overtaken[]): Promise<void> {
+  async function takeIn(documents: Recompared[]): Promise<void> {
     if (documents.length === 0) return;
     const late = await addLateConflicts(history, plan, slots, documents);
     plan = await recounted(history, plan);
@@ -112,7 +112,7 @@ export async function judged(
     const found = await findViolations(tilde, trial);
     const [first] = found;
     if (!first) return { outcome, leavesOut: isLess || blocking.length > 0 };
-    const fresh = found.filter(({ collection, document }) => !outcome.hasViolation(collection, document));
+    const fresh = found.filter(({ collection, document }) => !outcome.violationOn(collection, document));
     // A choice on a whole document starts from the image that its conflict shows.
     const refused = new Set(fresh.map(({ collection, document }) => keyIn(collection, document)));
     await takeIn(await gather(written(), ({ change }) => refused.has(keyIn(change.collection, eitherSide(change)))));

@@ -6,7 +6,6 @@ import { encodeRecord } from '../../../base/bson/record.ts';
 import { sameBytes, shownName } from '../../../base/catalog/collection.ts';
 import { TildeError } from '../../../base/errors.ts';
 import { kindOf, mergeDocument } from '../../../base/merge/fields.ts';
-import { documentValue } from '../../../base/merge/values.ts';
 import { eitherSide } from '../../../changes/change-set.ts';
 import type { History } from '../../../history/history.ts';
 import { outputNamed, writeOutput } from '../../../history/records/outputs.ts';
@@ -14,14 +13,17 @@ import { clearResolution, type Plan, resolutionOf, rulesOf, setResolution } from
 import type { PlannedChange } from '../plans/outcome.ts';
 import {
   type Conflict,
+  countPlanned,
   isViolation,
   MESSAGES,
+  mapSides,
   type NumberedConflict,
   outputOf,
   readConflicts,
   type Slot,
   unwrap,
   wrap,
+  wrapDocument,
 } from '../plans/plan.ts';
 import { mergePlanned, type Revision, readRevisions, writeRevisions } from '../plans/revisions.ts';
 import type { Written } from './drift.ts';
@@ -41,14 +43,14 @@ function checkRoom(items: number, bytes: number): void {
 }
 
 /** A document to compare again. */
-export interface Overtaken extends Pick<PlannedChange, 'collection' | 'ordinal' | 'before' | 'after' | 'planned'> {
+export interface Recompared extends Pick<PlannedChange, 'collection' | 'ordinal' | 'before' | 'after' | 'planned'> {
   current: Buffer | undefined;
   collides: boolean;
 }
 
 /** The wanted documents, copied so that none holds its whole batch in memory. */
-export async function gather(source: Batches<Written>, wanted: (written: Written) => boolean): Promise<Overtaken[]> {
-  const found: Overtaken[] = [];
+export async function gather(source: Batches<Written>, wanted: (written: Written) => boolean): Promise<Recompared[]> {
+  const found: Recompared[] = [];
   let bytes = 0;
   const copy = (image: Buffer | undefined) => image && Buffer.from(image);
   for await (const batch of source) {
@@ -56,12 +58,7 @@ export async function gather(source: Batches<Written>, wanted: (written: Written
       const { collection, ordinal, before, after, planned } = change;
       found.push({
         ...{ collection, ordinal, collides: !now, before: copy(before), after: copy(after), current: copy(current) },
-        planned: planned && {
-          ...planned,
-          base: copy(planned.base),
-          ours: copy(planned.ours),
-          theirs: copy(planned.theirs),
-        },
+        planned: planned && { ...planned, ...mapSides(planned, copy) },
       });
       bytes += sizeOf(before, after, current);
     }
@@ -86,7 +83,7 @@ class Revising {
     if (sameBytes(conflict.ours, ours)) return;
     const { number, ...record } = { ...conflict, ours };
     if (!isViolation(record)) {
-      record.kind = kindOf({ base: unwrap(record.base), ours: unwrap(ours), theirs: unwrap(record.theirs) });
+      record.kind = kindOf(mapSides(record, unwrap));
       record.message = WRITTEN;
     }
     this.changed.set(number, record);
@@ -100,10 +97,10 @@ class Revising {
   }
 
   /** Undefined for a document that theirs never changed, which its conflict holds whole. */
-  compare(document: Overtaken, name: string, own: NumberedConflict[], earlier?: Revision): Revision | undefined {
+  compare(document: Recompared, name: string, own: NumberedConflict[], earlier?: Revision): Revision | undefined {
     const { collection, ordinal, before, after, planned, current, collides } = document;
     const violation = own.find(isViolation);
-    if (violation) this.show(violation, wrap(current && documentValue(current)));
+    if (violation) this.show(violation, wrapDocument(current));
     if (!planned) return undefined;
     if (violation) return { ordinal, base: current, ours: current, theirs: current, conflicts: '[]' };
 
@@ -118,7 +115,7 @@ class Revising {
       const text = JSON.stringify(path);
       const same = known.get(text);
       known.delete(text);
-      const sides = { base: wrap(values.base), ours: wrap(values.ours), theirs: wrap(values.theirs) };
+      const sides = mapSides(values, wrap);
       if (same) this.show(same, sides.ours);
       const message = isWhole ? WRITTEN_WHOLE : `${WRITTEN} ${MESSAGES[kind]}`;
       const id = idDocument(eitherSide(document));
@@ -149,9 +146,9 @@ async function storeConflicts(history: History, plan: Plan, { changed, added }: 
  * Returns the conflicts that this has added or opened again. A choice of ours stands, since it overwrites nothing. Choices
  * go first and revisions last, so that after a crash in between the same documents are found again.
  */
-export async function addLateConflicts(history: History, plan: Plan, slots: Slot[], documents: Overtaken[]) {
+export async function addLateConflicts(history: History, plan: Plan, slots: Slot[], documents: Recompared[]) {
   const { journal } = history;
-  const plannedCount = slots.reduce((sum, { documents }) => sum + documents, 0);
+  const plannedCount = countPlanned(slots);
   const own = new Map(documents.map(({ ordinal }) => [ordinal, [] as NumberedConflict[]]));
   for await (const batch of readConflicts(history, plan)) {
     for (const conflict of batch) own.get(conflict.ordinal ?? plannedCount + conflict.number)?.push(conflict);

@@ -41,7 +41,7 @@ export function stateBase(state: State): Base {
     catalog: state.catalog,
     catalogOf: (side) => side.catalog,
     deltas: (collection, side, after) => difference({ state, collection }, side, after),
-    images: async (collection, keys) => (collection ? await lookUp(state, collection, keys) : []),
+    images: (collection, keys) => lookUp(state, collection, keys),
     estimate: (collection, side) =>
       collection && collection.id === side.collection?.id
         ? estimateDifference(state, side.state, collection.id)

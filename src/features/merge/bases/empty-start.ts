@@ -63,7 +63,7 @@ export function overForkPoint(state: State, under: Base): Base {
     );
     for await (const batch of rebatch(candidates, LOOKUP_BATCH, deltaBytes)) {
       const keys = batch.map(({ key }) => key);
-      const now = side.collection ? await lookUp(side.state, side.collection, keys) : [];
+      const now = await lookUp(side.state, side.collection, keys);
       yield batch.flatMap(({ key, before }, at) => (sameBytes(before, now[at]) ? [] : { key, before, after: now[at] }));
     }
   }

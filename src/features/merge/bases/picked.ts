@@ -27,7 +27,7 @@ import { counterpart, readable } from './empty-start.ts';
 import { type Documents, type Route, routed, routeTo } from './routed.ts';
 
 /** The sides of that merge: the start of the picked range, what is shared without it, and its end. */
-export type PickSides = Record<keyof Triple, Base>;
+type PickSides = Record<keyof Triple, Base>;
 
 interface Replay {
   sides: PickSides;

@@ -1,6 +1,6 @@
 // When a TTL makes a document due.
 
-import { type Key } from '../../../base/bson/key.ts';
+import type { Key } from '../../../base/bson/key.ts';
 import { documentOf, elements, nameOf, Type, valueOf } from '../../../base/bson/raw.ts';
 import { type Collection, indexName } from '../../../base/catalog/collection.ts';
 import { type Expiry, expiriesOf } from '../../../base/catalog/expiry.ts';

@@ -39,18 +39,19 @@ export function openDiffBase(
 }
 
 /** A collection of another kind is another collection, whatever its name. */
+export function splitByKind([before, after]: Pair): Pair[] {
+  if (!before || !after || canBecome(before, after)) return [[before, after]];
+  return [
+    [before, undefined],
+    [undefined, after],
+  ];
+}
+
 export function pairsBetween(base: Base, to: State, only?: string): Pair[] {
   const nameOf = ([before, after]: Pair) => (after ?? before)?.name ?? '';
-  const split = ([before, after]: Pair): Pair[] => {
-    if (!before || !after || canBecome(before, after)) return [[before, after]];
-    return [
-      [before, undefined],
-      [undefined, after],
-    ];
-  };
   const pairs = pairUp(base.catalog.values(), base.catalogOf(to).values())
     .map(([before, after]): Pair => [before, readable(to, after)])
-    .flatMap(split)
+    .flatMap(splitByKind)
     .filter((pair) => only === undefined || pair.some((side) => side && shownName(side.name) === only))
     .sort((a, b) => (nameOf(a) < nameOf(b) ? -1 : nameOf(a) > nameOf(b) ? 1 : 0));
   if (only !== undefined && pairs.length === 0) {
@@ -92,9 +93,8 @@ export function deltasInOrder(base: Base, collection: Collection | undefined, si
   );
 }
 
-/** The change that takes a branch from one state to another. */
-export function changeSetBetween(base: Base, state: State): ChangeSet {
-  const pairs = pairsBetween(base, state);
+/** The change that takes a branch, or some of its collections, from one state to another. */
+export function changeSetBetween(base: Base, state: State, pairs = pairsBetween(base, state)): ChangeSet {
   return {
     collections: pairs.map(([before, after]) => ({ before, after })),
     async *documents() {

@@ -1,15 +1,15 @@
 // What a plan comes to, given how its conflicts have been settled. An open conflict counts as ours.
 import { type Batches, mapBatches } from '../../../base/async/batches.ts';
-import { documentKey } from '../../../base/bson/key.ts';
 import { type Definition, isView } from '../../../base/catalog/collection.ts';
 import { type FieldResolution, isAmbiguous } from '../../../base/merge/fields.ts';
-import type { ChangeSet, DocumentChange } from '../../../changes/change-set.ts';
+import { type ChangeSet, type DocumentChange, keyIn } from '../../../changes/change-set.ts';
 import type { History } from '../../../history/history.ts';
 import type { OutputName } from '../../../history/records/outputs.ts';
 import { type Resolution, resolutionOf, rulesOf } from '../../../history/records/plans.ts';
 import { mergeDefinitions } from '../bases/definitions.ts';
 import {
   type ConflictRef,
+  countPlanned,
   type NumberedConflict,
   outputOf,
   type PlannedDocument,
@@ -77,17 +77,13 @@ export interface Outcome extends ChangeSet {
   storedAs: OutputName | undefined;
   /** The documents whose result depends on how these conflicts are settled. */
   decidedBy(conflicts: ConflictRef[]): Batches<PlannedChange>;
-  /** Whether one of the plan's conflicts is what MongoDB found in this document. */
-  hasViolation(collection: number, document: Buffer): boolean;
-  /** The number of that conflict. It decides the whole document, whatever was chosen for its fields. */
+  /** The conflict that MongoDB found in this document. It decides all of it, whatever was chosen for its fields. */
   violationOn(collection: number, document: Buffer): number | undefined;
   /** By ordinal, what these conflicts' documents would be by the choices on their fields alone. */
   byFields(conflicts: ConflictRef[]): Promise<Map<number, Buffer | undefined>>;
-  /** Whether that conflict has been settled as ours. */
+  /** Whether what MongoDB found in this document has been settled as ours. */
   keepsOurs(collection: number, document: Buffer): boolean;
 }
-
-export const keyIn = (collection: number, document: Buffer): string => `${collection} ${documentKey(document)}`;
 
 export async function outcomeOf(
   history: History,
@@ -100,7 +96,7 @@ export async function outcomeOf(
   const choose = (conflict: number) => settled(conflict)?.choice ?? 'ours';
   const rules = rulesOf(plan);
   const declined = slots.map((slot) => isDeclined(slot, choose));
-  const plannedCount = slots.reduce((sum, { documents }) => sum + documents, 0);
+  const plannedCount = countPlanned(slots);
 
   const revisions = await readRevisions(history, plan);
   // Only their numbers are held.
@@ -209,7 +205,6 @@ export async function outcomeOf(
         if (choicesOn(slot).some((number) => numbers.has(number))) yield* documentsOf(index);
       }
     },
-    hasViolation: (collection, document) => violations.has(keyIn(collection, document)),
     violationOn: (collection, document) => violations.get(keyIn(collection, document)),
     async byFields(conflicts) {
       const results = new Map<number, Buffer | undefined>();

@@ -8,20 +8,20 @@ import { decodeRecord, encodeRecord } from '../../../base/bson/record.ts';
 import type { Definition } from '../../../base/catalog/collection.ts';
 import { TildeError } from '../../../base/errors.ts';
 import { bothSides } from '../../../base/merge/fields.ts';
-import type { Value } from '../../../base/merge/values.ts';
+import { documentValue, type Value } from '../../../base/merge/values.ts';
 import { type DocumentChange, decodeDefinition, encodeDefinition } from '../../../changes/change-set.ts';
 import type { History } from '../../../history/history.ts';
 import type { Journal } from '../../../history/journal/journal.ts';
 import { pausedChange } from '../../../history/records/online-changes.ts';
 import {
+  findOutput,
   type OutputName,
   outputNamed,
-  outputsOf,
   readOutput,
   readWhole,
   writeOutput,
 } from '../../../history/records/outputs.ts';
-import { type Plan } from '../../../history/records/plans.ts';
+import type { Plan } from '../../../history/records/plans.ts';
 import type { Triple } from '../bases/definitions.ts';
 import type { conflictKind } from '../diff/shapes.ts';
 
@@ -105,6 +105,16 @@ export function unwrap(wrapped: Buffer | null | undefined): Value | undefined {
   return { type: element.type, value: valueOf(wrapped, element) };
 }
 
+export const wrapDocument = (document: Buffer | undefined) => wrap(document && documentValue(document));
+
+/** Applies `wrap` or the like to each side of a conflict. */
+export function mapSides<From, To>({ base, ours, theirs }: Triple<From>, map: (side: From | undefined) => To) {
+  return { base: map(base), ours: map(ours), theirs: map(theirs) };
+}
+
+/** How many records the output `documents` has. */
+export const countPlanned = (slots: Slot[]): number => slots.reduce((sum, { documents }) => sum + documents, 0);
+
 export function checkOpen({ id, state, staleBecause, appliedBy }: Plan): void {
   const hint = 'Run `tilde merge preview` again.';
   if (state === 'applied')
@@ -127,9 +137,7 @@ export function checkNotBegun(journal: Journal, plan: Plan | undefined): void {
 }
 
 /** What `--both` makes of a conflict, where it fits. */
-export const bothOf = (conflict: Conflict): Value | undefined =>
-  conflict.id &&
-  bothSides({ base: unwrap(conflict.base), ours: unwrap(conflict.ours), theirs: unwrap(conflict.theirs) });
+export const bothOf = (conflict: Conflict): Value | undefined => conflict.id && bothSides(mapSides(conflict, unwrap));
 
 /** How many conflicts a plan's outputs hold. It refuses if they have aged out. */
 export const storedConflicts = (journal: Journal, plan: number): number =>
@@ -138,21 +146,14 @@ export const storedConflicts = (journal: Journal, plan: number): number =>
 export const outputOf = ({ id, project }: PlanRef, name: string): OutputName => ({ operation: id, project, name });
 
 export async function writeSlots(history: History, plan: PlanRef, slots: Slot[]): Promise<void> {
-  const records = slots.map(({ base, ours, theirs, ...rest }) =>
-    encodeRecord({
-      ...rest,
-      base: encodeDefinition(base),
-      ours: encodeDefinition(ours),
-      theirs: encodeDefinition(theirs),
-    }),
-  );
+  const records = slots.map((slot) => encodeRecord({ ...slot, ...mapSides(slot, encodeDefinition) }));
   await writeOutput(history, outputOf(plan, 'collections'), batchesOf(records));
 }
 
 export async function readSlots(history: History, plan: PlanRef): Promise<Slot[]> {
   return (await readWhole(history, outputOf(plan, 'collections'))).map((record) => {
-    const { base, ours, theirs, ...rest } = decodeRecord<Omit<Slot, keyof Triple> & Triple<Buffer>>(record);
-    return { ...rest, base: decodeDefinition(base), ours: decodeDefinition(ours), theirs: decodeDefinition(theirs) };
+    const slot = decodeRecord<Omit<Slot, keyof Triple> & Triple<Buffer>>(record);
+    return { ...slot, ...mapSides(slot, decodeDefinition) };
   });
 }
 
@@ -173,7 +174,7 @@ export const readDocuments = (history: History, plan: PlanRef, skip: number): Ba
 
 /** Those that come from comparing the sides are numbered first. Those found later follow, in an output of their own. */
 export async function* readConflicts(history: History, plan: PlanRef, after = 0, only?: 'constraints') {
-  const compared = outputsOf(history.journal, plan.id).find(({ name }) => name === 'conflicts')?.records ?? 0;
+  const compared = findOutput(history.journal, plan.id, 'conflicts')?.records ?? 0;
   let number = only ? Math.max(after, compared) : after;
   const numbered = (record: Buffer): NumberedConflict => ({ ...decodeRecord<Conflict>(record), number: ++number });
   if (number < compared) yield* mapBatches(readOutput(history, outputOf(plan, 'conflicts'), number), numbered);

@@ -34,14 +34,18 @@ function checkNothingAddedTwice(journal: Journal, plan: Plan, head: Position, { 
   }
 }
 
+/** Whether the target's head no longer descends from the one that was previewed. */
+export const isResetSince = (journal: Journal, { target: branch, targetLsn: lsn }: Plan, head: Position): boolean =>
+  lsn !== null && !descendsFrom(journal, head, { branch, lsn });
+
 /** After a reset, an undo or another merge, the plan no longer holds all that the target lacks, and is stale. */
 export function checkedPast(history: History, plan: Plan, head: Position): Past {
   const source = { branch: plan.source, lsn: plan.sourceLsn };
   const past = pastBetween(history, head, source, parsePart(plan.part)?.pick?.from);
   if (storedBases(past) === plan.bases) return past;
-  const { target: branch, targetLsn: lsn } = plan;
-  const isReset = lsn !== null && !descendsFrom(history.journal, head, { branch, lsn });
-  const why = isReset ? 'The target has been reset.' : 'Another merge into the target has been applied or undone.';
+  const why = isResetSince(history.journal, plan, head)
+    ? 'The target has been reset.'
+    : 'Another merge into the target has been applied or undone.';
   throw stale(`The merge base of ${plan.sourceAlias} and ${plan.targetAlias}`, why);
 }
 

@@ -10,14 +10,14 @@ import { checkSettled } from '../../../history/records/online-changes.ts';
 import { renewLease } from '../../../history/records/outputs.ts';
 import { type Plan, planById, type Resolution, setOverview, setResolution } from '../../../history/records/plans.ts';
 import type { Tilde } from '../../tilde.ts';
-import { bothOf, type ConflictRef, type NumberedConflict, readConflicts, unwrap, wrap } from './plan.ts';
+import { bothOf, type ConflictRef, mapSides, type NumberedConflict, readConflicts, unwrap, wrap } from './plan.ts';
 import { openPlan } from './status.ts';
 import { tallyAfter } from './tally.ts';
 
 const invalid = (message: string, hint: string) => new TildeError('INVALID_ARGUMENT', message, hint);
 
 function whyNotBoth(conflict: NumberedConflict): string {
-  const [base, ours, theirs] = [conflict.base, conflict.ours, conflict.theirs].map(unwrap);
+  const { base, ours, theirs } = mapSides(conflict, unwrap);
   if (!ours || !theirs) return 'one side has removed it';
   const sides = [base ?? ours, ours, theirs];
   if (sides.every(isNumber)) return 'the sum is not finite, or does not fit its type';

@@ -4,7 +4,7 @@ import { decodeRecord, encodeRecord } from '../../../base/bson/record.ts';
 import { type FieldResolution, mergeDocument } from '../../../base/merge/fields.ts';
 import type { MergeRules } from '../../../base/merge/rules.ts';
 import type { History } from '../../../history/history.ts';
-import { outputsOf, readOutput, writeOutput } from '../../../history/records/outputs.ts';
+import { findOutput, readWhole, writeOutput } from '../../../history/records/outputs.ts';
 import type { Triple } from '../bases/definitions.ts';
 import { outputOf, type PlannedDocument, type PlanRef } from './plan.ts';
 
@@ -18,8 +18,6 @@ export interface Revision extends Triple<Buffer> {
   conflicts: string;
 }
 
-export const disputesOf = ({ conflicts }: Revision) => JSON.parse(conflicts) as [path: string[], number: number][];
-
 /** Merges a document as the plan last saw it. `settle` is given each conflict's number. */
 export function mergePlanned(
   planned: PlannedDocument,
@@ -29,7 +27,7 @@ export function mergePlanned(
 ): ReturnType<typeof mergeDocument> {
   const { base, ours, theirs } = revision ?? planned;
   if (revision) {
-    const disputes = disputesOf(revision);
+    const disputes = JSON.parse(revision.conflicts) as [path: string[], number: number][];
     const numbers = new Map(disputes.map(([path, number]) => [JSON.stringify(path), number]));
     const disputed = disputes.map(([path]) => path);
     return mergeDocument(base, ours, theirs, {
@@ -45,13 +43,9 @@ export function mergePlanned(
 
 /** By ordinal. A plan has no such output until it needs one. */
 export async function readRevisions(history: History, plan: PlanRef): Promise<Map<number, Revision>> {
-  const revisions = new Map<number, Revision>();
-  if (!outputsOf(history.journal, plan.id).some(({ name }) => name === 'revisions')) return revisions;
-  for await (const batch of readOutput(history, outputOf(plan, 'revisions'))) {
-    for (const revision of batch.map((record) => decodeRecord<Revision>(record)))
-      revisions.set(revision.ordinal, revision);
-  }
-  return revisions;
+  if (!findOutput(history.journal, plan.id, 'revisions')) return new Map();
+  const revisions = (await readWhole(history, outputOf(plan, 'revisions'))).map((each) => decodeRecord<Revision>(each));
+  return new Map(revisions.map((revision) => [revision.ordinal, revision]));
 }
 
 export async function writeRevisions(history: History, plan: PlanRef, revisions: Iterable<Revision>): Promise<void> {

@@ -1,5 +1,7 @@
 // What has happened to a plan's two branches since its preview.
+
 import { TildeError } from '../../../base/errors.ts';
+import { NOTHING_APPLIED } from '../../../changes/stale.ts';
 import { type Branch, findBranch } from '../../../history/branches.ts';
 import type { History } from '../../../history/history.ts';
 import type { Journal } from '../../../history/journal/journal.ts';
@@ -9,7 +11,7 @@ import type { Plan } from '../../../history/records/plans.ts';
 import { askedOf } from './part-names.ts';
 import { checkedPast } from './record.ts';
 
-export type Since = 'unchanged' | 'written' | 'deleted';
+type Since = 'unchanged' | 'written' | 'deleted';
 
 /** A newer branch of that name is another one. */
 function branchIn(journal: Journal, { project, createdAt }: Plan, alias: string): Branch | undefined {
@@ -47,4 +49,4 @@ export function foreseenStale(history: History, plan: Plan): string | undefined 
 
 /** A refusal's message as a plan keeps it. It names no document, so that an erasure leaves nothing there. */
 export const reasonIn = ({ message }: TildeError): string =>
-  message.replace(', so nothing was applied', '').replace(/^Document .* of /s, 'A document of ');
+  message.replace(NOTHING_APPLIED, '').replace(/^Document .* of /s, 'A document of ');

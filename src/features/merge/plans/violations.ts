@@ -7,19 +7,18 @@ import { encodeRecord } from '../../../base/bson/record.ts';
 import { type Definition, sameBytes, shownName } from '../../../base/catalog/collection.ts';
 import { canRefuse, counterpart } from '../../../base/catalog/indexes.ts';
 import { TildeError } from '../../../base/errors.ts';
-import { documentValue } from '../../../base/merge/values.ts';
-import { type CollectionChange, type DocumentChange, differs, eitherSide } from '../../../changes/change-set.ts';
+import { type CollectionChange, type DocumentChange, differs, eitherSide, keyIn } from '../../../changes/change-set.ts';
 import { validatorOf } from '../../../changes/validators.ts';
 import { difference } from '../../../history/documents/difference.ts';
 import type { State } from '../../../history/documents/state.ts';
 import { readOutput, writeOutput } from '../../../history/records/outputs.ts';
-import { type Plan } from '../../../history/records/plans.ts';
+import type { Plan } from '../../../history/records/plans.ts';
 import type { Tilde } from '../../tilde.ts';
 import type { Base } from '../bases/base.ts';
 import type { Triple } from '../bases/definitions.ts';
 import { Judge, leftAlone, type Subject, type Violation } from '../trials/constraints.ts';
-import { keyIn, type Outcome, type PlannedChange } from './outcome.ts';
-import { outputOf, type PlanRef, type Slot, wrap } from './plan.ts';
+import { type Outcome, type PlannedChange } from './outcome.ts';
+import { mapSides, outputOf, type PlanRef, type Slot, wrapDocument } from './plan.ts';
 
 /** They are held in memory until their sides have been found. */
 const MAX_VIOLATIONS = 100_000;
@@ -123,7 +122,6 @@ export async function addViolations({ history }: Tilde, trial: Trial, found: Fou
   if (found.length === 0) return;
   const { plan, slots, outcome, base } = trial;
   const waiting = new Map(found.map((each) => [keyIn(each.collection, each.document), each]));
-  const wrapped = (document: Buffer | undefined) => wrap(document && documentValue(document));
   const record = (
     { kind, collection, document, message, blocks, rival }: Found,
     sides: Triple<Buffer>,
@@ -132,7 +130,7 @@ export async function addViolations({ history }: Tilde, trial: Trial, found: Fou
     encodeRecord({
       ...{ kind, collection, id: idDocument(document), rival, path: '[]', ordinal },
       message: blocks ? `${message}. If ours is kept as it is, index ${blocks} is left out.` : message,
-      ...{ base: wrapped(sides.base), ours: wrapped(sides.ours), theirs: wrapped(sides.theirs) },
+      ...mapSides(sides, wrapDocument),
       name: shownName(slots[collection]?.ours?.name ?? ''),
     });
   async function* all() {

@@ -30,6 +30,7 @@ import { type Counts, count, NONE } from '../diff/overview.ts';
 import {
   encodePlanned,
   MESSAGES,
+  mapSides,
   outputOf,
   type PlannedDocument,
   type PlanRef,
@@ -54,7 +55,7 @@ async function* intoEmptyStart(
   const joined = joinByKey(brought, own, (_key, their, our) => their && { their, our });
   for await (const batch of rebatch(joined, LOOKUP_BATCH, ({ their }) => deltaBytes(their))) {
     const keys = batch.map(({ their }) => their.key);
-    const found = ours ? await lookUp(state, ours, keys) : [];
+    const found = await lookUp(state, ours, keys);
     yield batch.flatMap(({ their: { key, before, after }, our }, at) => {
       const base = our ? our.before && before : found[at];
       return found[at] || after ? { key, base, ours: found[at], theirs: after } : [];
@@ -88,7 +89,7 @@ async function* threeWays(
     const keys = batch.map(({ key }) => key);
     const touched = isComparable && ours ? await sides.base.touched?.(sides.ours, ours, keys) : undefined;
     const sought = touched ? [...touched] : keys;
-    const images = ours ? await lookUp(sides.ours, ours, sought) : [];
+    const images = await lookUp(sides.ours, ours, sought);
     const found = new Map(sought.map((key, at) => [key, images[at]]));
     yield batch.map(({ key, before, after }) => ({
       key,
@@ -144,9 +145,7 @@ function conflictsIn({ base, ours, theirs }: ThreeImages, rules: MergeRules) {
       id: idDocument((ours ?? theirs) as Buffer),
       path: JSON.stringify(path),
       message: MESSAGES[tooLarge ? 'tooLarge' : kind],
-      base: wrap(values.base),
-      ours: wrap(values.ours),
-      theirs: wrap(values.theirs),
+      ...mapSides(values, wrap),
     })),
   };
 }

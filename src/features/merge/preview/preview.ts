@@ -8,8 +8,7 @@ import type { Branch } from '../../../history/branches.ts';
 import { State } from '../../../history/documents/state.ts';
 import { headOf } from '../../../history/positions.ts';
 import { assertReadable } from '../../../history/recipe.ts';
-import type { Plan } from '../../../history/records/plans.ts';
-import { begunPlan, insertPlan } from '../../../history/records/plans.ts';
+import { begunPlan, insertPlan, type Plan } from '../../../history/records/plans.ts';
 import type { Tilde } from '../../tilde.ts';
 import { workOnly } from '../bases/expiries.ts';
 import { openBase, pastBetween } from '../bases/open-base.ts';
@@ -31,8 +30,8 @@ export async function previewMerge(
   source: Branch,
   target: Branch,
   task: Task,
-  rules: MergeRules = {},
-  request: PartRequest = {},
+  rules: MergeRules,
+  request: PartRequest,
 ): Promise<Plan> {
   const { journal, history, upstream } = tilde;
   if (source.id === target.id || source.project !== target.project) {

@@ -20,7 +20,7 @@ import {
 } from '../bases/definitions.ts';
 import { isBlindTo, readable } from '../bases/empty-start.ts';
 import { definitionAfter } from '../plans/outcome.ts';
-import type { Conflict, Slot } from '../plans/plan.ts';
+import { type Conflict, MESSAGES, mapSides, type Slot } from '../plans/plan.ts';
 import { type Series, withCoarserBuckets } from '../series/series.ts';
 import type { Refusals } from '../trials/combinations.ts';
 
@@ -47,7 +47,8 @@ export interface Sides {
 /** A slot whose collections can be read. */
 export type OpenSlot = Slot &
   Triple & {
-    /** The time series whose measurements it merges, as the sides really define it. */ series?: Series | undefined;
+    /** The time series whose measurements it merges, as the sides really define it. */
+    series?: Series | undefined;
   };
 
 export type NewConflict = Omit<Conflict, keyof Triple> & Partial<Triple<Buffer>>;
@@ -91,22 +92,21 @@ function withSeriesJoined(triple: Triple, mode: Slot['mode']): Triple & Pick<Ope
   return { ...triple, theirs: { ...merged, id: theirs.id }, mode: agree ? 'take' : 'choose', series };
 }
 
-function partConflict({ path, base, ours, theirs }: PartConflict) {
+function partConflict({ path, ...sides }: PartConflict) {
   const display = (bytes: Buffer | undefined) => {
     if (path[0] === 'name') return bytes?.toString();
     return path[0] === 'options' ? displayOption(bytes) : displayIndex(bytes);
   };
-  const shown = { base: display(base), ours: display(ours), theirs: display(theirs) };
   return {
     kind: 'catalog' as const,
     path: JSON.stringify(path),
-    shown: JSON.stringify(shown),
-    message: 'Both sides changed this.',
+    shown: JSON.stringify(mapSides(sides, display)),
+    message: MESSAGES.field,
   };
 }
 
 function wholeConflict({ base, ours, theirs }: Triple<Definition>, isPick = false) {
-  const shown = { base: displayDefinition(base), ours: displayDefinition(ours), theirs: displayDefinition(theirs) };
+  const shown = mapSides({ base, ours, theirs }, displayDefinition);
   const oneSided =
     isPick && !ours
       ? 'The range changes a collection that ours lacks. Theirs brings all of it, with its earlier writes.'

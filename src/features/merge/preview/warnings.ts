@@ -9,7 +9,7 @@ import { lookUp } from '../../../history/documents/lookup.ts';
 import { documents } from '../../../history/documents/materialize.ts';
 import type { State } from '../../../history/documents/state.ts';
 import type { History } from '../../../history/history.ts';
-import { outputsOf, readWhole, writeOutput } from '../../../history/records/outputs.ts';
+import { findOutput, readWhole, writeOutput } from '../../../history/records/outputs.ts';
 import type { Counts } from '../diff/overview.ts';
 import { outputOf, type PlanRef } from '../plans/plan.ts';
 import { nameOf, type OpenSlot, type Sides } from './slots.ts';
@@ -74,7 +74,7 @@ export async function storeWarnings(plan: PlanRef, sides: Sides, slots: OpenSlot
 }
 
 export async function warningsOf(history: History, plan: PlanRef) {
-  if (!outputsOf(history.journal, plan.id).some(({ name, agedOut }) => name === 'warnings' && !agedOut)) return [];
+  if (findOutput(history.journal, plan.id, 'warnings')?.agedOut !== 0) return [];
   return (await readWhole(history, outputOf(plan, 'warnings'))).map((record) => {
     const { name, migrated, count, examples } = decodeRecord<Warning>(record);
     const gained =

@@ -15,21 +15,17 @@ import { altersCatalog, type CollectionChange } from '../../../changes/change-se
 import type { Parts } from '../../../copies/parts.ts';
 import { Scratch } from '../../../copies/scratch.ts';
 import { createIndexes, NOWHERE } from '../../../upstream/ddl.ts';
-import { Code, isCode, isTransient } from '../../../upstream/errors.ts';
+import { isContentRejection } from '../../../upstream/errors.ts';
 
 /** Why MongoDB refuses a change's definition, by the change's place in its list. */
 export type Refusals = Map<number, string>;
-
-/** These are about Tilde's login, and say nothing of a definition. */
-const DENIALS: number[] = [Code.unauthorized, Code.notAllowedOnAtlas];
 
 async function whyNot(scratch: Scratch, attempt: Promise<unknown>): Promise<string | undefined> {
   try {
     await attempt;
     return undefined;
   } catch (error) {
-    const isDenied = isCode(error) && DENIALS.includes(Number(error.code));
-    if (!isCode(error) || isTransient(error) || isDenied) throw error;
+    if (!isContentRejection(error)) throw error;
     return scratch.words(error.message);
   }
 }
