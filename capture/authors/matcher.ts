@@ -2,7 +2,8 @@
 
 import { type Claim, evidenceWeight, type Form, type Receipt } from '../../src/base/authors/receipts.ts';
 import { BUCKETS, shownName } from '../../src/base/catalog/collection.ts';
-import { type NewCommand, type Origin, recordCommands } from '../../src/history/authors/command-pages.ts';
+import { type NewCommand, type Origin } from '../../src/history/authors/command.ts';
+import { recordCommands } from '../../src/history/authors/command-pages.ts';
 import { countOf, meets, type Runs, unionOf, without } from '../../src/history/authors/lsn-runs.ts';
 import type { History } from '../../src/history/history.ts';
 import { sieveFor } from './evidence.ts';

@@ -1,7 +1,7 @@
 // Shares out entries among the claims that could each have made them. A claim's own entries are always among its
 // candidates, and it has at least `count`. So where some claims have together just as many candidates as they count,
 // none of those is anybody else's, whoever else was writing.
-import { Vouch } from '../../src/history/authors/command-pages.ts';
+import { Vouch } from '../../src/history/authors/command.ts';
 import { countOf, eachRun, meets, type Runs, unionOf, without } from '../../src/history/authors/lsn-runs.ts';
 
 export interface Share {

@@ -8,46 +8,8 @@ import type { History } from '../history.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { Span } from '../lineage.ts';
 import { projectById, setLastCommand } from '../projects.ts';
-import { countOf, type Runs, unionOf, within, without } from './lsn-runs.ts';
-
-/** What many commands have in common. Share one object between them, and a page stores it once. */
-export interface Origin {
-  /** Such as `update` or `transaction`. */
-  name: string;
-  user: string | null;
-  app: string | null;
-  collections: string[];
-  /** Its filter and update, without their values. */
-  shape: string | null;
-  /** The plan that brought its entries from another branch. */
-  merge?: number;
-  /** For a change of Tilde's own, such as an undo. */
-  operation?: number;
-}
-
-export const Vouch = { user: 1, app: 2 } as const;
-
-export interface NewCommand {
-  origin: Origin;
-  /** When it was sent. */
-  time: number;
-  /** The entries that it made. */
-  runs: Runs;
-  /** Those that it may have made. */
-  maybe?: Runs;
-  /** As `Vouch` bits: whichever command made those has this one's user, or its application. */
-  vouches?: number;
-  /** A command that a merge brings keeps its id. Give 0 where there is no one command, which `commands` then omits. */
-  id?: number;
-}
-
-/** The figures are those of the whole command, and the runs those of one page. */
-export interface CommandPart extends Required<NewCommand> {
-  from: number;
-  to: number;
-  entries: number;
-  unsure: number;
-}
+import { type CommandPart, decodePage, encodePage, firstOf, lastOf, type NewCommand } from './command.ts';
+import { countOf, within } from './lsn-runs.ts';
 
 export interface Page {
   id: number;
@@ -65,58 +27,6 @@ const OPEN_PAGE_BYTES = 4096;
 /** What a decoded part costs in memory besides its runs. */
 const PART_BYTES = 200;
 const PAGE = 'p.id, p.firstLsn, p.lastLsn, p.firstId, p.lastId, p.bytes';
-
-/** Nearly every command made one run and nothing else, and then needs no more than its first five numbers. */
-type Row = [origin: number, id: number, time: number, from: number, length: number, more?: More];
-type More = [entries: number, unsure: number, vouches: number, runs: number[], maybe: number[]];
-
-function encodePage(parts: CommandPart[]): Buffer {
-  const origins = new Map<string, number>();
-  const numbers = new Map<Origin, number>();
-  let before = { id: 0, time: 0, from: 0 };
-  const rows = parts.map((part): Row => {
-    const { origin, id, time, from, to, entries, unsure, runs, maybe } = part;
-    if (!numbers.has(origin)) {
-      const text = JSON.stringify(origin);
-      if (!origins.has(text)) origins.set(text, origins.size);
-      numbers.set(origin, origins.get(text)!);
-    }
-    const row: Row = [numbers.get(origin)!, id - before.id, time - before.time, from - before.from, to - from];
-    const steps = (lsns: Runs) => lsns.map((lsn, at) => lsn - (lsns[at - 1] ?? from));
-    before = part;
-    if (unsure > 0 || runs[0] !== from || runs[1] !== to)
-      row.push([entries, unsure, part.vouches, steps(runs), steps(maybe)]);
-    return row;
-  });
-  return Buffer.from(`[[${[...origins.keys()].join()}],${JSON.stringify(rows)}]`);
-}
-
-function decodePage(bytes: Buffer): CommandPart[] {
-  const [origins, rows] = JSON.parse(bytes.toString()) as [Origin[], Row[]];
-  let [id, time, from] = [0, 0, 0];
-  const summed = (steps: number[]) => {
-    let lsn = from;
-    return steps.map((step) => (lsn += step));
-  };
-  return rows.map(([origin, idStep, timeStep, fromStep, length, more]) => {
-    const [entries, unsure, vouches, runs, maybe] = more ?? [length + 1, 0, 0, [0, length], []];
-    id += idStep;
-    time += timeStep;
-    from += fromStep;
-    return {
-      origin: origins[origin]!,
-      id,
-      time,
-      from,
-      to: from + length,
-      entries,
-      unsure,
-      vouches,
-      runs: summed(runs),
-      maybe: summed(maybe),
-    };
-  });
-}
 
 export function readPage({ journal, commandPages }: History, { id, bytes }: Page): CommandPart[] {
   const key = `${id}:${bytes}`;
@@ -159,10 +69,6 @@ function tagPage(journal: Journal, branch: number, epoch: number, page: number, 
     journal.run('INSERT OR IGNORE INTO command_tags VALUES (?, ?, ?, ?)', branch, tag, epoch, page);
 }
 
-export const firstOf = ({ runs, maybe = [] }: NewCommand): number =>
-  Math.min(runs[0] ?? Infinity, maybe[0] ?? Infinity);
-export const lastOf = ({ runs, maybe = [] }: NewCommand): number => Math.max(runs.at(-1) ?? 0, maybe.at(-1) ?? 0);
-
 function storePage(history: History, branch: number, epoch: number, merged: number, added: CommandPart[]): void {
   const { journal } = history;
   const last = journal.get<Page & { merged: number }>(
@@ -192,7 +98,7 @@ function storePage(history: History, branch: number, epoch: number, merged: numb
 export function recordCommands(history: History, branch: number, commands: NewCommand[]): void {
   const { journal } = history;
   const owner = commands.length > 0 && findBranchById(journal, branch);
-  if (!owner || owner.deleted !== 0) return;
+  if (!owner) return;
   journal.join(() => {
     let lastId = projectById(journal, owner.project).lastCommand;
     const byEpoch = new Map<number, CommandPart[]>();
@@ -283,7 +189,8 @@ export function forgetCommands(journal: Journal, branch: number, upTo: number): 
   return true;
 }
 
-function reshape(history: History, page: Page, shapeOf: (part: CommandPart) => string | null): void {
+/** Stores a page again, if any of its commands gets another shape. */
+export function reshape(history: History, page: Page, shapeOf: (part: CommandPart) => string | null): void {
   const parts = readPage(history, page);
   const edited = parts.map((part) => {
     const shape = shapeOf(part);
@@ -296,30 +203,10 @@ function reshape(history: History, page: Page, shapeOf: (part: CommandPart) => s
   history.commandPages.clear();
 }
 
-/** The shape of a command that wrote nothing but erased entries tells only of their fields. The LSNs are of one epoch. */
-export function dropShapesAt(history: History, branch: number, lsns: number[]): void {
-  const [first = 0] = lsns;
-  const erased = unionOf(lsns.map((lsn) => [lsn, lsn]));
-  const isErased = ({ runs, maybe, entries, unsure }: CommandPart) =>
-    entries + unsure <= lsns.length && without(unionOf([runs, maybe]), erased).length === 0;
-  for (const page of pagesOfEpoch(
-    history.journal,
-    { branch, after: first - 1, upTo: lsns.at(-1) ?? 0 },
-    epochOf(first),
-  ))
-    reshape(history, page, (part) => (isErased(part) ? null : part.origin.shape));
-}
-
-/** Puts `?` where a shape has one of these texts as a field's name. It yields after each page. */
-export function* editShapes(history: History, branch: number, texts: string[]): Generator<void> {
-  const names = new RegExp(`(?<=[{. ])(${texts.map((text) => text.replace(/[^\w]/g, '\\$&')).join('|')})(?=[.:])`, 'g');
-  const stored = texts.map((text) => JSON.stringify(text).slice(1, -1));
-  const next = `SELECT ${PAGE}, data FROM command_pages p WHERE id = ?`;
-  for (const id of history.journal.column<number>('SELECT id FROM command_pages WHERE branch = ?', branch)) {
-    const page = history.journal.one<Page & { data: Buffer }>(next, id);
-    const bytes = unpackBlock(page.data, page.bytes);
-    if (stored.some((text) => bytes.includes(text)))
-      reshape(history, page, ({ origin }) => origin.shape?.replace(names, '?') ?? null);
-    yield;
+/** All of a branch's pages, each with its JSON. A page is read only when it is asked for. */
+export function* pageTexts(journal: Journal, branch: number): Generator<{ page: Page; text: Buffer }> {
+  for (const id of journal.column<number>('SELECT id FROM command_pages WHERE branch = ?', branch)) {
+    const page = journal.one<Page & { data: Buffer }>(`SELECT ${PAGE}, data FROM command_pages p WHERE id = ?`, id);
+    yield { page, text: unpackBlock(page.data, page.bytes) };
   }
 }

@@ -5,16 +5,8 @@ import { branchById, branchesOf } from '../branches.ts';
 import type { History } from '../history.ts';
 import { type Leg, lineage, type Position, type Span } from '../lineage.ts';
 import { projectById } from '../projects.ts';
-import {
-  type CommandPart,
-  firstOf,
-  lastOf,
-  type Page,
-  pagesNewestFirst,
-  pagesWithId,
-  readPage,
-  type Tags,
-} from './command-pages.ts';
+import { type CommandPart, firstOf, lastOf } from './command.ts';
+import { type Page, pagesNewestFirst, pagesWithId, readPage, type Tags } from './command-pages.ts';
 import { countOf, type Runs, unionOf, within } from './lsn-runs.ts';
 
 const clipped = (part: CommandPart, { after, upTo }: Span): CommandPart => ({

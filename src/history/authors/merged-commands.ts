@@ -1,7 +1,8 @@
 // Gathers a merge's entries by the commands that they brought, and records those on the target.
 
 import type { History } from '../history.ts';
-import { type NewCommand, recordCommands } from './command-pages.ts';
+import { type NewCommand } from './command.ts';
+import { recordCommands } from './command-pages.ts';
 import { NOBODY, type Signer, signerKey } from './credit.ts';
 import { addRun, meets, type Runs, unionOf, without } from './lsn-runs.ts';
 import { storeSignatures } from './signatures.ts';

@@ -1,7 +1,6 @@
 // Takes documents out of blocks, and out of what is stored beside their entries.
 import { breathe } from '../../base/async/breathe.ts';
 import { documentKey, type Key } from '../../base/bson/key.ts';
-import { dropShapesAt, editShapes } from '../authors/command-pages.ts';
 import { dropSignatures } from '../authors/signatures.ts';
 import { rewriteBlock } from '../block-writer.ts';
 import { readBlock } from '../blocks.ts';
@@ -10,6 +9,7 @@ import { type Erasure, keysOf, type Target } from '../erasures.ts';
 import type { History } from '../history.ts';
 import { allBlocksOfKey, entriesIn, unindexKeys } from '../key-index.ts';
 import { branchIdsOf } from './scope.ts';
+import { dropShapesAt, editShapes } from './shapes.ts';
 import { spellingsOf } from './spellings.ts';
 
 /** The blocks that may hold each key, with pauses between. */
@@ -61,6 +61,5 @@ export async function eraseEntries(history: History, erasure: Erasure): Promise<
   }
   const spellings = spellingsOf(erasure.ids);
   if (spellings.length === 0) return;
-  for (const branch of branchIdsOf(journal, erasure.project))
-    for (const _page of editShapes(history, branch, spellings)) await breathe();
+  for (const branch of branchIdsOf(journal, erasure.project)) await editShapes(history, branch, spellings);
 }
