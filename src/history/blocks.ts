@@ -1,4 +1,4 @@
-// Finds and opens stored blocks.
+// Finds, opens and deletes stored blocks.
 import { documentKey } from '../base/bson/key.ts';
 import { TildeError } from '../base/errors.ts';
 import { asErased, type Decoded, type DocumentEntry, decodeBlock, epochEnd, unpackBlock } from './block.ts';
@@ -145,4 +145,10 @@ export function* blocksNewestFirst(
     if (!last) return;
     end = last.lastLsn - 1;
   }
+}
+
+/** Deletes some of the blocks that hold no entry above an LSN. Returns whether there were any. */
+export function forgetBlocks(journal: Journal, branch: number, upTo: number): boolean {
+  const sql = 'DELETE FROM blocks WHERE id IN (SELECT id FROM blocks WHERE branch = ? AND lastLsn <= ? LIMIT 512)';
+  return journal.run(sql, branch, upTo).changes > 0;
 }

@@ -225,3 +225,21 @@ export function markDeleted(journal: Journal, branch: Branch): void {
 export function markDeletedUnchecked(journal: Journal, branch: Branch): void {
   journal.run('UPDATE branches SET deleted = 1 WHERE id = ? AND deleted = 0', branch.id);
 }
+
+export function setFloor(journal: Journal, id: number, { lsn, time }: { lsn: number; time: number }): void {
+  journal.run('UPDATE branches SET floor = ?, floorTime = ? WHERE id = ?', lsn, time, id);
+}
+
+/** Hides all entries of a deleted branch from new readers. */
+export function raiseFloorToTip(journal: Journal, id: number): void {
+  journal.run('UPDATE branches SET floor = tip WHERE id = ? AND tip > base AND floor < tip', id);
+}
+
+/** Its history is gone, and its row stays for as long as something leads through it. */
+export function markReclaimed(journal: Journal, id: number): void {
+  journal.run('UPDATE branches SET deleted = 2 WHERE id = ?', id);
+}
+
+export function deleteBranchRow(journal: Journal, id: number): void {
+  journal.run('DELETE FROM branches WHERE id = ?', id);
+}

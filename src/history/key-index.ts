@@ -49,6 +49,22 @@ export function unindexKeys(
   for (const hash of hashes) journal.run(sql, branch, collection, epochOf(lastLsn), hash, id);
 }
 
+/** The collections of which a branch has keys. Each is found by one seek, when it is asked for. */
+export function* indexedCollections(journal: Journal, branch: number): Generator<number> {
+  const sql = 'SELECT collection FROM block_keys WHERE branch = ? AND collection > ? LIMIT 1';
+  const after = (collection: number) => journal.column<number>(sql, branch, collection)[0];
+  for (let collection = after(-1); collection !== undefined; collection = after(collection)) yield collection;
+}
+
+/** Deletes some keys of the blocks that hold no entry above an LSN. Returns whether there were any. */
+export const forgetKeys = (journal: Journal, branch: number, collection: number, upTo: number): boolean =>
+  journal.run(
+    `DELETE FROM block_keys WHERE branch = @branch AND collection = @collection AND (epoch, hash, block) IN (
+       SELECT epoch, hash, block FROM block_keys WHERE branch = @branch AND collection = @collection
+       AND epoch <= @epoch AND NOT EXISTS (SELECT 1 FROM blocks WHERE id = block AND lastLsn > @upTo) LIMIT 16384)`,
+    { branch, collection, upTo, epoch: epochOf(upTo) },
+  ).changes > 0;
+
 /** The epochs that may hold a collection's keys in a span, newest first, each with the highest LSN that it can have. */
 export function* epochsOf(
   journal: Journal,

@@ -69,6 +69,23 @@ export function hasCatalogEntry(
   return journal.get(sql, { branch, lsn, ...(of && { id: of.id, name: of.name }) }) !== undefined;
 }
 
+/** For use in a query. Resets and merges stay below a floor: they give the graph of positions its shape. */
+export const DISPOSABLE_ENTRY = "+op NOT IN ('reset', 'unmerge') AND +source IS NULL";
+
+/** Deletes some of the disposable ones up to an LSN. Returns whether there were any. */
+export function forgetMetaEntries(journal: Journal, branch: number, upTo: number): boolean {
+  const some = `SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND ${DISPOSABLE_ENTRY} LIMIT 4096`;
+  return journal.run(`DELETE FROM marks WHERE rowid IN (${some})`, branch, upTo).changes > 0;
+}
+
+export function forgetSource(journal: Journal, merge: Position): void {
+  journal.run('UPDATE marks SET source = NULL WHERE branch = ? AND lsn = ?', merge.branch, merge.lsn);
+}
+
+export function deleteMetaEntriesOf(journal: Journal, branch: number): void {
+  journal.run('DELETE FROM marks WHERE branch = ?', branch);
+}
+
 /** Applies catalog entries, oldest first. One that takes a name replaces the collection that had it. */
 export function foldCatalog(catalog: Catalog, metaEntries: Iterable<MetaEntry>): void {
   const names = new Map([...catalog.values()].map(({ id, name }) => [id, name]));

@@ -16,7 +16,7 @@ import { type Branch, reload } from '../../history/branches.ts';
 import { logOrigin } from '../../history/branching/origin.ts';
 import { type Content, writeSnapshot } from '../../history/documents/snapshots.ts';
 import { deleteGapsOf, gapError, openGap, openGaps } from '../../history/gaps.ts';
-import { cutAt } from '../../history/gc/gc.ts';
+import { cutAt } from '../../history/gc/cut.ts';
 import { setOrigin } from '../../history/projects.ts';
 import { appendTo } from '../../history/writer.ts';
 import { databaseNames, readCatalog, shardedCollections } from '../../upstream/catalog.ts';

@@ -4,7 +4,7 @@ import { inSpan, readBlock } from '../blocks.ts';
 import type { History } from '../history.ts';
 import { blocksOfKeys, entriesIn, epochsOf } from '../key-index.ts';
 import type { Span } from '../lineage.ts';
-import { type Fold, hasFolds, lastFold, readFold } from './folds.ts';
+import { deleteFold, type Fold, hasFolds, lastFold, readFold } from './folds.ts';
 import { type Step, versionAfter } from './version.ts';
 
 export interface Chain {
@@ -65,8 +65,8 @@ function* traceSpan(history: History, span: Span, collection: number, chains: Ch
     chain.base = readFold(journal, fold);
     chain.based = chain.base !== undefined;
     if (!chain.based) {
+      deleteFold(journal, fold);
       // The fold's own entry is the first that it stood for.
-      journal.run('DELETE FROM folds WHERE id = ?', fold.id);
       yield* traceSpan(history, { ...span, upTo: fold.lsn }, collection, [chain]);
     }
     yield;

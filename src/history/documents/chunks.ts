@@ -122,6 +122,9 @@ export const chunkBytes = (journal: Journal): number =>
 
 export const chunkHashes = (journal: Journal): string[] => journal.column<string>('SELECT hash FROM chunks');
 
+export const hasChunk = (journal: Journal, hash: string): boolean =>
+  journal.get('SELECT 1 FROM chunks WHERE hash = ?', hash) !== undefined;
+
 /** So many chunks are worth reading together. */
 export const CHUNK_GROUP = { items: 8, bytes: 256 * 1024 };
 

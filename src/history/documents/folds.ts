@@ -51,8 +51,15 @@ export function storeFolds(journal: Journal, folds: readonly NewFold[]): void {
   });
 }
 
-/** For use in queries on a branch's folds up to an LSN. */
-export const FOLDS_UP_TO = 'FROM folds WHERE branch = @branch AND lsn <= @lsn';
+/** Deletes some of a branch's folds up to an LSN. Returns whether there were any. */
+export function forgetFolds(journal: Journal, branch: number, upTo: number): boolean {
+  const sql = 'DELETE FROM folds WHERE id IN (SELECT id FROM folds WHERE branch = ? AND lsn <= ? LIMIT 32)';
+  return journal.run(sql, branch, upTo).changes > 0;
+}
+
+export function deleteFold(journal: Journal, { id }: Fold): void {
+  journal.run('DELETE FROM folds WHERE id = ?', id);
+}
 
 export function deleteFolds(journal: Journal, branches: number[], collections: number[], keys: Key[]): void {
   const sql = 'DELETE FROM folds WHERE branch = ? AND collection = ? AND key = ?';

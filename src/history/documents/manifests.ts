@@ -61,3 +61,28 @@ export function replaceChunk(journal: Journal, manifest: number, old: Chunk, res
   );
   if (rest) addToManifest(journal, manifest, [rest]);
 }
+
+/** Those that no snapshot and no output has. */
+export const unnamedManifests = (journal: Journal): number[] =>
+  journal.column<number>(
+    `SELECT id FROM manifests WHERE NOT EXISTS (SELECT 1 FROM snapshot_collections WHERE manifest = manifests.id)
+     AND NOT EXISTS (SELECT 1 FROM snapshot_collections WHERE authors = manifests.id)
+     AND NOT EXISTS (SELECT 1 FROM outputs WHERE manifest = manifests.id)`,
+  );
+
+/** Takes some chunks off a manifest, and returns the hashes of those that no other lists. Undefined once it is gone. */
+export function releaseChunks(journal: Journal, manifest: number): string[] | undefined {
+  return journal.transaction(() => {
+    const released = journal.column<number>(
+      `DELETE FROM manifest_chunks WHERE manifest = @manifest AND lastKey IN (
+         SELECT lastKey FROM manifest_chunks WHERE manifest = @manifest LIMIT 2048) RETURNING chunk`,
+      { manifest },
+    );
+    if (released.length === 0) return void journal.run('DELETE FROM manifests WHERE id = ?', manifest);
+    return journal.column<string>(
+      `DELETE FROM chunks WHERE id IN (SELECT value FROM json_each(?))
+       AND NOT EXISTS (SELECT 1 FROM manifest_chunks WHERE chunk = chunks.id) RETURNING hash`,
+      JSON.stringify(released),
+    );
+  });
+}

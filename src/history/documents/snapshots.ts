@@ -167,6 +167,20 @@ export async function takeSnapshot(history: History, position: Position, task?: 
   return await writeSnapshot(history, state.position, contents, task);
 }
 
+/** Retired ones too. */
+export const snapshotIdsOf = (journal: Journal, branch: number): number[] =>
+  journal.column<number>('SELECT id FROM snapshots WHERE branch = ?', branch);
+
+/** New readers pass it by. It can be deleted once the earlier ones have finished. */
+export function retireSnapshot(journal: Journal, id: number): void {
+  journal.run('UPDATE snapshots SET lsn = NULL WHERE id = ? AND lsn IS NOT NULL', id);
+}
+
+export function deleteSnapshot(journal: Journal, id: number): void {
+  journal.run('DELETE FROM snapshot_collections WHERE snapshot = ?', id);
+  journal.run('DELETE FROM snapshots WHERE id = ?', id);
+}
+
 /** A snapshot as one collection's authors see it. */
 export interface Anchor {
   lsn: number;

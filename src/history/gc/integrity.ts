@@ -5,7 +5,7 @@ import { hasCode } from '../../base/errors.ts';
 import { pagesOfProject, readPage } from '../authors/command-pages.ts';
 import { signaturePageAt, signaturePagesOf } from '../authors/signatures.ts';
 import { readBlock } from '../blocks.ts';
-import { type Chunk, readChunk } from '../documents/chunks.ts';
+import { type Chunk, hasChunk, readChunk } from '../documents/chunks.ts';
 import { READ_AHEAD } from '../documents/materialize.ts';
 import type { History } from '../history.ts';
 
@@ -54,7 +54,7 @@ export async function checkStored(
   const readUnlessSwept = (chunk: (typeof chunks)[number]) =>
     readChunk(history, chunk, { fresh: true }).catch((error: unknown) => {
       // A snapshot that was finished after its branch was hidden goes without waiting for this check.
-      if (journal.get('SELECT 1 FROM chunks WHERE hash = ?', chunk.hash)) throw error;
+      if (hasChunk(journal, chunk.hash)) throw error;
     });
   await pMap(chunks, (chunk) => check(() => readUnlessSwept(chunk)), { concurrency: READ_AHEAD });
   return { blocks: blocks.length, chunks: chunks.length };

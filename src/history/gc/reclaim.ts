@@ -7,66 +7,41 @@ import { awaitedSources } from '../authors/sign-merges.ts';
 import { takeSignedSnapshot } from '../authors/sign-snapshots.ts';
 import { forgetSignatures } from '../authors/signatures.ts';
 import { forgetUnsigned } from '../authors/unsigned-merges.ts';
-import { epochOf } from '../block.ts';
+import { forgetBlocks } from '../blocks.ts';
+import { deleteBranchRow, deletedBranchIds, markReclaimed, raiseFloorToTip } from '../branches.ts';
 import { orphanedTargets } from '../branching/refreshes.ts';
 import { forgetMixed } from '../changes.ts';
-import { FOLDS_UP_TO } from '../documents/folds.ts';
+import { forgetFolds } from '../documents/folds.ts';
+import { deleteSnapshot, retireSnapshot, snapshotIdsOf } from '../documents/snapshots.ts';
+import { deleteGapsOf } from '../gaps.ts';
 import type { History } from '../history.ts';
 import type { Journal } from '../journal/journal.ts';
+import { forgetKeys, indexedCollections } from '../key-index.ts';
+import { DISPOSABLE_ENTRY, deleteMetaEntriesOf, forgetMetaEntries, forgetSource } from '../meta-entries.ts';
+import { deletePinsOf } from '../pins.ts';
 import { removeIfDeleted } from '../projects.ts';
 import { isReadable } from '../recipe.ts';
 import { OPEN_PLANS } from '../records/plans.ts';
-import { deleteChunks } from '../store/chunk-store.ts';
-import { STRAY_CHUNKS } from '../store-turns.ts';
 import { basesToKeep } from './bases.ts';
+import { sweepChunks } from './sweep.ts';
 
 const EVERYTHING = Number.MAX_SAFE_INTEGER;
-/** Resets and merges stay: they give the graph of positions its shape. */
-const DISPOSABLE_ENTRY = "+op NOT IN ('reset', 'unmerge') AND +source IS NULL";
 
-/** Repeats a bounded `DELETE` until it finds nothing, so that no one commit holds up capture. */
-async function deleteAll(journal: Journal, sql: string, ...parameters: unknown[]): Promise<void> {
-  const step = () => journal.withoutSync(() => journal.run(sql, ...parameters));
-  while (journal.withoutOverwriting(step).changes > 0) await breathe();
+/** Repeats a bounded deletion until it finds nothing, so that no one commit holds up capture. */
+async function deleteAll(journal: Journal, deleteSome: () => boolean): Promise<void> {
+  while (journal.withoutOverwriting(() => journal.withoutSync(deleteSome))) await breathe();
 }
 
 async function deleteEntries(journal: Journal, branch: number, upTo: number): Promise<void> {
-  await deleteAll(journal, `DELETE FROM folds WHERE id IN (SELECT id ${FOLDS_UP_TO} LIMIT 32)`, { branch, lsn: upTo });
+  await deleteAll(journal, () => forgetFolds(journal, branch, upTo));
   while (journal.withoutSync(() => forgetCommands(journal, branch, upTo))) await breathe();
   while (journal.withoutSync(() => forgetSignatures(journal, branch, upTo))) await breathe();
   // Keys go before their blocks, so that after a crash the blocks still show that work is left.
-  for (let collection = -1; ; ) {
-    const [next] = journal.column<number>(
-      'SELECT collection FROM block_keys WHERE branch = ? AND collection > ? LIMIT 1',
-      ...[branch, collection],
-    );
-    if (next === undefined) break;
-    collection = next;
-    await deleteAll(
-      journal,
-      `DELETE FROM block_keys WHERE branch = @branch AND collection = @collection AND (epoch, hash, block) IN (
-         SELECT epoch, hash, block FROM block_keys WHERE branch = @branch AND collection = @collection
-         AND epoch <= @epoch AND NOT EXISTS (SELECT 1 FROM blocks WHERE id = block AND lastLsn > @upTo) LIMIT 16384)`,
-      { branch, collection, upTo, epoch: epochOf(upTo) },
-    );
-  }
-  await deleteAll(
-    journal,
-    'DELETE FROM blocks WHERE id IN (SELECT id FROM blocks WHERE branch = ? AND lastLsn <= ? LIMIT 512)',
-    ...[branch, upTo],
-  );
-  await deleteAll(
-    journal,
-    `DELETE FROM marks WHERE rowid IN (
-       SELECT rowid FROM marks WHERE branch = ? AND lsn <= ? AND ${DISPOSABLE_ENTRY} LIMIT 4096)`,
-    ...[branch, upTo],
-  );
+  for (const collection of indexedCollections(journal, branch))
+    await deleteAll(journal, () => forgetKeys(journal, branch, collection, upTo));
+  await deleteAll(journal, () => forgetBlocks(journal, branch, upTo));
+  await deleteAll(journal, () => forgetMetaEntries(journal, branch, upTo));
   forgetMixed(journal, branch, upTo);
-}
-
-function deleteSnapshot(journal: Journal, id: number): void {
-  journal.run('DELETE FROM snapshot_collections WHERE snapshot = ?', id);
-  journal.run('DELETE FROM snapshots WHERE id = ?', id);
 }
 
 /**
@@ -75,7 +50,7 @@ function deleteSnapshot(journal: Journal, id: number): void {
  */
 async function keepSharedBases(history: History, project: number): Promise<{ id: number; branch: number }[]> {
   const { journal } = history;
-  const deleted = new Set(journal.column<number>('SELECT id FROM branches WHERE project = ? AND deleted = 1', project));
+  const deleted = new Set(deletedBranchIds(journal, project));
   // It takes two ways into a branch for two sides to meet there. Most have one, which spares the search.
   // A plan for a part may have two of its own: the ends of its range.
   const anyShared = `SELECT 1 FROM branches b WHERE project = ? AND deleted = 1
@@ -90,18 +65,18 @@ async function keepSharedBases(history: History, project: number): Promise<{ id:
 }
 
 function hideBranch(journal: Journal, id: number, keptSnapshots: number[]): void {
-  journal.run('UPDATE branches SET floor = tip WHERE id = ? AND tip > base AND floor < tip', id);
-  const others = 'branch = ? AND lsn IS NOT NULL AND id NOT IN (SELECT value FROM json_each(?))';
-  journal.run(`UPDATE snapshots SET lsn = NULL WHERE ${others}`, id, JSON.stringify(keptSnapshots));
+  raiseFloorToTip(journal, id);
+  for (const snapshot of snapshotIdsOf(journal, id))
+    if (!keptSnapshots.includes(snapshot)) retireSnapshot(journal, snapshot);
 }
 
 function retireBranch(journal: Journal, id: number, keptSnapshots: number[]): void {
-  for (const snapshot of journal.column<number>('SELECT id FROM snapshots WHERE branch = ?', id)) {
+  for (const snapshot of snapshotIdsOf(journal, id))
     if (!keptSnapshots.includes(snapshot)) deleteSnapshot(journal, snapshot);
-  }
-  for (const table of ['gaps', 'pins']) journal.run(`DELETE FROM ${table} WHERE branch = ?`, id);
+  deleteGapsOf(journal, id);
+  deletePinsOf(journal, id);
   forgetUnsigned(journal, id);
-  if (keptSnapshots.length === 0) journal.run('UPDATE branches SET deleted = 2 WHERE id = ?', id);
+  if (keptSnapshots.length === 0) markReclaimed(journal, id);
 }
 
 /** Otherwise each search for a merge base would visit every branch that was ever merged and deleted. */
@@ -112,9 +87,7 @@ function forgetSources(journal: Journal, project: number): void {
     project,
   );
   for (const { branch, lsn, source, target } of merges) {
-    if (leadsNowhere(journal, { branch, lsn }, { branch: source, lsn: target })) {
-      journal.run('UPDATE marks SET source = NULL WHERE branch = ? AND lsn = ?', branch, lsn);
-    }
+    if (leadsNowhere(journal, { branch, lsn }, { branch: source, lsn: target })) forgetSource(journal, { branch, lsn });
   }
 }
 
@@ -130,57 +103,9 @@ function removeUnneededRows(journal: Journal, project: number): void {
     { project },
   );
   for (const id of unneeded) {
-    journal.run('DELETE FROM marks WHERE branch = ?', id);
-    journal.run('DELETE FROM branches WHERE id = ?', id);
+    deleteMetaEntriesOf(journal, id);
+    deleteBranchRow(journal, id);
   }
-}
-
-const STRAYS_AT_ONCE = 1024;
-
-async function sweepChunks({ journal, store, turns, settled }: History): Promise<void> {
-  async function remove(hashes: string[]): Promise<void> {
-    if (hashes.length > 0) await settled?.();
-    await deleteChunks(store, hashes);
-  }
-  using _turn = await turns.sweep();
-  const manifests = journal.column<number>(
-    `SELECT id FROM manifests WHERE NOT EXISTS (SELECT 1 FROM snapshot_collections WHERE manifest = manifests.id)
-     AND NOT EXISTS (SELECT 1 FROM snapshot_collections WHERE authors = manifests.id)
-     AND NOT EXISTS (SELECT 1 FROM outputs WHERE manifest = manifests.id)`,
-  );
-  const hadStrays = journal.meta<boolean>(STRAY_CHUNKS) ?? false;
-  if (manifests.length === 0 && !hadStrays) return;
-
-  // A row goes before its file, since a row without a file would be taken for a chunk that need not be written.
-  journal.setMeta(STRAY_CHUNKS, true);
-  for (const manifest of manifests) {
-    for (let more = true; more; await breathe()) {
-      const hashes = journal.transaction(() => {
-        const released = journal.column<number>(
-          `DELETE FROM manifest_chunks WHERE manifest = @manifest AND lastKey IN (
-             SELECT lastKey FROM manifest_chunks WHERE manifest = @manifest LIMIT 2048) RETURNING chunk`,
-          { manifest },
-        );
-        more = released.length > 0;
-        if (!more) journal.run('DELETE FROM manifests WHERE id = ?', manifest);
-        return journal.column<string>(
-          `DELETE FROM chunks WHERE id IN (SELECT value FROM json_each(?))
-           AND NOT EXISTS (SELECT 1 FROM manifest_chunks WHERE chunk = chunks.id) RETURNING hash`,
-          JSON.stringify(released),
-        );
-      });
-      await remove(hashes);
-    }
-  }
-  if (hadStrays) {
-    const strays: string[] = [];
-    for await (const hash of store.list()) {
-      if (!journal.get('SELECT 1 FROM chunks WHERE hash = ?', hash)) strays.push(hash);
-      if (strays.length === STRAYS_AT_ONCE) await remove(strays.splice(0));
-    }
-    await remove(strays);
-  }
-  journal.setMeta(STRAY_CHUNKS, false);
 }
 
 /** The deletion of a small branch leaves so many pages for reuse, until the next GC. */
