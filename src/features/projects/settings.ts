@@ -1,38 +1,46 @@
 import type { Task } from '../../base/async/task.ts';
 import { parseBytes, parseDurationMs } from '../../base/refs/units.ts';
-import type { Parts } from '../../copies/parts.ts';
 import { tendSpares } from '../../copies/spares.ts';
 import { type Project, projectById, saveSettings } from '../../history/projects.ts';
+import { changeSource, type SourceRequest } from '../sources/manage.ts';
+import type { Tilde } from '../tilde.ts';
 
-export interface RetentionRequest {
+interface RetentionRequest {
   retention?: string | undefined;
   /** A budget of 0 means that there is no budget. */
   maxBytes?: string | number | undefined;
 }
 
-/** What the request leaves out stays as the project has it. */
-export const retentionOf = (project: Project, { retention, maxBytes }: RetentionRequest) => ({
-  retentionMs: retention === undefined ? project.retentionMs : parseDurationMs(retention),
-  maxBytes: maxBytes === undefined ? project.maxBytes : parseBytes(maxBytes) || null,
+/** Only the settings that the request gives. */
+export const retentionIn = ({ retention, maxBytes }: RetentionRequest): Partial<Project> => ({
+  ...(retention !== undefined && { retentionMs: parseDurationMs(retention) }),
+  ...(maxBytes !== undefined && { maxBytes: parseBytes(maxBytes) || null }),
 });
 
-/** If the spares cannot be built, no setting changes. */
+/** If the spares cannot be built, their number and the retention stay as they were. */
 export async function changeSettings(
-  parts: Parts,
+  tilde: Tilde,
   project: Project,
-  request: RetentionRequest & { spares?: number | undefined },
+  request: SourceRequest & RetentionRequest & { spares?: number | undefined },
   task: Task,
 ): Promise<Project> {
-  const { journal, capture } = parts;
-  saveSettings(journal, { ...project, ...retentionOf(project, request), spares: request.spares ?? project.spares });
+  const { journal, capture } = tilde;
+  // Another call may change other settings during each wait here.
+  const current = () => projectById(journal, project.id);
+  const save = (changed: Partial<Project>) => saveSettings(journal, { ...current(), ...changed });
+  const retention = retentionIn(request);
+  await changeSource(tilde, project, request, task);
   if (request.spares !== undefined) {
+    const { spares } = current();
+    save({ spares: request.spares });
     try {
       await capture.barrier();
-      await tendSpares(parts, project.id, task, true);
+      await tendSpares(tilde, project.id, task, true);
     } catch (error) {
-      saveSettings(journal, project);
+      save({ spares });
       throw error;
     }
   }
-  return projectById(journal, project.id);
+  save(retention);
+  return current();
 }

@@ -5,8 +5,8 @@ import { uriForAdopted } from '../../features/projects/adopted-login.ts';
 import { collectNow } from '../../features/projects/collect.ts';
 import { createProject } from '../../features/projects/create.ts';
 import { deleteProject } from '../../features/projects/lifecycle.ts';
-import { changeSettings, retentionOf } from '../../features/projects/settings.ts';
-import { changeSource, detachProject } from '../../features/sources/manage.ts';
+import { changeSettings, retentionIn } from '../../features/projects/settings.ts';
+import { detachProject } from '../../features/sources/manage.ts';
 import type { Tilde } from '../../features/tilde.ts';
 import { type Addressed, uriOf } from '../../features/uri.ts';
 import { MAIN } from '../../history/branches.ts';
@@ -47,11 +47,8 @@ export const projectHandlers: Handlers<keyof typeof projectOperations> = {
     return { projects: rows.map((project) => describe(tilde, project)), next };
   },
 
-  async 'project.set'(tilde, input, run) {
-    const project = projectOf(tilde, input.name);
-    await changeSource(tilde, project, input, run);
-    return describe(tilde, await changeSettings(tilde, project, input, run));
-  },
+  'project.set': async (tilde, input, run) =>
+    describe(tilde, await changeSettings(tilde, projectOf(tilde, input.name), input, run)),
 
   async 'project.detach'(tilde, { name }) {
     const project = projectOf(tilde, name);
@@ -69,7 +66,7 @@ export const projectHandlers: Handlers<keyof typeof projectOperations> = {
 
   async gc(tilde, input, run) {
     const project = projectOf(tilde, input.project);
-    const policy = { ...retentionOf(project, input), dryRun: input.dryRun ?? false };
+    const policy = { ...project, ...retentionIn(input), dryRun: input.dryRun ?? false };
     const { floors, ...result } = await collectNow(tilde, project.id, policy, run);
     return {
       project: project.name,
