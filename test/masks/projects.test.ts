@@ -229,6 +229,12 @@ test.for(['a database', 'a branch'])('a time series from %s is masked by measure
   await tilde.converges(dev.databaseName);
 });
 
+const secretsOf = (name) =>
+  tilde.direct
+    .db('tilde_meta')
+    .collection('secrets')
+    .countDocuments({ _id: new RegExp(`^${name}/`) });
+
 test('a project that has lost its key stops following, and is not keyed anew', async () => {
   const origin = await tilde.project();
   const people = tilde.db(origin).collection('people');
@@ -268,12 +274,17 @@ test('a misspelt name is refused with the nearest, and leaves no project', async
   const { warnings } = await create('people: { sample: 1%, fields: { home.street2: remove, future: keep } }');
   expect(warnings).toEqual([expect.stringContaining('has "future"')]);
   // An import has no further use for its key.
-  expect(
-    await tilde.direct
-      .db('tilde_meta')
-      .collection('secrets')
-      .countDocuments({ _id: new RegExp(`^${name}/`) }),
-  ).toBe(0);
+  expect(await secretsOf(name)).toBe(0);
+});
+
+test('a project that is detached forgets its key', async () => {
+  const origin = await tilde.project();
+  await tilde.db(origin).collection('people').insertOne({ _id: 1, name: 'Ada Byron' });
+  const main = await tilde.project({ follow: origin, mask: 'collections: { people: {} }' });
+  expect(await secretsOf(nameOf(main))).toBe(1);
+  await tilde.run('project.detach', { name: nameOf(main) });
+  expect(await secretsOf(nameOf(main))).toBe(0);
+  await tilde.converges(main);
 });
 
 test.for(['a database', 'a branch'])(

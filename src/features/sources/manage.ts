@@ -88,7 +88,8 @@ export async function detachProject(tilde: Tilde, project: Project) {
   using _paused = await followers.pause(project.id);
   followingIn(journal, project);
   // After a crash here the command can be repeated, which it cannot once following has ended.
-  await forgetSecrets(upstream, project, SOURCE_SECRET);
+  // A mask's key goes too, since it would reverse a scramble.
+  await forgetSecrets(upstream, project);
   appendTo(history, main, (writer) => {
     // Part of a transaction is no state of the source, and nothing would bring the rest.
     if (writer.origin) openGap(journal, writer, null, 'following ended in the middle of a transaction');
