@@ -98,6 +98,17 @@ describe('calls', () => {
     for await (const { seq } of tilde.follow({ onOutage: () => seen.push('outage') })) if (seen.push(seq) === 4) break;
     expect(seen).toEqual([8, 'outage', 9, 10]);
   });
+
+  test('following waits out a change of leader, and passes over the events that its token may not see', async () => {
+    const answers = [7, 900, 'NO_LEADER', 901];
+    const { admin, tilde } = await connect(() => {
+      const latest = answers.shift();
+      if (latest === 'NO_LEADER') throw new TildeError(latest, 'The leader changed during this read.', 'Try again.');
+      return { events: latest === 901 ? [{ seq: latest }] : [], latest, next: null };
+    });
+    expect((await tilde.follow().next()).value).toEqual({ seq: 901 });
+    expect(admin.calls.map(({ input }) => input.after)).toEqual([undefined, 7, 900, 900]);
+  });
 });
 
 describe('finding the server', () => {

@@ -7,6 +7,8 @@ import type { CallOptions, Send } from './transport.ts';
 const ITEMS_PER_REQUEST = 1000;
 const EVENT_WAIT_SECONDS = 30;
 const RETRY_MS = 500;
+/** A server that is stopping cancels the reads that wait, and one that is starting has no upstream yet. */
+const OUTAGES = ['SERVER_UNREACHABLE', 'CANCELLED', 'UPSTREAM_UNAVAILABLE', 'NO_LEADER'] as const;
 
 export type Page = Record<string, unknown> & { next: string | null };
 export type TildeEvent = OutputOf<'events'>['events'][number];
@@ -48,13 +50,17 @@ export async function* followEvents(send: Send, options: FollowOptions = {}): As
   let reachable = true;
   for (;;) {
     try {
-      const { events } = await read({ after, wait: reachable ? EVENT_WAIT_SECONDS : 0, limit: ITEMS_PER_REQUEST });
+      const { events, latest: reached } = await read({
+        after,
+        wait: reachable ? EVENT_WAIT_SECONDS : 0,
+        limit: ITEMS_PER_REQUEST,
+      });
       reachable = true;
-      after = events.at(-1)?.seq ?? after;
+      // Events that the caller may not see are passed over, so that its place does not age out.
+      after = events.at(-1)?.seq ?? reached;
       yield* events;
     } catch (error) {
-      // A server that is stopping cancels the reads that wait, and one that is starting has no upstream yet.
-      if (signal?.aborted || !hasCode(error, 'SERVER_UNREACHABLE', 'CANCELLED', 'UPSTREAM_UNAVAILABLE')) throw error;
+      if (signal?.aborted || !hasCode(error, ...OUTAGES)) throw error;
       if (reachable) onOutage?.(error);
       reachable = false;
       await sleep(RETRY_MS);
