@@ -36,14 +36,16 @@ const MONGODB_CODES: Partial<Record<ErrorCode, number>> = {
   INVALID_DOCUMENT: 2,
 };
 const OPERATION_FAILED = 96;
-/** The operations whose `id` is a list. No `_id` is an array, so one id may stand for a list of one. */
-const TAKES_IDS = new Set<string>(
-  allOperations.flatMap(([name, operation]) =>
-    argumentsOf(operation).some((argument) => argument.name === 'id' && argument.list) ? name : [],
+/** The arguments that hold BSON values, as `write put`, and whether each takes a list of them. */
+const TAKES_LIST = new Map(
+  allOperations.flatMap(([operation, definition]) =>
+    argumentsOf(definition).flatMap(({ name, item, list }) =>
+      item.format === 'ejson' ? [[`${operation} ${name}`, list]] : [],
+    ),
   ),
 );
 
-/** The parts of a query. */
+/** The parts of a query, which may be given as text too. */
 const QUERY_PARTS = ['filter', 'projection', 'sort', 'pipeline', 'command'];
 
 function accessOf(given: unknown, authenticate: Authenticate): Access {
@@ -56,11 +58,11 @@ function accessOf(given: unknown, authenticate: Authenticate): Access {
 function argumentOf(bytes: Buffer, element: Element, operation: string, name: string): unknown {
   const exact = (item: Element) => new ExactValue({ type: item.type, value: valueOf(bytes, item) });
   const items = element.type === Type.array ? elements(bytes, element.value) : [element];
-  if (name === 'id' && !operation.startsWith('op.'))
-    return TAKES_IDS.has(operation) ? items.map(exact) : exact(element);
-  if (QUERY_PARTS.includes(name) && (element.type === Type.document || element.type === Type.array))
-    return exact(element);
-  if (name === 'put' || name === 'delete') return items.map(exact);
+  const takesList = TAKES_LIST.get(`${operation} ${name}`);
+  // No document or `_id` is an array, so one may stand for a list of one.
+  if (takesList) return items.map(exact);
+  const isText = QUERY_PARTS.includes(name) && element.type !== Type.document && element.type !== Type.array;
+  if (takesList === false && !isText) return exact(element);
   if (name !== 'set' || items.some(({ type }) => type !== Type.document)) return displayValue(bytes, element, 'plain');
   const entryOf = (item: Element) => [
     nameOf(bytes, item),

@@ -21,3 +21,10 @@ test('a page that no reply can hold asks for a smaller limit', async () => {
   const { next: cursor } = await command({ ...show, limit: 1 });
   expect((await command({ ...show, cursor })).documents.map(({ _id }) => _id)).toEqual([1]);
 });
+
+test("a driver's string names the document with that string, also in a list of changes", async () => {
+  const put = [{ _id: 42 }, { _id: '42' }];
+  const { operation: id } = await command({ tilde: 'write', alias: await t.project(), collection: 'docs', put });
+  for (const { _id: document } of put)
+    expect((await command({ tilde: 'op.changes', id, document })).changes).toMatchObject([{ id: document }]);
+});
