@@ -1,4 +1,6 @@
 // Deployments that demand a login, where Tilde's user has the roles of deploy/roles.json and nothing more.
+import assert from 'node:assert/strict';
+import { randomInt } from 'node:crypto';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
@@ -54,21 +56,27 @@ export async function startReplicaSet(stack, directory, replicaSet, count, given
   const args = [...given, ...QUIET, '--wiredTigerCacheSizeGB', '0.25'];
   async function startMember(_, index) {
     const options = { binary, directory: path.join(directory, `${replicaSet}-${index}`), replicaSet, args };
-    const member = {
-      ...(await startMongodProcess(options)),
-      start: async () => Object.assign(member, await startMongodProcess({ ...options, preferredPort: member.port })),
-    };
+    // While the member is down, the system could give one of its own ports to any other listener.
+    const member = { ...(await startMongodProcess({ ...options, preferredPort: randomInt(10_000, 20_000) })), start };
+    async function start() {
+      const { port } = member;
+      Object.assign(member, await startMongodProcess({ ...options, preferredPort: port }));
+      assert.equal(member.port, port, 'Another process has taken the port of a member that was down.');
+    }
     stack.defer(() => member.stop('SIGKILL'));
     return Object.assign(member, { host: `127.0.0.1:${member.port}` });
   }
   const members = await Promise.all(Array.from({ length: count }, startMember));
   await using first = new MongoClient(`mongodb://${members[0].host}/?directConnection=true`);
-  const replSetInitiate = {
-    ...{ _id: replicaSet, members: members.map(({ host }, _id) => ({ _id, host })) },
+  const configOf = (some) => ({
+    ...{ _id: replicaSet, members: some.map(({ host }, _id) => ({ _id, host })) },
     settings: { electionTimeoutMillis: 3000, heartbeatIntervalMillis: 300 },
-  };
-  await first.db('admin').command({ replSetInitiate });
-  while (!(await first.db('admin').command({ hello: 1 })).primary) await sleep(SOON.interval);
+  });
+  // The others join once the first leads. If all stood at once, a second election could depose the first one's winner.
+  const admin = first.db('admin');
+  await admin.command({ replSetInitiate: configOf(members.slice(0, 1)) });
+  while (!(await admin.command({ hello: 1 })).isWritablePrimary) await sleep(SOON.interval);
+  if (count > 1) await admin.command({ replSetReconfig: { ...configOf(members), version: 2 }, force: true });
   return members;
 }
 
