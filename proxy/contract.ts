@@ -2,7 +2,7 @@
 import type { Receipts } from '../src/base/authors/book.ts';
 
 /** A TTL that history holds but the working copy does not enforce. */
-export interface SuspendedExpiry {
+interface SuspendedExpiry {
   collection: string;
   /** The index's name, or null for the expiry of a clustered or time-series collection. */
   index: string | null;

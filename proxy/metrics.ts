@@ -47,7 +47,7 @@ class Histogram {
   }
 }
 
-export interface Readings {
+interface Readings {
   connections: number;
   heldRequests: number;
   cursors: number;

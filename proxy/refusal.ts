@@ -30,7 +30,7 @@ export const CODES = {
   InterruptedAtShutdown: 11600,
 } as const;
 
-export type CodeName = keyof typeof CODES;
+type CodeName = keyof typeof CODES;
 
 /** With this label, a driver gives its transaction up. */
 export const TRANSIENT = 'TransientTransactionError';

@@ -12,7 +12,6 @@ import { type Command, commandOf } from './names/commands.ts';
 import { boundedName, Lacks, touchByCommand } from './names/footprint.ts';
 import { checkReadable, checkReadTime, readsSnapshot } from './names/guards.ts';
 import type { Rewriter } from './names/replies.ts';
-import { shownName } from './names/shown.ts';
 import { Refusal, TRANSIENT, Wait } from './refusal.ts';
 import { type Binding, databaseOf } from './routes.ts';
 import { type Field, Flag, type Message } from './wire/message.ts';
@@ -289,6 +288,6 @@ export class Request {
   /** What to call a physical database in the reply. Nothing if it is to be hidden. */
   shown(database: string): string | undefined {
     const binding = this.bindings.find(({ route }) => route?.database === database);
-    return binding ? binding.spelled : shownName(this.context, database);
+    return binding ? binding.spelled : this.context.routes.shown(database);
   }
 }

@@ -4,7 +4,7 @@ import net from 'node:net';
 import type { Document } from 'bson';
 import { CODES } from './refusal.ts';
 import { unlessRefused } from './upstream/link.ts';
-import type { Ends } from './wire/channel.ts';
+import { type Ends, unmapped } from './wire/channel.ts';
 
 interface Restriction {
   clientSource?: string[];
@@ -44,8 +44,7 @@ async function rolesOf(ask: Ask): Promise<Holder[]> {
 }
 
 function isWithin(address: string | undefined, ranges: string[]): boolean {
-  // A listener on `::` sees its IPv4 clients under this prefix.
-  const plain = address?.replace(/^::ffff:(?=\d+\.)/i, '') ?? '';
+  const plain = unmapped(address) ?? '';
   const family = net.isIPv4(plain) ? 'ipv4' : 'ipv6';
   const allowed = new net.BlockList();
   for (const [network = '', bits] of ranges.map((range) => range.split('/'))) {

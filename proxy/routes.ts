@@ -20,17 +20,21 @@ export interface Binding {
 /** A name is a database, or a namespace whose database ends at the first dot. */
 export const databaseOf = (name: string): string => name.split('.', 1)[0] as string;
 
+/** The cluster time from which all that a copy holds is its branch's. */
+export const ownSince = (route: Route | undefined) => route?.loaded.at(-1)?.at ?? route?.since;
+
 export class RouteIndex {
   /** The table's. A connection knows by it when its last binding is stale. */
   version: number;
-  readonly #mapped: Set<string>;
+  /** The `--map` names as they are shown, keyed in lower case. */
+  readonly #mapped: Map<string, string>;
   readonly #byName = new Map<string, Route>();
   /** Keyed in lower case. */
   readonly #byDatabase = new Map<string, Route[]>();
   readonly #gates = new Map<string, Gate>();
 
   constructor(mapped: string[], first: RouteUpdate) {
-    this.#mapped = new Set(mapped);
+    this.#mapped = new Map(mapped.map((name) => [name.toLowerCase(), name]));
     this.version = first.version - 1;
     this.update(first);
   }
@@ -79,7 +83,10 @@ export class RouteIndex {
 
   /** What to show for a physical name that the client did not spell. Nothing if it is to be hidden. */
   shown(database: string): string | undefined {
-    return isReserved(database) ? this.to(database)?.alias : database;
+    // An application on a `--map` name knows no other, so that comes first.
+    for (const [key, name] of this.#mapped) if (this.named(key)?.database === database) return name;
+    // `--map` may have given this database's own name to another.
+    return isReserved(database) || this.isAlias(database.toLowerCase()) ? this.to(database)?.alias : database;
   }
 
   bind(spelled: string, route: Route | undefined): Binding {

@@ -41,10 +41,7 @@ function createContext(options: ProxyOptions, host: Context['host'], limits: Lim
       context.replicaSet?.lag.review();
     },
   });
-  const routes = new RouteIndex(
-    options.mapped.map((name) => name.toLowerCase()),
-    options.routes,
-  );
+  const routes = new RouteIndex(options.mapped, options.routes);
   for (const database of options.shut) routes.gate(database).shut();
   const metrics = new Metrics();
   const context: Context = {
@@ -164,7 +161,7 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
     reachesPrimary: async () =>
       (await topology.reachesPrimary()) && (seats?.open.some(({ member }) => member === topology.primary) ?? true),
     shut: (database, collections) =>
-      inTries(routes.shown(database), limits, async (attempt) => {
+      inTries(routes.to(database)?.alias, limits, async (attempt) => {
         routes.gate(database).shut(collections && new Set(collections));
         const quietness = await drainOnce(database, attempt);
         if (!quietness) routes.gate(database).open();

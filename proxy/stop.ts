@@ -1,5 +1,6 @@
 // An orderly stop. A driver does not retry every command, so it is first told to send no more, and is served until then.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { within } from '../src/base/async/within.ts';
 import type { Connection } from './connection.ts';
 import type { Context } from './context.ts';
 import type { KeptCursor } from './contract.ts';
@@ -48,7 +49,7 @@ export async function stop(
   const kept = cursors.keep();
   const interrupted = connections.values().some(({ exchange }) => exchange.state !== 'idle');
   const aborting = transactions.open.size > 0;
-  if (aborting) await Promise.race([transactions.abort(transactions.open), sleep(FAREWELL_MS)]);
+  if (aborting) await within(FAREWELL_MS, transactions.abort(transactions.open));
   topology.stop();
   if (interrupted || aborting) await until(() => connections.size === 0, FAREWELL_MS);
   for (const connection of connections) connection.close();

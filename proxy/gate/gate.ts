@@ -1,3 +1,4 @@
+import { within } from '../../src/base/async/within.ts';
 import type { GateState } from '../contract.ts';
 import { Refusal } from '../refusal.ts';
 import type { Request } from '../request.ts';
@@ -182,12 +183,10 @@ export class Gate {
   async drained(timeoutMs: number): Promise<boolean> {
     if (this.#isDrained()) return true;
     const { promise, resolve } = Promise.withResolvers<boolean>();
-    const timer = setTimeout(resolve, timeoutMs, false);
     const left = (this.#left = () => resolve(true));
-    const drained = await promise;
+    const drained = await within(timeoutMs, promise);
     // A leader may have asked again meanwhile.
     if (this.#left === left) this.#left = undefined;
-    clearTimeout(timer);
-    return drained;
+    return drained ?? false;
   }
 }

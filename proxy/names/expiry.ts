@@ -1,5 +1,6 @@
 // A copy that must not change by itself lacks its TTLs. Clients are shown the true ones, and may declare them again.
 import { serializeFields } from '../../src/base/bson/raw.ts';
+import { shownName } from '../../src/base/catalog/collection.ts';
 import type { Request } from '../request.ts';
 import type { Field, Message } from '../wire/message.ts';
 import { checkNewName } from './guards.ts';
@@ -50,7 +51,7 @@ export function inspectListCollections(request: Request): void {
   if (!request.home?.route?.suspended.length) return;
   request.batch = (reply, batch, current) => {
     for (const entry of reply.children(batch)) {
-      const collection = reply.text(reply.get(entry, 'name'))?.replace(/^system\.buckets\./, '');
+      const collection = shownName(reply.text(reply.get(entry, 'name')) ?? '');
       show(reply, reply.get(entry, 'options'), suspendedSeconds(current, collection, null));
     }
   };

@@ -8,7 +8,7 @@ import type { ClusterTime, Route } from '../contract.ts';
 import { MAX_DEPTH, MAX_FRAME_BYTES } from '../limits.ts';
 import { Refusal, unauthorized } from '../refusal.ts';
 import type { Request } from '../request.ts';
-import type { Binding } from '../routes.ts';
+import { type Binding, ownSince } from '../routes.ts';
 import { type Field, type Message, paths } from '../wire/message.ts';
 
 const READ_TIME = ['readConcern', 'atClusterTime'];
@@ -44,7 +44,7 @@ export const readsSnapshot = (message: Message): boolean =>
   message.all(message.body, READ_LEVEL).some((level) => message.text(level) === 'snapshot');
 
 export function checkReadTime({ message }: Request, { route, spelled }: Binding, body: Field): void {
-  const since = route?.loaded.at(-1)?.at ?? route?.since;
+  const since = ownSince(route);
   if (!since || !message.all(body, READ_TIME).some((field) => isBefore(timeOf(message, field), since))) return;
   const cause = `That read time is from before ${quote(spelled)} was checked out.`;
   throw new Refusal('SnapshotTooOld', `${cause} To read its past, put a time after the alias and a colon.`);

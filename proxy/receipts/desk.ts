@@ -19,6 +19,9 @@ export interface Ticket extends Pick<Receipt, 'form' | 'sentAt' | 'after' | 'tra
   reading: Reading;
 }
 
+/** What the request alone tells. */
+type Draft = Pick<Ticket, 'form' | 'reading' | 'transaction'>;
+
 /** About 16 MiB, or 100,000 receipts, that wait to be collected, as without a leader. Past this, new writes get none. */
 const MAX_WEIGHT = 2_000_000;
 const RECEIPT_WEIGHT = 20;
@@ -93,7 +96,7 @@ export class Desk {
     }
   }
 
-  #read(request: Request): Pick<Ticket, 'form' | 'reading' | 'transaction'> | undefined {
+  #read(request: Request): Draft | undefined {
     const { command, message, client, written, transaction } = request;
     const reader = readers.get(command.name);
     if (!reader) return undefined;
@@ -109,12 +112,7 @@ export class Desk {
     return undefined;
   }
 
-  #readCommit({
-    message,
-    client,
-    written,
-    transaction,
-  }: Request): Pick<Ticket, 'form' | 'reading' | 'transaction'> | undefined {
+  #readCommit({ message, client, written, transaction }: Request): Draft | undefined {
     const id = message.get(message.body, 'lsid', 'id');
     const number = message.get(message.body, 'txnNumber');
     if (!transaction || id?.type !== Type.binary || number?.type !== Type.int64) return undefined;

@@ -7,7 +7,7 @@ import type { Message } from '../wire/message.ts';
 import { startsWithOperator } from './shape.ts';
 
 /** Asked of the document in the reply. */
-export type Proof = (reply: Message, document: Element) => boolean;
+type Proof = (reply: Message, document: Element) => boolean;
 
 /** Null where the path is certainly missing, and undefined where it leads through anything but documents. */
 function valueAt(bytes: Buffer, document: Element, path: string): Element | null | undefined {

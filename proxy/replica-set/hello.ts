@@ -5,7 +5,7 @@ import { serializeFields } from '../../src/base/bson/raw.ts';
 import type { ProxyOptions } from '../contract.ts';
 import { NAME_ROOM_BYTES } from '../limits.ts';
 import { replaceInHello } from '../names/handshake.ts';
-import type { Ends } from '../wire/channel.ts';
+import { type Ends, unmapped } from '../wire/channel.ts';
 import type { Message } from '../wire/message.ts';
 import type { Seat, Seats } from './seats.ts';
 
@@ -25,7 +25,7 @@ export interface Caller {
 function addressOf({ options: { listen, replicaSet }, ends }: Caller, { index, port = 0 }: Seat): string {
   const advertise = replicaSet?.advertise;
   if (advertise) return formatAddress({ host: advertise.host.toLowerCase(), port: advertise.port + index });
-  const bound = EVERY_ADDRESS.has(listen.host) ? ends.local?.replace(/^::ffff:(?=\d+\.)/i, '') : undefined;
+  const bound = EVERY_ADDRESS.has(listen.host) ? unmapped(ends.local) : undefined;
   return formatAddress({ host: (ends.servername ?? bound ?? listen.host).toLowerCase(), port });
 }
 

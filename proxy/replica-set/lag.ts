@@ -8,7 +8,7 @@ import type { Timestamp } from 'bson';
 import type { ClusterTime } from '../contract.ts';
 import { Wait } from '../refusal.ts';
 import type { Request } from '../request.ts';
-import type { Binding } from '../routes.ts';
+import { type Binding, ownSince } from '../routes.ts';
 import type { Member, Topology } from '../upstream/topology.ts';
 
 const POLL_MS = 20;
@@ -64,7 +64,7 @@ export class Lag {
       request.command.kind === 'hello' ? this.#forLogin(request, beganAtMs) : this.#forData(request, member);
     if (neededMs === 0) return;
     // A route's own times hold even if the proxy still takes a deposed primary for the real one.
-    const lacks = ({ route }: Binding) => bigintOf(route?.loaded.at(-1)?.at ?? route?.since) > committedAt(member);
+    const lacks = ({ route }: Binding) => bigintOf(ownSince(route)) > committedAt(member);
     if (neededMs >= this.#freshAtMs(member) || request.bindings.some(lacks))
       throw new Wait('secondary', this.#poll(member, neededMs));
   }

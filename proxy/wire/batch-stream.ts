@@ -11,7 +11,7 @@ const CURSOR_OFFSET = BODY_OFFSET + 4 + CURSOR.length;
 /** Of the frame, the body and the cursor. */
 const LENGTH_OFFSETS = [0, BODY_OFFSET, CURSOR_OFFSET];
 
-export interface BatchRelay {
+interface BatchRelay {
   /** By how many bytes `rewrite` will lengthen the reply. */
   growth: number;
   send(bytes: Buffer, start: number, end: number): void;

@@ -28,6 +28,9 @@ export interface Ends {
   servername?: string | undefined;
 }
 
+/** A listener on `::` sees its IPv4 clients under this prefix. */
+export const unmapped = (address: string | undefined) => address?.replace(/^::ffff:(?=\d+\.)/i, '');
+
 export interface ChannelEvents {
   data(bytes: Buffer, length: number): void;
   /** No longer congested. */
