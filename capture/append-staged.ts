@@ -7,7 +7,7 @@ import type { History } from '../src/history/history.ts';
 import type { Journal } from '../src/history/journal/journal.ts';
 import { firstStagedId, GATED, hasStaged, type StagedRow, takeStaged } from '../src/history/staged.ts';
 import { appendTo, originOf } from '../src/history/writer.ts';
-import { type ChangeEvent, timeOfToken } from '../src/upstream/change-stream.ts';
+import { type ChangeEvent, reachedAt } from '../src/upstream/change-stream.ts';
 import { findCheckpoint } from '../src/upstream/checkpoint.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { Ledgers } from './authors/ledgers.ts';
@@ -27,9 +27,6 @@ function eventsIn(row: StagedRow): ChangeEvent[] {
     return [lostEvent('writes that were staged during a change are damaged in the journal', 0)];
   }
 }
-
-/** The cluster time before which capture has had every event. */
-export const reachedAt = (start: Buffer | bigint): bigint => (typeof start === 'bigint' ? start : timeOfToken(start));
 
 /**
  * Appends one turn's worth: of the events inside a change whose transaction is open, or of those behind one that has

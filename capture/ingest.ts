@@ -9,10 +9,16 @@ import { pendingIn } from '../src/copies/pending.ts';
 import type { History } from '../src/history/history.ts';
 import { stagedClientsFrom } from '../src/history/staged.ts';
 import { append } from '../src/history/writer.ts';
-import { type ChangeEvent, type StreamStart, secondsOf, timeOfToken } from '../src/upstream/change-stream.ts';
+import {
+  type ChangeEvent,
+  reachedAt,
+  type StreamStart,
+  secondsOf,
+  timeOfToken,
+} from '../src/upstream/change-stream.ts';
 import { type Checkpoint, readCheckpoint, saveCheckpoint } from '../src/upstream/checkpoint.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
-import { appendSlice, reachedAt } from './append-staged.ts';
+import { appendSlice } from './append-staged.ts';
 import { Ledgers } from './authors/ledgers.ts';
 import type { Needs } from './catalog-events.ts';
 import { Feed } from './feed.ts';

@@ -21,7 +21,7 @@ import { Stream } from './stream.ts';
 
 const PATROL_MS = 10_000;
 
-export interface CaptureOptions {
+interface CaptureOptions {
   history: History;
   upstream: Upstream;
   installation: Installation;
@@ -36,7 +36,7 @@ export interface CaptureOptions {
   failed: (error: Error) => void;
 }
 
-export interface RunningCapture extends Capture {
+interface RunningCapture extends Capture {
   close(): Promise<void>;
 }
 

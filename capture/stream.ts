@@ -8,22 +8,14 @@ import {
   type ChangeEvent,
   COPIED_DOCUMENTS,
   clusterTimeNow,
+  OPTION_REFUSED_CODES,
   PATCHES,
   parseEvent,
   streamStage,
 } from '../src/upstream/change-stream.ts';
 import type { Upstream } from '../src/upstream/connection.ts';
 import { type RawBatch, RawCursor } from '../src/upstream/cursor.ts';
-import {
-  Code,
-  explain,
-  ignoring,
-  isCode,
-  REFUSAL_CODES,
-  STREAM_LOST_CODES,
-  TOO_LARGE_CODES,
-  unavailable,
-} from '../src/upstream/errors.ts';
+import { explain, ignoring, isCode, STREAM_LOST_CODES, TOO_LARGE_CODES, unavailable } from '../src/upstream/errors.ts';
 import { checkTested } from '../src/upstream/versions.ts';
 import type { Ingest } from './ingest.ts';
 import type { Markers } from './markers.ts';
@@ -50,7 +42,7 @@ function countForOneTurn(events: ChangeEvent[]): number {
   return last < 0 ? events.length : last + 1;
 }
 
-export interface StreamParts {
+interface StreamParts {
   upstream: Upstream;
   installation: string;
   ingest: Ingest;
@@ -156,7 +148,7 @@ export class Stream {
       });
       return cursor.open({ aggregate: 1, pipeline: [first, ...stages], cursor: { batchSize: BATCH_EVENTS } });
     };
-    const refused = ignoring(...REFUSAL_CODES, Code.unknownField, Code.invalidOptions);
+    const refused = ignoring(...OPTION_REFUSED_CODES);
     const batch = upstream.kind === 'sharded' ? undefined : await open(COPIED_DOCUMENTS).catch(refused);
     upstream.showsCopiedDocuments = batch !== undefined;
     return batch ?? (await open());

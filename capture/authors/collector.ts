@@ -27,7 +27,7 @@ export class Collector {
   #timer: NodeJS.Timeout | undefined;
   #last: Promise<void> = Promise.resolve();
   /** The round that has not begun, which all who ask meanwhile share. */
-  #next: { done: Promise<void>; hurried: boolean } | undefined;
+  #next: { hurried: boolean } | undefined;
   #term = 0;
   #reached = 0n;
   #closed = false;
@@ -63,10 +63,10 @@ export class Collector {
       this.#last = this.#last
         .then(() => this.#round())
         .catch((err: unknown) => this.#options.log.error({ err }, 'The authors of some writes could not be recorded'));
-      this.#next = { done: this.#last, hurried };
+      this.#next = { hurried };
     }
     this.#next.hurried ||= hurried;
-    return this.#next.done;
+    return this.#last;
   }
 
   async #round(): Promise<void> {

@@ -1,5 +1,3 @@
-// Compares a live copy with its history while applications go on writing to it.
-import type { Batches } from '../base/async/batches.ts';
 import { documentKey, type Key } from '../base/bson/key.ts';
 import { IMAGES } from '../base/catalog/canonical.ts';
 import {
@@ -14,7 +12,7 @@ import { expiriesOf, isAmong, withoutExpiries } from '../base/catalog/expiry.ts'
 import { withoutFields } from '../base/catalog/fields.ts';
 import type { DocumentEntry } from '../history/block.ts';
 import { type Branch, branchById, heldExpiriesOf } from '../history/branches.ts';
-import { type Revision, Sorter } from '../history/documents/sorter.ts';
+import { Sorter } from '../history/documents/sorter.ts';
 import { State } from '../history/documents/state.ts';
 import type { History } from '../history/history.ts';
 import { entriesOfKey } from '../history/key-index.ts';
@@ -44,18 +42,13 @@ export async function comparableCatalog(history: History, upstream: Upstream, co
   return withoutPrepared(physical, prepared, state.catalog);
 }
 
-export async function* scanRevisions(place: Place, options?: RunOptions, after?: bigint): Batches<Revision> {
-  let order = FIRST_SCANNED_ORDER;
-  for await (const batch of scan(place, options, after)) {
-    yield batch.map((image) => ({ key: documentKey(image), image, deleted: false, order: order++ }));
-  }
-}
-
 /** Reads a whole collection into key order. The caller disposes of the result. */
 export async function scanSorted(history: History, place: Place, options?: RunOptions): Promise<Sorter> {
   await using stack = new AsyncDisposableStack();
   const sorter = stack.use(new Sorter(history));
-  for await (const batch of scanRevisions(place, options)) await sorter.add(batch);
+  let order = FIRST_SCANNED_ORDER;
+  for await (const batch of scan(place, options))
+    await sorter.add(batch.map((image) => ({ key: documentKey(image), image, deleted: false, order: order++ })));
   stack.move();
   return sorter;
 }
@@ -79,7 +72,7 @@ export function catalogMovedSince({ journal }: History, branch: number, lsn: num
   return hasCatalogEntry(journal, { branch, lsn }, of);
 }
 
-export interface CatalogDifference {
+interface CatalogDifference {
   logged: Collection | undefined;
   /** What history should hold. */
   actual: Definition | undefined;

@@ -10,7 +10,7 @@ import { runningExpiries } from './expiries.ts';
 import { attach, detach, discard, evict, hold, isQuiet, moveCopy } from './lifecycle.ts';
 import { backgroundTask, type Parts } from './parts.ts';
 
-export interface Jump {
+interface Jump {
   branch: Branch;
   to: State;
   /** The TTLs that do not run there. */

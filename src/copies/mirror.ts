@@ -7,12 +7,11 @@ import { headOf } from '../history/positions.ts';
 import { projectById } from '../history/projects.ts';
 import { followingOn } from '../history/sources.ts';
 import { type LiveCopy, mirrorOf } from './copy.ts';
-import { newCopy } from './idle.ts';
 import { admit, advanceMirror, hold, openPast } from './lifecycle.ts';
 import { pastLock } from './locks.ts';
 import { backgroundTask, type Parts } from './parts.ts';
-import { rulesOf } from './past.ts';
-import { obtainCopy, stateOf } from './pool.ts';
+import { obtainReadOnly, rulesOf } from './past.ts';
+import { stateOf } from './pool.ts';
 import { retirePast } from './release.ts';
 
 /** Clients have the gate open for this long between moves, or for several times as long as the last move took. */
@@ -66,15 +65,7 @@ export async function serveMirror(parts: Parts, given: Branch, task: Task): Prom
   if (!mirror) {
     using state = new State(history, headOf(reload(journal, given)));
     state.checkKnown();
-    const demand = {
-      project,
-      state,
-      resuming: [],
-      confined: false,
-      lazy: false,
-      create: () => newCopy(parts, project),
-    };
-    const built = await obtainCopy(parts, demand, task);
+    const built = await obtainReadOnly(parts, project, state, task);
     mirror = { ...(await openPast(parts, built, () => Promise.resolve(rulesOf(state)), true)), branch: id };
     advanceMirrorSoon(parts, id);
   } else if (routes.isGranted(mirror)) return mirror;

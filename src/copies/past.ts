@@ -1,5 +1,6 @@
 // Read-only copies of past positions.
 import { serialize } from 'bson';
+import type { Task } from '../base/async/task.ts';
 import { arrayOf, documentOf, field, stringValue, Type } from '../base/bson/raw.ts';
 import { isView, shownName } from '../base/catalog/collection.ts';
 import { allExpiries } from '../base/catalog/expiry.ts';
@@ -44,6 +45,12 @@ export function rulesOf(state: State): Rules {
   return { unreadable, suspended: suspendedIn(state, allExpiries(state.catalog)) };
 }
 
+/** A copy that holds a state, with none of its TTLs. */
+export function obtainReadOnly(parts: Parts, project: number, state: State, task: Task, lazy = false): Promise<Copy> {
+  const create = () => newCopy(parts, project);
+  return obtainCopy(parts, { project, state, resuming: [], confined: false, lazy, create }, task);
+}
+
 /** Serves a position under a name. If the name has lapsed by then it gets no route, and the proxy asks again. */
 export async function servePast(parts: Parts, name: Name, position: Position): Promise<void> {
   const { journal, history, routes, locks } = parts;
@@ -61,9 +68,9 @@ export async function servePast(parts: Parts, name: Name, position: Position): P
     const task = backgroundTask(parts);
     // A collection with a gap is replaced once it is there.
     const lazy = state.gaps.length === 0;
-    const demand = { project, state, resuming: [], confined: false, lazy, create: () => newCopy(parts, project) };
     const built =
-      (lazy && (await moveNeighbour(parts, project, state, task))) || (await obtainCopy(parts, demand, task));
+      (lazy && (await moveNeighbour(parts, project, state, task))) ||
+      (await obtainReadOnly(parts, project, state, task, lazy));
     copy = await openPast(parts, built, () => hideGaps(parts, built, state).then(() => rulesOf(state)));
   }
   addName(journal, copy, name);

@@ -37,7 +37,7 @@ export async function onlyAdds(from: State, to: State): Promise<boolean> {
   return true;
 }
 
-export interface Demand {
+interface Demand {
   project: number;
   state: State;
   resuming: Expiry[];

@@ -12,7 +12,7 @@ export interface Login {
   password: string;
 }
 
-export interface Need {
+interface Need {
   database: string;
   writes: boolean;
   /** The user that history names for its writes. */

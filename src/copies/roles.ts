@@ -7,14 +7,12 @@ import type { Journal } from '../history/journal/journal.ts';
 import { findProjectById, type Project } from '../history/projects.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { MAJORITY } from '../upstream/documents.ts';
-import { Code, ignoring, isCode, isTransient } from '../upstream/errors.ts';
+import { Code, ignoring, isCode, isTransient, REFUSAL_CODES } from '../upstream/errors.ts';
 import type { Copy } from './copy.ts';
 import { type Login, QueryLogins } from './query-logins.ts';
 
-export type { Login };
-
 const ADMIN_ROLE = 'tildeAdmin';
-const FORBIDDEN = [Code.unauthorized, Code.notAllowedOnAtlas, Code.commandNotSupported];
+const FORBIDDEN = [...REFUSAL_CODES, Code.commandNotSupported];
 
 interface Grant {
   role: string;

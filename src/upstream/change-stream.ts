@@ -15,7 +15,7 @@ import {
   valueOf,
 } from '../base/bson/raw.ts';
 import type { Upstream } from './connection.ts';
-import { unavailable } from './errors.ts';
+import { Code, REFUSAL_CODES, unavailable } from './errors.ts';
 
 export interface ChangeEvent {
   type: string;
@@ -112,9 +112,11 @@ export const timeOfToken = (token: Buffer): bigint => BigInt(`0x${text(token, '_
 /** Where a stream starts: after a token, or at a cluster time. */
 export type StreamStart = Buffer | bigint;
 
+/** A stream that starts here has had every event before this cluster time. */
+export const reachedAt = (start: StreamStart): bigint => (typeof start === 'bigint' ? start : timeOfToken(start));
+
 /** As Unix time. */
-export const secondsOf = (start: StreamStart): number =>
-  Number((typeof start === 'bigint' ? start : timeOfToken(start)) >> 32n);
+export const secondsOf = (start: StreamStart): number => Number(reachedAt(start) >> 32n);
 
 export function streamStage(start: StreamStart, options: Document = {}): Document {
   const from =
@@ -130,6 +132,9 @@ export const COPIED_DOCUMENTS = { showMigrationEvents: true };
 
 /** Gives an update as the oplog holds it, which needs no option on its collection. It is not in MongoDB's manual. */
 export const PATCHES = { showRawUpdateDescription: true };
+
+/** A deployment that does not take one of those two options answers with one of these. */
+export const OPTION_REFUSED_CODES = [...REFUSAL_CODES, Code.unknownField, Code.invalidOptions];
 
 export const isDocumentEvent = ({ type }: ChangeEvent): boolean =>
   type === 'insert' || type === 'update' || type === 'replace' || type === 'delete';

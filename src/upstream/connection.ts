@@ -12,7 +12,7 @@ import { termOf } from '../base/authors/receipts.ts';
 import { redact, TildeError } from '../base/errors.ts';
 import './closed-sockets.ts';
 import { unavailable } from './errors.ts';
-import type { Tenure } from './tenure.ts';
+import { mayWrite, type Tenure } from './tenure.ts';
 import { watched } from './watched-connection.ts';
 
 /** Longer than an election takes. */
@@ -21,18 +21,6 @@ const SELECTION_TIMEOUT_MS = 20_000;
 const ROUTER_TIMEOUT_MS = 3000;
 /** A frozen server is noticed after their sum, which is 40 seconds by the driver's defaults. */
 const MONITORING = { heartbeatFrequencyMS: 2000, connectTimeoutMS: 10_000 };
-
-/** The commands that Tilde sends to a working copy and that change nothing there. */
-const READS = new Set([
-  'find',
-  'getMore',
-  'aggregate',
-  'count',
-  'killCursors',
-  'listCollections',
-  'listIndexes',
-  'dbStats',
-]);
 
 export interface RunOptions {
   session?: ClientSession | undefined;
@@ -179,7 +167,7 @@ export class Upstream implements AsyncDisposable {
       .command(command, { raw, signal, ...(session && { session }) })
       .catch((error: unknown) => {
         // A statement of a transaction ends with its session.
-        const lasts = !session?.inTransaction() && !READS.has(Object.keys(command)[0] ?? '');
+        const lasts = !session?.inTransaction() && mayWrite(command);
         if (lasts && !(error instanceof MongoServerError)) this.lostTrack(database);
         throw error;
       });

@@ -29,12 +29,14 @@ const ownerOf = ({ name, createdAt }: Owner): string => `${name}/${createdAt}`;
 
 export const keyFileOf = ({ settings }: SecretParts): string => join(settings.stateDir, KEY_FILE);
 
+const readLines = (stateDir: string): string[] => readStateFile(stateDir, KEY_FILE)?.split(/\s+/) ?? [];
+
 export const readKeys = (stateDir: string): Buffer[] =>
-  (readStateFile(stateDir, KEY_FILE)?.split(/\s+/) ?? []).map((line) => Buffer.from(line, 'base64url'));
+  readLines(stateDir).map((line) => Buffer.from(line, 'base64url'));
 
 /** Adds those that the file lacks, after its own. */
 export function addKeys(stateDir: string, keys: Buffer[]): void {
-  const known = readStateFile(stateDir, KEY_FILE)?.split(/\s+/) ?? [];
+  const known = readLines(stateDir);
   const added = keys.map((key) => key.toString('base64url')).filter((line) => !known.includes(line));
   if (added.length > 0) writeStateFile(stateDir, KEY_FILE, [...known, ...added].join('\n'));
 }

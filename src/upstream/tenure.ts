@@ -1,6 +1,5 @@
 // What a leader asks before anything leaves it, and which commands to MongoDB count as leaving.
 
-import { addAbortListener } from 'node:events';
 import type { ClientSession, Document } from 'mongodb';
 import { unlessAborted } from '../base/async/unless-aborted.ts';
 import { TildeError } from '../base/errors.ts';
@@ -42,15 +41,18 @@ const HARMLESS = new Set(
 const storesResult = ({ pipeline }: Document): boolean =>
   !Array.isArray(pipeline) || pipeline.some((stage: Document) => '$out' in stage || '$merge' in stage);
 
+export function mayWrite(command: Document): boolean {
+  const [name = ''] = Object.keys(command);
+  return name === 'aggregate' ? storesResult(command) : !HARMLESS.has(name);
+}
+
 /**
  * A transaction waits twice: at its start, so that the next leader knows of its session, and at its commit. Nothing
  * between them has an effect of its own.
  */
 export function needsTenure(command: Document, session: ClientSession | undefined): boolean {
-  const [name = ''] = Object.keys(command);
-  if (name === 'commitTransaction') return true;
-  if (session?.inTransaction()) return (session as unknown as Transacting).transaction.isStarting;
-  return name === 'aggregate' ? storesResult(command) : !HARMLESS.has(name);
+  if (!session?.inTransaction()) return mayWrite(command);
+  return 'commitTransaction' in command || (session as unknown as Transacting).transaction.isStarting;
 }
 
 interface Transacting {
@@ -58,10 +60,7 @@ interface Transacting {
 }
 
 export async function untilSettled(tenure: Tenure, signal: AbortSignal | undefined): Promise<void> {
-  const { promise, resolve, reject } = Promise.withResolvers<void>();
-  using _listener = signal && addAbortListener(signal, () => reject(signal.reason));
-  tenure.settled().then(resolve, reject);
-  await promise.catch((error: unknown) => {
+  await (signal ? unlessAborted(tenure.settled(), signal) : tenure.settled()).catch((error: unknown) => {
     // The driver asks this of whatever a commit fails with.
     if (error instanceof Error && !('hasErrorLabel' in error))
       Object.defineProperty(error, 'hasErrorLabel', { value: () => false });

@@ -4,8 +4,9 @@ import { bringLive } from '../../copies/checkout.ts';
 import { capturedCopy, isAdopted } from '../../copies/copy.ts';
 import { admit } from '../../copies/lifecycle.ts';
 import type { Parts } from '../../copies/parts.ts';
+import type { Login } from '../../copies/query-logins.ts';
 import { release } from '../../copies/release.ts';
-import type { Login, Roles } from '../../copies/roles.ts';
+import type { Roles } from '../../copies/roles.ts';
 import { type Branch, reload } from '../../history/branches.ts';
 import { checkNotFollowing } from '../../history/sources.ts';
 

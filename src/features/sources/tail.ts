@@ -5,6 +5,7 @@ import {
   type ChangeEvent,
   COPIED_DOCUMENTS,
   clusterTimeNow,
+  OPTION_REFUSED_CODES,
   operationTime,
   PATCHES,
   parseEvent,
@@ -12,7 +13,7 @@ import {
   timeOfToken,
 } from '../../upstream/change-stream.ts';
 import { type RawBatch, RawCursor } from '../../upstream/cursor.ts';
-import { Code, ignoring, REFUSAL_CODES, STREAM_LOST_CODES } from '../../upstream/errors.ts';
+import { ignoring, STREAM_LOST_CODES } from '../../upstream/errors.ts';
 import type { DatabaseSource } from './source.ts';
 
 /** A place in the stream. A resume token would do, but it holds an `_id`, which a mask may hide. */
@@ -131,7 +132,7 @@ export class Tail implements AsyncDisposable {
           readConcern: { level: 'majority', afterClusterTime: new Timestamp(time) },
         }),
       });
-    const refused = ignoring(...REFUSAL_CODES, Code.unknownField, Code.invalidOptions);
+    const refused = ignoring(...OPTION_REFUSED_CODES);
     const batch = upstream.kind === 'sharded' ? undefined : await open(COPIED_DOCUMENTS).catch(refused);
     upstream.showsCopiedDocuments = batch !== undefined;
     return batch ?? (await open());

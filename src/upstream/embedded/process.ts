@@ -5,6 +5,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import getPort, { clearLockedPorts } from 'get-port';
+import { within } from '../../base/async/within.ts';
 import { TildeError } from '../../base/errors.ts';
 
 export const LOOPBACK = '127.0.0.1';
@@ -23,7 +24,7 @@ const BUSY = /DBPathInUse|Address already in use/;
 // after kill -9, the watcher signals its own process group. No stored pid is ever signalled.
 const TETHER = 'exec 3<&0; { read -r _ <&3; kill -TERM 0; } & exec "$@" 3<&- </dev/null';
 
-export interface MongodOptions {
+interface MongodOptions {
   binary: string;
   /** Holds `data/` and `mongod.log`. */
   directory: string;
@@ -90,9 +91,8 @@ async function launch(options: MongodOptions, logPath: string, port: number): Pr
     exited,
     async stop(signal = 'SIGTERM') {
       child.kill(signal);
-      const timer = setTimeout(() => child.kill('SIGKILL'), STOP_TIMEOUT_MS);
+      if (!(await within(STOP_TIMEOUT_MS, exited))) child.kill('SIGKILL');
       await exited;
-      clearTimeout(timer);
     },
   };
 }
@@ -101,7 +101,7 @@ async function launch(options: MongodOptions, logPath: string, port: number): Pr
 async function untilListening(mongod: Mongod): Promise<string | undefined> {
   const deadline = Date.now() + START_TIMEOUT_MS;
   while (!fs.readFileSync(mongod.logPath).includes(LISTENING)) {
-    const end = await Promise.race([mongod.exited, sleep(POLL_MS)]);
+    const end = await within(POLL_MS, mongod.exited);
     if (end) return `ended with ${end}`;
     if (Date.now() > deadline) {
       await mongod.stop('SIGKILL');

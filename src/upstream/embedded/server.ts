@@ -8,7 +8,7 @@ import { formReplicaSet } from './replica-set.ts';
 
 const REPLICA_SET = 'tilde';
 
-export interface Embedded {
+interface Embedded {
   uri: string;
   /** Resolves if mongod ends without being asked to. */
   failed: Promise<TildeError>;
