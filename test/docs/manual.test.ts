@@ -40,7 +40,7 @@ test('the quick start, and the repairs of a bad write and a dropped collection',
 const pages = [
   'README.md',
   'CONTRIBUTING.md',
-  ...fs.globSync('{docs,docs/guides,deploy,examples/*}/*.md', { cwd: root }),
+  ...fs.globSync('{docs,docs/guides,deploy,examples/*,test}/*.md', { cwd: root }),
 ];
 const anchorsOf = (file) =>
   [...read(file).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
