@@ -90,8 +90,8 @@ export const isDiskFull = (error: unknown): boolean =>
     isDiskFull(error.cause));
 
 /**
- * Removes named tokens, and the credentials of any URI, from a text. Greedy up to the last `@`, since people leave it unescaped. The driver
- * also takes a password with spaces, so a MongoDB URI ends at one only once it has shown a port.
+ * Removes named tokens, and the credentials of any URI, from a text. Greedy up to the last `@`, since people leave it
+ * unescaped. The driver also takes a password with spaces, so a MongoDB URI ends at one only once it has shown a port.
  */
 export function redact(text: string): string {
   return text

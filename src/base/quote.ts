@@ -15,3 +15,7 @@ export function printable(text: string, maxChars: number): string {
     .replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, '0')}`);
   return escaped.length > maxChars ? `${escaped.slice(0, maxChars - 1).toWellFormed()}…` : escaped;
 }
+
+/** For a message: the first few, and how many more there are. */
+export const someOf = (names: readonly string[], shown: number): string =>
+  names.slice(0, shown).join(', ') + (names.length > shown ? ` and ${names.length - shown} more` : '');

@@ -12,8 +12,8 @@ import { changeOn, withheldError } from '../history/changes.ts';
 import {
   addPrepared,
   branchesWithPrepared,
+  collectionWith,
   hasIndex,
-  holderOf,
   preparedOn,
   removePrepared,
 } from '../history/records/prepared-indexes.ts';
@@ -78,7 +78,7 @@ export async function discardPrepared({ journal, history, upstream, capture }: P
     await capture.barrier([branch]);
     using state = stateAtTip(history, branch);
     for (const prepared of preparedOn(journal, branch)) {
-      const name = holderOf(prepared, state.catalog)?.name;
+      const name = collectionWith(prepared, state.catalog)?.name;
       if (name === undefined) continue;
       if (await isLocked(upstream, database, [name], DROP_LOCK_MS)) throw lockedError(`collection ${name}`);
       await dropIndexes({ upstream, database, name }, [indexName(prepared.spec)]).catch(

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { copyDatabase, isReserved } from '../base/database-names.ts';
-import type { Journal } from '../history/journal/journal.ts';
+import { assignments, type Journal } from '../history/journal/journal.ts';
 
 /** Each role that a copy can have, with those that it can get next. */
 const NEXT_ROLES = {
@@ -132,8 +132,7 @@ export function transition<Changes extends Fields>(
   const isHandedOn = !isCaptured(now) && now.role !== 'past' && !now.mirror && role !== 'dropping';
   assert(!now.unquiet || !isHandedOn, `${database} may still be written, and is reused.`);
   const row = { problem: null, ...changes, role, changedAt: Date.now() };
-  const assignments = Object.keys(row).map((name) => `${name} = @${name}`);
-  return journal.one(`UPDATE copies SET ${assignments.join(', ')} WHERE id = @id RETURNING *`, { ...row, id });
+  return journal.one(`UPDATE copies SET ${assignments(row)} WHERE id = @id RETURNING *`, { ...row, id });
 }
 
 export function setLoading(journal: Journal, { id, pending, loaded }: Pick<Copy, 'id' | 'pending' | 'loaded'>): void {

@@ -1,8 +1,9 @@
 import type { Collection } from '../base/catalog/collection.ts';
 import type { Expiry } from '../base/catalog/expiry.ts';
 import { TildeError } from '../base/errors.ts';
+import { someOf } from '../base/quote.ts';
 import { didYouMean } from '../base/suggest.ts';
-import type { Journal } from './journal/journal.ts';
+import { assignments, type Journal } from './journal/journal.ts';
 import { projectNamed } from './projects.ts';
 import { inSight } from './sight.ts';
 import { checkNotFollowed } from './sources.ts';
@@ -127,8 +128,7 @@ export function updateBranch(
   id: number,
   fields: Partial<Pick<Branch, 'protected' | 'mergeOnly' | 'sandbox' | 'expiresAt' | 'createdAt'>>,
 ): Branch {
-  const assignments = Object.keys(fields).map((name) => `${name} = @${name}`);
-  journal.run(`UPDATE branches SET ${assignments.join(', ')} WHERE id = @id`, { ...fields, id });
+  journal.run(`UPDATE branches SET ${assignments(fields)} WHERE id = @id`, { ...fields, id });
   return branchById(journal, id);
 }
 
@@ -207,10 +207,9 @@ export function checkDeletable(journal: Journal, branch: Branch): void {
       .map((pin) => `pin ${branch.alias}:${pin}`),
   ];
   if (dependants.length === 0) return;
-  const more = dependants.length > NAMES_SHOWN ? ` and ${dependants.length - NAMES_SHOWN} more` : '';
   throw new TildeError(
     'IN_USE',
-    `${branch.alias} has children or pins: ${dependants.slice(0, NAMES_SHOWN).join(', ')}${more}.`,
+    `${branch.alias} has children or pins: ${someOf(dependants, NAMES_SHOWN)}.`,
     'Delete those first.',
   );
 }

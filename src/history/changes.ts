@@ -1,6 +1,6 @@
 // The journal's record of a change that Tilde is making to a branch, and of others' writes that fell inside one.
 import { TildeError } from '../base/errors.ts';
-import type { Journal } from './journal/journal.ts';
+import { assignments, type Journal } from './journal/journal.ts';
 
 export interface ChangeRecord {
   branch: number;
@@ -45,8 +45,7 @@ export const addChange = (
   );
 
 export function updateChange(journal: Journal, branch: number, fields: Partial<ChangeRecord>): void {
-  const assignments = Object.keys(fields).map((name) => `${name} = @${name}`);
-  journal.run(`UPDATE changes SET ${assignments.join(', ')} WHERE branch = @branch`, { ...fields, branch });
+  journal.run(`UPDATE changes SET ${assignments(fields)} WHERE branch = @branch`, { ...fields, branch });
 }
 
 export function removeChange(journal: Journal, branch: number): void {

@@ -38,6 +38,18 @@ export const gapsAt = (journal: Journal, { branch, lsn }: Position): Gap[] =>
     { branch, lsn },
   );
 
+/** For one read: tells whether an entry lies in a gap over its collection. It reads each branch's gaps once. */
+export function gapFinder(journal: Journal): (branch: number, lsn: number, collection: number | null) => boolean {
+  const byBranch = new Map<number, Gap[]>();
+  return (branch, lsn, collection) => {
+    let gaps = byBranch.get(branch);
+    if (!gaps) byBranch.set(branch, (gaps = [...gapsOf(journal, branch), ...openGaps(journal, branch)]));
+    return gaps.some(
+      (gap) => gap.fromLsn <= lsn && lsn < (gap.toLsn ?? Infinity) && (gap.collection ?? collection) === collection,
+    );
+  };
+}
+
 export const countGaps = (journal: Journal): number =>
   journal.column<number>('SELECT count(*) FROM gaps WHERE certain = 1')[0] ?? 0;
 

@@ -9,7 +9,7 @@ const current = new AsyncLocalStorage<Sight>();
 
 export const withSight = <Result>(sight: Sight, work: () => Result): Result => current.run(sight, work);
 
-export const sightOfCall = (): Sight => current.getStore() ?? null;
+const sightOfCall = (): Sight => current.getStore() ?? null;
 
 /** What belongs to no project is only for those who see all. */
 export function isInSight(project: number | null): boolean {

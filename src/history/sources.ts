@@ -1,7 +1,7 @@
 // The projects whose `main` follows a source, and how far each has come. No credential is kept here.
 
 import { TildeError } from '../base/errors.ts';
-import type { Journal } from './journal/journal.ts';
+import { assignments, type Journal } from './journal/journal.ts';
 import { isInSight } from './sight.ts';
 
 export interface Following {
@@ -59,8 +59,7 @@ export function updateFollowing(
   project: number,
   fields: Partial<Pick<Following, 'shown' | 'place' | 'identity' | 'currentAt' | 'stale'>>,
 ): void {
-  const assignments = Object.keys(fields).map((name) => `${name} = @${name}`);
-  journal.run(`UPDATE sources SET ${assignments.join(', ')} WHERE project = @project`, { ...fields, project });
+  journal.run(`UPDATE sources SET ${assignments(fields)} WHERE project = @project`, { ...fields, project });
 }
 
 export function deleteFollowing(journal: Journal, project: number): void {
@@ -78,7 +77,7 @@ export function isSourceInSight(journal: Journal, { branch }: Following): boolea
 export const sourceShown = (journal: Journal, following: Following): string =>
   isSourceInSight(journal, following) ? following.shown : ANOTHER_PROJECT;
 
-export function readOnlyError({ name, shown, branch }: Following): TildeError {
+function readOnlyError({ name, shown, branch }: Following): TildeError {
   const back = branch === null ? ', and bring that to the source with `tilde merge apply PLAN --write-back URI`' : '';
   return new TildeError(
     'READ_ONLY',

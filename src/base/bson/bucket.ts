@@ -1,9 +1,6 @@
 // Takes a time series' bucket apart. MongoDB would do it only for one that is stored, which a masked one must never be.
 import { readColumn } from './column.ts';
-import { documentOf, elements, field, find, malformed, nameOf, Type, valueOf } from './raw.ts';
-
-/** A binary value's length and subtype. */
-const BINARY_HEADER_BYTES = 5;
+import { BINARY_HEADER_BYTES, documentOf, elements, field, find, malformed, nameOf, Type, valueOf } from './raw.ts';
 
 /** As a client reads them, but for the order of their fields. */
 export function measurementsOf(bucket: Buffer, metaField: string | undefined): Buffer[] {

@@ -5,7 +5,18 @@
 //   80 to df      up to 16 blocks of differences from the value before. The high bits give a double's scale.
 //   f0 to f2      a model document, and then a stream for each of its leaves, in the order in which they are needed
 import type { Value } from './extended-json.ts';
-import { documentOf, doubleValue, elementAt, elements, field, malformed, stringValue, Type, valueOf } from './raw.ts';
+import {
+  BINARY_HEADER_BYTES,
+  documentOf,
+  doubleValue,
+  elementAt,
+  elements,
+  field,
+  malformed,
+  stringValue,
+  Type,
+  valueOf,
+} from './raw.ts';
 import { readBlock } from './simple8b.ts';
 
 /** From control byte 80 on. Without a scale, the difference is of a double's bits. */
@@ -16,7 +27,6 @@ const STEADY: number[] = [Type.objectId, Type.date, Type.timestamp];
 /** The bytes of an ObjectId that make its number, lowest first. The others are those of the one before. */
 const ID_BYTES = [11, 3, 10, 2, 9, 1, 0];
 const WIDE_BYTES = 16;
-const BINARY_HEADER_BYTES = 5;
 const MAX_ROWS = 100_000;
 
 const bigEndian = (bytes: Uint8Array): bigint => bytes.reduce((sum, byte) => (sum << 8n) | BigInt(byte), 0n);

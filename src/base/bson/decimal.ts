@@ -35,3 +35,10 @@ export function decimalValue({ coefficient, exponent }: Decimal): Buffer | undef
   bytes.writeBigUInt64LE(sign | (BigInt(power + EXPONENT_BIAS) << 49n) | (magnitude >> 64n), 8);
   return bytes;
 }
+
+/** The exact value of a finite double. Doubling is exact, and n / 2^k is n × 5^k / 10^k. */
+export function exactDecimal(number: number): Decimal {
+  let [scaled, doublings] = [number, 0];
+  for (; !Number.isInteger(scaled); doublings++) scaled *= 2;
+  return { coefficient: BigInt(scaled) * 5n ** BigInt(doublings), exponent: -doublings };
+}

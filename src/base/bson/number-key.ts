@@ -6,7 +6,7 @@
 //             the digits in ASCII without trailing zeros, and 00. Infinity is ff fe. A negative rest is inverted.
 //
 // NaN is eleven zeros, which sorts below every number.
-import { readDecimal } from './decimal.ts';
+import { type Decimal, exactDecimal, readDecimal } from './decimal.ts';
 import { type Element, Type } from './raw.ts';
 
 const MIN_LONG = -(2n ** 63n);
@@ -20,21 +20,16 @@ export function numberBody(bytes: Buffer, { type, value }: Element): string {
   if (type === Type.int64) return integerBody(bytes.readBigInt64LE(value));
   if (type === Type.double) return doubleBody(bytes.readDoubleLE(value));
   const decimal = readDecimal(bytes, value);
-  return typeof decimal === 'number' ? doubleBody(decimal) : finiteBody(decimal.coefficient, decimal.exponent);
+  return typeof decimal === 'number' ? doubleBody(decimal) : finiteBody(decimal);
 }
 
 function doubleBody(number: number): string {
   if (Number.isNaN(number)) return NAN_BODY;
   if (!Number.isFinite(number)) return infinityBody(number < 0);
-  // Doubling is exact, and n / 2^k is n × 5^k / 10^k.
-  let scaled = number;
-  let doublings = 0;
-  for (; !Number.isInteger(scaled); doublings++) scaled *= 2;
-  return finiteBody(BigInt(scaled) * 5n ** BigInt(doublings), -doublings);
+  return finiteBody(exactDecimal(number));
 }
 
-/** For the number `coefficient` × 10^`exponent`. */
-function finiteBody(coefficient: bigint, exponent: number): string {
+function finiteBody({ coefficient, exponent }: Decimal): string {
   const scale = 10n ** BigInt(Math.abs(exponent));
   const integer = exponent < 0 ? coefficient / scale : coefficient * scale;
   if (integer < MIN_LONG) return integerPart(MIN_LONG) + rest(coefficient, exponent);

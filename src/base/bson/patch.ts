@@ -12,6 +12,7 @@
 import { hasCode } from '../errors.ts';
 import type { Value } from './extended-json.ts';
 import {
+  BINARY_HEADER_BYTES,
   closingOffset,
   type Element,
   elementAt,
@@ -32,7 +33,6 @@ const MAX_ELEMENTS = 2_000_000;
 const FEW_FIELDS = 32;
 /** A draft points into the patches that it has taken, so it lets go of them after this many bytes. */
 const HELD_BYTES = 4 * 2 ** 20;
-const BINARY_HEADER_BYTES = 5;
 
 const [BINARY, DELETE, INSERT, INSIDE, LENGTH, UPDATE] = Buffer.from('bdislu');
 

@@ -26,6 +26,11 @@ export const Type = {
   minKey: 0xff,
 } as const;
 
+export const NUMBER_TYPES: readonly number[] = [Type.int32, Type.int64, Type.double, Type.decimal128];
+
+/** A binary value's length and subtype. */
+export const BINARY_HEADER_BYTES = 5;
+
 /** A binary value of this subtype repeats its length before its bytes. */
 export const OLD_BINARY_SUBTYPE = 2;
 

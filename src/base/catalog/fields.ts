@@ -7,6 +7,7 @@ import {
   elementAt,
   elements,
   field,
+  NUMBER_TYPES,
   nameOf,
   serializeFields,
   Type,
@@ -34,8 +35,6 @@ export function plainField(fields: Fields, name: string): unknown {
   const bytes = fields.get(name);
   return bytes && deserialize(documentOf([bytes]))[name];
 }
-
-const NUMBER_TYPES: number[] = [Type.int32, Type.int64, Type.double, Type.decimal128];
 
 /** The value of a field that holds a number of any type. */
 export function numberField(fields: Fields, name: string): number | undefined {

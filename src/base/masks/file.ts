@@ -1,6 +1,6 @@
 // Reads a mask file. Whatever it does not understand is refused, since a rule that is passed over could show real data.
 import { encodeValue } from '../bson/extended-json.ts';
-import { Type } from '../bson/raw.ts';
+import { NUMBER_TYPES, Type } from '../bson/raw.ts';
 import { TildeError } from '../errors.ts';
 import { quote } from '../quote.ts';
 import { parseDurationMs } from '../refs/units.ts';
@@ -29,7 +29,7 @@ const WORDING: Wording = {
 const WORDS = ['keep', 'remove', 'scramble', ...FAKES] as const;
 const ALL_RULES = `The rules are ${WORDS.join(', ')}, {value: ...} and {jitter: ...}.`;
 const TYPES: Record<string, number[]> = {
-  number: [Type.int32, Type.int64, Type.double, Type.decimal128],
+  number: [...NUMBER_TYPES],
   date: [Type.date],
   string: [Type.string, Type.symbol],
   binary: [Type.binary],

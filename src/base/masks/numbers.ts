@@ -1,6 +1,6 @@
 // Scrambles numbers one to one. The number line is cut into classes whose members all fit the same BSON types, and each
 // class is permuted. So 1, 1.0 and Long(1) give one number, each in its own type, and so do 0.5 and Decimal128("0.50").
-import type { Decimal } from '../bson/decimal.ts';
+import { type Decimal, exactDecimal } from '../bson/decimal.ts';
 import type { Permutations } from './permutations.ts';
 
 const POWERS = Array.from({ length: 35 }, (_none, power) => Number(`1e${power}`));
@@ -43,13 +43,6 @@ function typedPlaces(size: number, band: number): number {
   return 0;
 }
 
-/** The exact value of a finite double. */
-export function exactly(number: number): Decimal {
-  let [scaled, doublings] = [number, 0];
-  for (; !Number.isInteger(scaled); doublings++) scaled *= 2;
-  return { coefficient: BigInt(scaled) * 5n ** BigInt(doublings), exponent: -doublings };
-}
-
 export function withoutZeros({ coefficient, exponent }: Decimal): Decimal {
   if (coefficient === 0n) return { coefficient, exponent: 0 };
   for (; coefficient % 10n === 0n; exponent++) coefficient /= 10n;
@@ -61,7 +54,7 @@ export const nearestDouble = ({ coefficient, exponent }: Decimal): number => Num
 function isDouble(decimal: Decimal): boolean {
   const double = nearestDouble(decimal);
   if (!Number.isFinite(double)) return false;
-  const { coefficient, exponent } = withoutZeros(exactly(double));
+  const { coefficient, exponent } = withoutZeros(exactDecimal(double));
   return coefficient === decimal.coefficient && exponent === decimal.exponent;
 }
 
@@ -136,7 +129,7 @@ export class Numbers {
     const value = withoutZeros(given);
     const long = asLong(value);
     if (long !== undefined) return { coefficient: this.long(long), exponent: 0 };
-    if (isDouble(value)) return exactly(this.double(nearestDouble(value)));
+    if (isDouble(value)) return exactDecimal(this.double(nearestDouble(value)));
     const { exponent } = value;
     const sign = value.coefficient < 0n ? -1n : 1n;
     let size = sign * value.coefficient;

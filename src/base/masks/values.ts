@@ -1,10 +1,10 @@
 // Masks one value that is no document and no array, within its type.
-import { type Decimal, decimalValue, readDecimal } from '../bson/decimal.ts';
+import { type Decimal, decimalValue, exactDecimal, readDecimal } from '../bson/decimal.ts';
 import { type Element, OLD_BINARY_SUBTYPE, Type } from '../bson/raw.ts';
 import { FAKES, type Fake, Fakes, type Words } from './fakes.ts';
 import { jitterDate, jitterNumber } from './jitter.ts';
 import { Letters } from './letters.ts';
-import { exactly, Numbers, nearestDouble, withoutZeros } from './numbers.ts';
+import { Numbers, nearestDouble, withoutZeros } from './numbers.ts';
 import type { Output } from './output.ts';
 import { Permutations } from './permutations.ts';
 import { type Prf, Purpose } from './prf.ts';
@@ -115,7 +115,7 @@ export class Values {
     const real = readDecimal(bytes, at);
     if (typeof real === 'number') return;
     const double = jitter ? jitterNumber(this.#prf, nearestDouble(real), jitter) : Number.NaN;
-    let result = Number.isFinite(double) ? exactly(double) : this.#numbers.decimal(real);
+    let result = Number.isFinite(double) ? exactDecimal(double) : this.#numbers.decimal(real);
     if (Number.isFinite(double) && !Number.isInteger(double * 1024)) {
       const [digits = '', power] = double.toExponential().replace('.', '').split('e');
       result = { coefficient: BigInt(digits), exponent: Number(power) - digits.replace('-', '').length + 1 };

@@ -7,7 +7,7 @@ import { combineArrays } from './arrays.ts';
 import { addNumbers, isNumber } from './numbers.ts';
 import { mergedOrder } from './order.ts';
 import type { MergeRules } from './rules.ts';
-import { documentValue, type FieldMap, fieldMap, same, textPath, type Value } from './values.ts';
+import { documentValue, type FieldMap, fieldMap, imageValue, same, textPath, type Value } from './values.ts';
 
 export interface FieldConflict {
   /** `edit-delete` where one side removed the document or field, and `number` where the base holds a number. */
@@ -48,11 +48,7 @@ export function mergeDocument(
 ): { merged: Buffer | undefined; conflicts: FieldConflict[] } {
   const { settle, whole, disputed } = options;
   const conflicts: FieldConflict[] = [];
-  const sides = {
-    base: base && documentValue(base),
-    ours: ours && documentValue(ours),
-    theirs: theirs && documentValue(theirs),
-  };
+  const sides = { base: imageValue(base), ours: imageValue(ours), theirs: imageValue(theirs) };
   const decide: Decide = (conflict, isDisputed) => {
     // Sides that agree have settled what their bases disagreed on, unless each may have added to it since.
     const isSettled = same(conflict.base, AMBIGUOUS_FIELD) && same(conflict.ours, conflict.theirs);

@@ -1,16 +1,15 @@
 // Ours + (theirs − base), in the widest type of the three, as `$inc` by theirs' difference would give it.
 import { type Decimal, decimalValue, readDecimal } from '../bson/decimal.ts';
-import { doubleValue, Type } from '../bson/raw.ts';
+import { doubleValue, NUMBER_TYPES, Type } from '../bson/raw.ts';
 import type { Value } from './values.ts';
 
-const NUMBER_TYPES = new Set<number>([Type.int32, Type.int64, Type.double, Type.decimal128]);
 /** MongoDB turns a double into a decimal of 15 digits, by way of one with 34. */
 const DOUBLE_DIGITS = 15;
 const DECIMAL_DIGITS = 34;
 
 type Terms = [base: Value, ours: Value, theirs: Value];
 
-export const isNumber = (value: Value): boolean => NUMBER_TYPES.has(value.type);
+export const isNumber = (value: Value): boolean => NUMBER_TYPES.includes(value.type);
 
 /** Undefined where no sum is sound: with NaN or an infinity, past a long's range, or past a decimal's 34 digits. */
 export function addNumbers(...terms: Terms): Value | undefined {

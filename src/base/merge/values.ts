@@ -8,6 +8,8 @@ export type FieldMap = Map<string, Value>;
 
 export const documentValue = (document: Buffer): Value => ({ type: Type.document, value: document });
 
+export const imageValue = (image: Buffer | undefined): Value | undefined => image && documentValue(image);
+
 /** The same type and the same bytes, or both absent. */
 export function same(a: Value | undefined, b: Value | undefined): boolean {
   return a && b ? a.type === b.type && a.value.equals(b.value) : a === b;

@@ -4,6 +4,7 @@ import { isView, shownName } from '../../base/catalog/collection.ts';
 import { freshWords } from '../../base/masks/fakes.ts';
 import { KEY_BYTES } from '../../base/masks/prf.ts';
 import { compile, type MaskFile, mistake } from '../../base/masks/rules.ts';
+import { someOf } from '../../base/quote.ts';
 import type { Project } from '../../history/projects.ts';
 import { insertMask } from '../../history/records/masks.ts';
 import { sealSecret } from '../../upstream/secrets.ts';
@@ -36,12 +37,9 @@ export async function installMask(tilde: Tilde, project: Project, source: Source
   if (misspelt) throw mistake(misspelt.line, misspelt.message, misspelt.hint);
   await sealSecret(tilde, project, MASK_SECRET, randomBytes(KEY_BYTES));
   insertMask(tilde.journal, project.id, { text, words: JSON.stringify(await freshWords()) });
-  const more = empty.length > NAMES_SHOWN ? ` and ${empty.length - NAMES_SHOWN} more` : '';
   return [
     ...strays.map(({ line, message, hint }) => `${mistake(line, message, hint).message} ${hint}`),
     ...expiries,
-    ...(empty.length > 0
-      ? [`Not listed in the mask, and so empty: ${empty.slice(0, NAMES_SHOWN).join(', ')}${more}.`]
-      : []),
+    ...(empty.length > 0 ? [`Not listed in the mask, and so empty: ${someOf(empty, NAMES_SHOWN)}.`] : []),
   ];
 }

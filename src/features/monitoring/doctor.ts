@@ -6,6 +6,7 @@ import { Draft, patchOf } from '../../base/bson/patch.ts';
 import { IMAGES } from '../../base/catalog/canonical.ts';
 import { sameBytes } from '../../base/catalog/collection.ts';
 import { TildeError } from '../../base/errors.ts';
+import { someOf } from '../../base/quote.ts';
 import { formatBytes } from '../../base/refs/units.ts';
 import { isDegraded } from '../../copies/capture.ts';
 import { keepsImages, stateAtTip } from '../../copies/compare.ts';
@@ -109,9 +110,8 @@ async function images({ journal, history, upstream }: Tilde): Promise<Finding> {
       if (keepsImages(branch, state.catalog.get(actual.name), actual)) names.push(`${branch.alias}.${actual.name}`);
   }
   if (names.length === 0) return 'No collection has images that an earlier Tilde turned on.';
-  const more = names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : '';
   return [
-    `Tilde no longer needs the images of ${names.slice(0, NAMES_SHOWN).join(', ')}${more}. They make MongoDB store a whole document for each update and delete.`,
+    `Tilde no longer needs the images of ${someOf(names, NAMES_SHOWN)}. They make MongoDB store a whole document for each update and delete.`,
     `Unless a change stream of yours reads them, run on each: db.runCommand({collMod: NAME, ${IMAGES}: {enabled: false}})`,
   ];
 }

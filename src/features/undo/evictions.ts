@@ -7,9 +7,10 @@ import { difference } from '../../history/documents/difference.ts';
 import { LOOKUP_BATCH, lookUp } from '../../history/documents/lookup.ts';
 import { documents, placeKey } from '../../history/documents/materialize.ts';
 import { sortChanges } from '../../history/documents/sorter.ts';
-import { isReadable, State } from '../../history/documents/state.ts';
+import { State } from '../../history/documents/state.ts';
 import type { History } from '../../history/history.ts';
 import type { Position } from '../../history/lineage.ts';
+import { isReadable } from '../../history/recipe.ts';
 
 interface Known {
   state: State;

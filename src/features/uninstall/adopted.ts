@@ -11,7 +11,7 @@ import { branchById, heldExpiriesOf } from '../../history/branches.ts';
 import { changeOn } from '../../history/changes.ts';
 import type { History } from '../../history/history.ts';
 import { unendedOnlineChanges } from '../../history/records/online-changes.ts';
-import { holderOf, preparedOn } from '../../history/records/prepared-indexes.ts';
+import { collectionWith, preparedOn } from '../../history/records/prepared-indexes.ts';
 import { readCatalog } from '../../upstream/catalog.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { dropIndexes } from '../../upstream/ddl.ts';
@@ -60,7 +60,7 @@ export async function repairsOf(history: History, upstream: Upstream, copy: Live
       });
     }
     for (const prepared of preparedOn(history.journal, branch.id)) {
-      if (holderOf(prepared, catalog) !== logged || !actual.indexes.some((index) => index.equals(prepared.spec)))
+      if (collectionWith(prepared, catalog) !== logged || !actual.indexes.some((index) => index.equals(prepared.spec)))
         continue;
       const name = indexName(prepared.spec);
       repairs.push({ what: `${shown}: drop the hidden index ${name}`, apply: () => dropIndexes(place, [name]) });

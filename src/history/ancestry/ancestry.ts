@@ -3,7 +3,7 @@ import { breathe } from '../../base/async/breathe.ts';
 import type { Journal } from '../journal/journal.ts';
 import { descendsFrom, lineage, type Position } from '../lineage.ts';
 import type { MetaEntry } from '../meta-entries.ts';
-import { Descent, runOf, type Starts } from './descent.ts';
+import { Descent, firstBits, runOf, type Starts } from './descent.ts';
 
 /** A merge whose source has been forgotten has a null `source`. */
 export type MergeEntry = Pick<MetaEntry, 'branch' | 'lsn' | 'op' | 'actor' | 'detail' | 'source' | 'part'> & {
@@ -22,8 +22,6 @@ export function runAt(journal: Journal, position: Position): string {
   const [leg] = lineage(journal, position);
   return leg ? runOf(leg) : '';
 }
-
-const firstBits = (count: number): bigint => (1n << BigInt(count)) - 1n;
 
 /**
  * The shared ancestors from which no other shared one descends, oldest first. Several, where both took in the other. A

@@ -7,6 +7,8 @@ import type { MetaEntry } from '../meta-entries.ts';
 /** A set of starts, as one bit for each. */
 export type Starts = bigint;
 
+export const firstBits = (count: number): Starts => (1n << BigInt(count)) - 1n;
+
 /** An unbroken run of a branch's entries. */
 export interface Run {
   name: string;

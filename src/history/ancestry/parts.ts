@@ -4,7 +4,7 @@ import { breathe } from '../../base/async/breathe.ts';
 import type { MergeRules } from '../../base/merge/rules.ts';
 import type { Journal } from '../journal/journal.ts';
 import { descendsFrom, type Position } from '../lineage.ts';
-import { Descent, type Starts } from './descent.ts';
+import { Descent, firstBits, type Starts } from './descent.ts';
 
 /** One collection, by all the identities and names that it had on the sides of a merge. The first name is shown. */
 export interface Known {
@@ -98,7 +98,7 @@ export function partsApart(journal: Journal, ours: Position[], theirs: Position[
   const apart: [HeldPart[], HeldPart[]] = [[], []];
   if (!hasParts(journal)) return apart;
   const starts = [...ours, ...theirs];
-  const [ourBits, all] = [(1n << BigInt(ours.length)) - 1n, (1n << BigInt(starts.length)) - 1n];
+  const [ourBits, all] = [firstBits(ours.length), firstBits(starts.length)];
   const descent = descentOverParts(journal, ({ part, reached }) => {
     if (!(reached & ~ourBits)) apart[0].push(part);
     else if (!(reached & ourBits)) apart[1].push(part);

@@ -7,7 +7,7 @@ import type { History } from '../history.ts';
 import { lineage, type Position } from '../lineage.ts';
 import { type CommandPart, firstOf, lastOf, Vouch } from './command.ts';
 import { type Page, pagesOfEpoch, readPage } from './command-pages.ts';
-import { commandParts, partsBy } from './commands.ts';
+import { type AuthorFilter, commandParts, partsBy } from './commands.ts';
 import { meets } from './lsn-runs.ts';
 import { type Unsigned, unsignedIn } from './unsigned-merges.ts';
 
@@ -21,7 +21,7 @@ export interface Author {
   commands: CommandPart[];
 }
 
-export const UNKNOWN: Author = { user: null, app: null, command: null, merge: null, commands: [] };
+const UNKNOWN: Author = { user: null, app: null, command: null, merge: null, commands: [] };
 
 function authorAmong(commands: CommandPart[], lsn: number): Author {
   const sure = commands.find(({ runs }) => meets(runs, lsn));
@@ -104,12 +104,6 @@ export class Authors {
     this.#epochs.set(key, found);
     return found;
   }
-}
-
-export interface AuthorFilter {
-  command?: number | undefined;
-  user?: string | undefined;
-  app?: string | undefined;
 }
 
 export const namesAuthor = ({ command, user, app }: AuthorFilter): boolean => (command ?? user ?? app) !== undefined;

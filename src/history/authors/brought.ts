@@ -2,10 +2,10 @@
 import { type Batches, mapBatches } from '../../base/async/batches.ts';
 import { breathe } from '../../base/async/breathe.ts';
 import { documentKey, type Key } from '../../base/bson/key.ts';
-import { Type } from '../../base/bson/raw.ts';
+import { NUMBER_TYPES, Type } from '../../base/bson/raw.ts';
 import { decodeRecord, encodeRecord } from '../../base/bson/record.ts';
 import { byIdentity } from '../../base/catalog/collection.ts';
-import { documentValue, fieldMap, same, type Value } from '../../base/merge/values.ts';
+import { fieldMap, imageValue, same, type Value } from '../../base/merge/values.ts';
 import type { DocumentEntry } from '../block.ts';
 import { blockIds, readBlock } from '../blocks.ts';
 import { versionsAt } from '../documents/lookup.ts';
@@ -66,8 +66,7 @@ export interface Rules {
   combines: boolean;
 }
 
-const COMBINED: number[] = [Type.array, Type.int32, Type.int64, Type.double, Type.decimal128];
-const asValue = (image: Buffer | undefined) => image && documentValue(image);
+const COMBINED: number[] = [Type.array, ...NUMBER_TYPES];
 
 function bring(written: Written, trace: Trace, { plan, since, combines }: Rules): Signed {
   const nobody = { ...NOBODY, merge: plan };
@@ -102,7 +101,12 @@ function bring(written: Written, trace: Trace, { plan, since, combines }: Rules)
     signers.push(by);
     return { by };
   };
-  const signature = sign(asValue(written.before), asValue(written.after), asValue(trace.image()), trace.credit);
+  const signature = sign(
+    imageValue(written.before),
+    imageValue(written.after),
+    imageValue(trace.image()),
+    trace.credit,
+  );
   return { signers, signature };
 }
 

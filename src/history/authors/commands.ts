@@ -49,20 +49,20 @@ export function commandParts(history: History, head: Position, id: number): Comm
   throw new TildeError('NOT_FOUND', `Command ${id} is not in the history of ${alias}. ${cause}.`, hint);
 }
 
-interface Who {
+export interface AuthorFilter {
   command?: number | undefined;
   user?: string | undefined;
   app?: string | undefined;
 }
 
-const isFrom = ({ origin }: CommandPart, { user, app }: Who): boolean =>
+const isFrom = ({ origin }: CommandPart, { user, app }: AuthorFilter): boolean =>
   (user === undefined || origin.user === user) && (app === undefined || origin.app === app);
 
 /** The LSNs in a span that some authors made or may have made, in sets. No later set reaches above a set's `ceiling`. */
 export async function* partsBy(
   history: History,
   span: Span,
-  who: Who,
+  who: AuthorFilter,
 ): AsyncGenerator<{ lsns: Runs; ceiling: number }> {
   if (span.upTo <= span.after) return;
   const lsnsOf = (parts: CommandPart[]) =>
@@ -81,7 +81,7 @@ export async function* partsBy(
   }
 }
 
-export interface CommandFilter extends Omit<Who, 'command'> {
+export interface CommandFilter extends Omit<AuthorFilter, 'command'> {
   collection?: string | undefined;
   minEntries?: number | undefined;
   /** Only those after this one, in the order of the list. */

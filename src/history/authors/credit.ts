@@ -90,12 +90,12 @@ export function prune(credit: Credit, value: Value | undefined): void {
 
 type Packed<Who> = [by: Who, ...fields: [name: string, credit: Packed<Who>][]];
 
-export const packCredit = <Who, To>({ by, fields }: Credit<Who>, pack: (who: Who) => To): Packed<To> =>
+const packCredit = <Who, To>({ by, fields }: Credit<Who>, pack: (who: Who) => To): Packed<To> =>
   fields
     ? [pack(by), ...fields.entries().map(([name, each]): [string, Packed<To>] => [name, packCredit(each, pack)])]
     : [pack(by)];
 
-export const unpackCredit = <From, Who>([by, ...fields]: Packed<From>, unpack: (who: From) => Who): Credit<Who> => ({
+const unpackCredit = <From, Who>([by, ...fields]: Packed<From>, unpack: (who: From) => Who): Credit<Who> => ({
   by: unpack(by),
   fields: fields.length > 0 ? new Map(fields.map(([name, each]) => [name, unpackCredit(each, unpack)])) : undefined,
 });

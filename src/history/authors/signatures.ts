@@ -6,7 +6,7 @@ import { TildeError } from '../../base/errors.ts';
 import { packBlock, unpackBlock } from '../block.ts';
 import { collectionsIn } from '../blocks.ts';
 import { branchById } from '../branches.ts';
-import { type Gap, gapsOf, openGaps } from '../gaps.ts';
+import { gapFinder } from '../gaps.ts';
 import type { History } from '../history.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { Position, Span } from '../lineage.ts';
@@ -102,7 +102,7 @@ export class Signatures {
   readonly #journal: Journal;
   readonly #authors: Authors;
   readonly #collection: number | null;
-  readonly #gaps = new Map<number, Gap[]>();
+  readonly #isInGap: ReturnType<typeof gapFinder>;
   readonly #recent = new LRUCache<number, Signature>({ max: 64 });
   #page: OpenPage | undefined;
 
@@ -110,12 +110,12 @@ export class Signatures {
     this.#journal = history.journal;
     this.#authors = new Authors(history);
     this.#collection = collection;
+    this.#isInGap = gapFinder(history.journal);
   }
 
   /** Undefined inside a gap. */
   of(branch: number, lsn: number): Signature | undefined {
-    if (this.#gapsOf(branch).some(({ fromLsn, toLsn }) => fromLsn <= lsn && lsn < (toLsn ?? Infinity)))
-      return undefined;
+    if (this.#isInGap(branch, lsn, this.#collection)) return undefined;
     const { user, app, command, merge, commands } = this.#authors.of(branch, lsn);
     const stored = merge !== null && commands.length > 1 && this.#stored(branch, lsn);
     if (stored) return stored;
@@ -125,16 +125,6 @@ export class Signatures {
     const signature = { by: { user, app, command, name: part?.origin.name ?? null, merge, sent: part?.time ?? null } };
     this.#recent.set(command ?? 0, signature);
     return signature;
-  }
-
-  #gapsOf(branch: number): Gap[] {
-    let gaps = this.#gaps.get(branch);
-    if (!gaps) {
-      const all = [...gapsOf(this.#journal, branch), ...openGaps(this.#journal, branch)];
-      gaps = all.filter(({ collection }) => collection === null || collection === this.#collection);
-      this.#gaps.set(branch, gaps);
-    }
-    return gaps;
   }
 
   #stored(branch: number, lsn: number): Signature | undefined {

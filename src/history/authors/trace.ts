@@ -1,5 +1,5 @@
 import { Draft, editsOf } from '../../base/bson/patch.ts';
-import { documentValue } from '../../base/merge/values.ts';
+import { imageValue } from '../../base/merge/values.ts';
 import type { Step } from '../documents/version.ts';
 import { type Credit, credited, creditOf, mapCredit, NOBODY, type Signature } from './credit.ts';
 
@@ -9,8 +9,6 @@ export interface SignedStep extends Step {
   /** Undefined inside a gap, where history may have missed a write before it, and so cannot tell what it changed. */
   signature: Signature | undefined;
 }
-
-const asValue = (image: Buffer | undefined) => image && documentValue(image);
 
 /** One document, taken forward through its entries, with who last changed each field. A step costs its own size. */
 export class Trace {
@@ -40,7 +38,7 @@ export class Trace {
     const before = this.#takenOut?.merge === merge ? this.#takenOut : { image: this.image(), credit: this.credit };
     const after = step.deleted ? undefined : image;
     this.#takenOut = step.deleted && merge !== null ? { ...before, merge } : undefined;
-    this.credit = credited(before.credit, asValue(before.image), asValue(after), write);
+    this.credit = credited(before.credit, imageValue(before.image), imageValue(after), write);
     this.#draft = new Draft(after);
     this.unfitAt = 0;
   }

@@ -3,7 +3,7 @@ import { LRUCache } from 'lru-cache';
 import { type Batches, mapBatches } from '../../base/async/batches.ts';
 import { isCapped, isTimeSeries, shownName } from '../../base/catalog/collection.ts';
 import { collectionsIn } from '../blocks.ts';
-import { type Revision, Sorter } from '../documents/sorter.ts';
+import { ordinalKey, type Revision, Sorter } from '../documents/sorter.ts';
 import type { History } from '../history.ts';
 import { catalogEntries } from '../meta-entries.ts';
 import { hasSetValues, type Plan } from '../records/plans.ts';
@@ -43,7 +43,7 @@ export class Verdicts implements AsyncDisposable {
       const last = runs.at(-1);
       // A run's key is its first LSN, and its `order` the last.
       if (last?.image === image && last.order === lsn - 1) last.order = lsn;
-      else runs.push({ key: String(lsn).padStart(16, '0'), image, deleted: false, order: lsn });
+      else runs.push({ key: ordinalKey(lsn), image, deleted: false, order: lsn });
     }
     return this.#sorter.add(runs);
   }

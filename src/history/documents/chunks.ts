@@ -3,6 +3,7 @@
 import { breathe } from '../../base/async/breathe.ts';
 import { documentKey, type Key } from '../../base/bson/key.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
+import { someOf } from '../../base/quote.ts';
 import { type Branch, SELECT_BRANCHES } from '../branches.ts';
 import type { History } from '../history.ts';
 import type { Journal } from '../journal/journal.ts';
@@ -97,8 +98,7 @@ function branchesUsing(journal: Journal, chunk: number): string {
       chunk,
     )
     .map(({ alias }) => alias);
-  const more = aliases.length > BRANCHES_SHOWN ? ` and ${aliases.length - BRANCHES_SHOWN} more` : '';
-  return aliases.length > 0 ? aliases.slice(0, BRANCHES_SHOWN).join(', ') + more : 'no branch';
+  return someOf(aliases, BRANCHES_SHOWN) || 'no branch';
 }
 
 export async function readChunk(

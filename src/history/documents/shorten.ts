@@ -5,9 +5,10 @@ import { findBranchById } from '../branches.ts';
 import type { History } from '../history.ts';
 import { chainWeight, type Patched } from '../patch-tally.ts';
 import { projectById } from '../projects.ts';
+import { isReadable } from '../recipe.ts';
 import { type NewFold, storeFolds } from './folds.ts';
 import { chainLimit, chainsAt, LOOKUP_BATCH, typicalBytes } from './lookup.ts';
-import { isReadable, State } from './state.ts';
+import { State } from './state.ts';
 import { Version } from './version.ts';
 
 /** The weight of the chains that are held at once. */

@@ -17,6 +17,9 @@ export interface Revision {
   patchLsn?: number | undefined;
 }
 
+/** A key that sorts as a whole number does. Outputs' manifests store it. */
+export const ordinalKey = (number: number): Key => String(number).padStart(16, '0');
+
 /** The rule of replay: the later revision wins, and an update keeps its document's place. */
 export function fold(earlier: Revision | undefined, later: Revision): Revision {
   return later.order === 0 && earlier?.order && !later.deleted ? { ...later, order: earlier.order } : later;

@@ -1,6 +1,6 @@
 import { type Batches, mapBatches } from '../../base/async/batches.ts';
 import type { History } from '../history.ts';
-import { Sorter } from './sorter.ts';
+import { ordinalKey, Sorter } from './sorter.ts';
 
 /** Holds any number of records in bounded memory, and gives them back in the order they came. */
 export class Spool implements AsyncDisposable {
@@ -12,8 +12,9 @@ export class Spool implements AsyncDisposable {
   }
 
   add(records: Buffer[]): Promise<void> {
-    const nextKey = () => String(this.#count++).padStart(16, '0');
-    return this.#sorter.add(records.map((image) => ({ key: nextKey(), image, deleted: false, order: 0 })));
+    return this.#sorter.add(
+      records.map((image) => ({ key: ordinalKey(this.#count++), image, deleted: false, order: 0 })),
+    );
   }
 
   records(): Batches<Buffer> {

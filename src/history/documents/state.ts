@@ -8,8 +8,6 @@ import { holderOf, type Position, type Span } from '../lineage.ts';
 import { reclaimed } from '../positions.ts';
 import { findRecipe } from '../recipe.ts';
 
-export { isReadable } from '../recipe.ts';
-
 /** A position, open for reading. It is a GC root until it is disposed. */
 export class State implements Disposable {
   readonly history: History;

@@ -21,6 +21,12 @@ const BUSY_MS = 5000;
 const withFixedPlan = (sql: string): string =>
   sql.replace(/'[^']*'|"[^"]*"|([?@])/g, (text, parameter?: string) => (parameter ? `+${parameter}` : text));
 
+/** What follows `SET` in an update of these columns, with a parameter named after each. */
+export const assignments = (row: object): string =>
+  Object.keys(row)
+    .map((name) => `${name} = @${name}`)
+    .join(', ');
+
 /** Whether opening this journal would migrate it, after which the Tilde that wrote it refuses it. */
 export function isOutdated(path: string): boolean {
   if (!existsSync(path)) return false;

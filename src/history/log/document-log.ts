@@ -8,7 +8,7 @@ import { versionsAt } from '../documents/lookup.ts';
 import { State } from '../documents/state.ts';
 import type { History } from '../history.ts';
 import type { Position } from '../lineage.ts';
-import { type Entry, type LogFilter, type LogPage, PAGE_BYTES, readLog, skipsEntries } from './log.ts';
+import { type Entry, LOG_PAGE_BYTES, type LogFilter, type LogPage, readLog, skipsEntries } from './log.ts';
 import { type Tenure, tenuresOf } from './tenures.ts';
 
 /** Undefined where there was no such document, and null where history does not know. */
@@ -74,7 +74,7 @@ export async function readDocumentLog(search: Search, name: string, limit: numbe
   let bytes = 0;
   /** False once the page is full. */
   function add(step: DocumentStep): boolean {
-    if (steps.length >= limit || bytes >= PAGE_BYTES) return false;
+    if (steps.length >= limit || bytes >= LOG_PAGE_BYTES) return false;
     bytes += Math.max(step.before?.length ?? 0, step.after?.length ?? 0);
     steps.push(step);
     return true;

@@ -2,15 +2,15 @@ import { breathe } from '../../base/async/breathe.ts';
 import type { Key } from '../../base/bson/key.ts';
 import { BUCKETS } from '../../base/catalog/collection.ts';
 import { hasCode } from '../../base/errors.ts';
-import { type AuthorFilter, Authors, isBy, namesAuthor } from '../authors/authors.ts';
-import { partsBy } from '../authors/commands.ts';
+import { Authors, isBy, namesAuthor } from '../authors/authors.ts';
+import { type AuthorFilter, partsBy } from '../authors/commands.ts';
 import { meets, type Runs } from '../authors/lsn-runs.ts';
 import type { DocumentEntry } from '../block.ts';
 import { type Block, blocksNewestFirst, inSpan, readBlock } from '../blocks.ts';
 import { branchById } from '../branches.ts';
 import { imageAfter } from '../documents/lookup.ts';
 import { Version } from '../documents/version.ts';
-import { type Gap, gapsOf, openGaps } from '../gaps.ts';
+import { gapFinder } from '../gaps.ts';
 import type { History } from '../history.ts';
 import type { Journal } from '../journal/journal.ts';
 import { entriesOfKey } from '../key-index.ts';
@@ -39,7 +39,7 @@ export interface LogFilter extends AuthorFilter {
 export const skipsEntries = (filter: LogFilter): boolean =>
   namesAuthor(filter) || (filter.actor ?? filter.op) !== undefined;
 
-export const PAGE_BYTES = 16 * 2 ** 20;
+export const LOG_PAGE_BYTES = 16 * 2 ** 20;
 
 /** The collections that have had a name, or any name, on the way to a position. */
 export function identitiesNamed(journal: Journal, position: Position, name?: string): number[] {
@@ -97,7 +97,7 @@ class Newest {
       .filter(({ lsn }, at, sorted) => lsn !== sorted[at - 1]?.lsn);
     let bytes = 0;
     const cut = entries.findIndex((entry, index) => {
-      if (index >= this.#limit || bytes >= PAGE_BYTES) return true;
+      if (index >= this.#limit || bytes >= LOG_PAGE_BYTES) return true;
       bytes += 'image' in entry ? entry.image.length : 0;
       return false;
     });
@@ -179,19 +179,14 @@ export interface LogPage {
  */
 async function withImages(history: History, page: LogPage, key: Key, hasHoles: boolean): Promise<LogPage> {
   const versions = new Map<number, Version>();
-  const gaps = new Map<number, Gap[]>();
-  const isInGap = ({ branch, collection, lsn }: Entry) => {
-    if (!gaps.has(branch)) gaps.set(branch, [...gapsOf(history.journal, branch), ...openGaps(history.journal, branch)]);
-    const covers = (gap: Gap) => gap.fromLsn <= lsn && lsn < (gap.toLsn ?? Infinity);
-    return gaps.get(branch)?.some((gap) => covers(gap) && (gap.collection ?? collection) === collection);
-  };
+  const isInGap = gapFinder(history.journal);
   /** Oldest first. */
   const entries: (Entry & DocumentEntry)[] = [];
   let bytes = 0;
   for (const entry of page.entries.toReversed()) {
     if (!('image' in entry)) continue;
     let version = hasHoles ? undefined : versions.get(entry.collection);
-    if (entry.patch && isInGap(entry)) {
+    if (entry.patch && isInGap(entry.branch, entry.lsn, entry.collection)) {
       versions.delete(entry.collection);
       version = undefined;
     } else if (version) {
@@ -204,14 +199,14 @@ async function withImages(history: History, page: LogPage, key: Key, hasHoles: b
     const image = entry.patch && version?.read().image;
     entries.push(image ? { ...entry, image, patch: false } : entry);
     bytes += (image || entry.image).length;
-    while (bytes - (entries[0]?.image.length ?? 0) >= PAGE_BYTES) bytes -= entries.shift()?.image.length ?? 0;
+    while (bytes - (entries[0]?.image.length ?? 0) >= LOG_PAGE_BYTES) bytes -= entries.shift()?.image.length ?? 0;
     if (bytes > 2 ** 16 || entries.length % 256 === 0) await breathe();
   }
   const cut = entries.length < page.entries.length;
   return { ...page, entries: entries.reverse(), ...(cut && { more: true, reclaimed: null }) };
 }
 
-async function readPage(history: History, position: Position, filter: LogFilter, limit: number): Promise<LogPage> {
+async function findEntries(history: History, position: Position, filter: LogFilter, limit: number): Promise<LogPage> {
   const { journal } = history;
   const [newest, authors, { actor, op }] = [new Newest(limit), new Authors(history), filter];
   const isWanted: Search['isWanted'] = (entry) =>
@@ -241,13 +236,13 @@ export async function readLog(
   limit: number,
 ): Promise<LogPage> {
   using _reader = history.readers.enter(branchById(history.journal, position.branch).project);
-  if (filter.key === undefined) return await readPage(history, position, filter, limit);
+  if (filter.key === undefined) return await findEntries(history, position, filter, limit);
   const hasHoles = skipsEntries(filter);
   const floors = () => Array.from(lineage(history.journal, position), ({ floor }) => floor).join();
   for (;;) {
     const before = floors();
     try {
-      return await withImages(history, await readPage(history, position, filter, limit), filter.key, hasHoles);
+      return await withImages(history, await findEntries(history, position, filter, limit), filter.key, hasHoles);
     } catch (error) {
       // An image needs the state at its entry, which GC may have taken since the page was read.
       if (!hasCode(error, 'HISTORY_RECLAIMED') || floors() === before) throw error;

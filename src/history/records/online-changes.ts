@@ -1,6 +1,6 @@
 // The journal's record of a change that goes in batches: how far it is, and the documents that did not go as planned.
 import { TildeError } from '../../base/errors.ts';
-import type { Journal } from '../journal/journal.ts';
+import { assignments, type Journal } from '../journal/journal.ts';
 import { markStale, noteLeftPart, setAppliedThrough } from './plans.ts';
 
 export interface OnlineChange {
@@ -90,8 +90,7 @@ export function addOnlineChange(journal: Journal, change: Omit<OnlineChange, 'st
 }
 
 export function updateOnlineChange(journal: Journal, operation: number, fields: Partial<OnlineChange>): void {
-  const assignments = Object.keys(fields).map((name) => `${name} = @${name}`);
-  const sql = `UPDATE online_changes SET ${assignments.join(', ')} WHERE operation = @operation`;
+  const sql = `UPDATE online_changes SET ${assignments(fields)} WHERE operation = @operation`;
   journal.run(sql, { ...fields, operation });
 }
 
@@ -132,8 +131,10 @@ export function noteUnknownPart(journal: Journal, { operation, plan }: Pick<Onli
   if (plan !== null) noteLeftPart(journal, plan, 0);
 }
 
-/** What it has written stays, and nothing can go on from there. Its plan becomes stale. `isKnown` says that its
- * inverse holds all that it wrote. */
+/**
+ * What it has written stays, and nothing can go on from there. Its plan becomes stale. `isKnown` says that its inverse
+ * holds all that it wrote.
+ */
 export function giveUpOnline(journal: Journal, { operation, plan, state }: OnlineChange, isKnown = false): void {
   if (!isKnown) noteUnknownPart(journal, { operation, plan });
   if (plan !== null) {

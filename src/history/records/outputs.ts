@@ -10,6 +10,7 @@ import { printable } from '../../base/quote.ts';
 import { CHANGING_OPERATIONS } from '../changes.ts';
 import { chunksAfter, readChunk } from '../documents/chunks.ts';
 import { addToManifest, newManifest, ROWS_PER_COMMIT, type Stored, storeChunk } from '../documents/manifests.ts';
+import { ordinalKey } from '../documents/sorter.ts';
 import type { History } from '../history.ts';
 import type { Journal } from '../journal/journal.ts';
 
@@ -95,8 +96,6 @@ export function describeRecord(record: Buffer): string {
   return printable(valueText(Object.fromEntries(fields)), RECORD_CHARS);
 }
 
-const keyOf = (record: number): string => String(record).padStart(16, '0');
-
 /** Stores a stream of records, in place of any output of that name. What comes past `maxBytes` is left out. */
 export async function writeOutput(
   history: History,
@@ -129,7 +128,7 @@ export async function writeOutput(
     if (row.bytes > INLINE_BYTES && held.length > 0) yield take();
   }
   function take() {
-    const content = { firstKey: '', lastKey: keyOf(row.records), documents: held.length };
+    const content = { firstKey: '', lastKey: ordinalKey(row.records), documents: held.length };
     const bytes = Buffer.concat([CHUNK_TAG, ...held]);
     [held, heldBytes] = [[], 0];
     return { bytes, content };
@@ -213,7 +212,7 @@ export async function* readOutput(
     yield split(journal.one<{ data: Buffer }>('SELECT data FROM outputs WHERE id = ?', id).data).slice(skip);
     return;
   }
-  for (const chunk of chunksAfter(journal, manifest, keyOf(skip))) {
+  for (const chunk of chunksAfter(journal, manifest, ordinalKey(skip))) {
     yield split(await readChunk(history, chunk)).slice(Math.max(skip - (Number(chunk.lastKey) - chunk.documents), 0));
   }
 }

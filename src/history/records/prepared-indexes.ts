@@ -35,7 +35,7 @@ export const preparedOn = (journal: Journal, branch: number): PreparedIndex[] =>
   journal.all<PreparedIndex>('SELECT * FROM prepared_indexes WHERE branch = ?', branch);
 
 export const branchesWithPrepared = (journal: Journal): number[] =>
-  journal.all<{ branch: number }>('SELECT DISTINCT branch FROM prepared_indexes').map(({ branch }) => branch);
+  journal.column<number>('SELECT DISTINCT branch FROM prepared_indexes');
 
 export const hasIndex = ({ indexes }: Definition, name: string): boolean =>
   indexes.some((index) => indexName(index) === name);
@@ -43,7 +43,7 @@ export const hasIndex = ({ indexes }: Definition, name: string): boolean =>
 const isSameIndex = ({ spec }: PreparedIndex, index: Buffer) => indexMeaning(spec) === indexMeaning(index);
 
 /** Where it is, unless history has an index of its name there. It follows a rename, and `$out` carries it over. */
-export function holderOf(prepared: PreparedIndex, catalog: Catalog): Collection | undefined {
+export function collectionWith(prepared: PreparedIndex, catalog: Catalog): Collection | undefined {
   const collection = byIdentity(catalog).get(prepared.collection) ?? catalog.get(prepared.name);
   return collection && !hasIndex(collection, indexName(prepared.spec)) ? collection : undefined;
 }
@@ -63,7 +63,7 @@ export function withPrepared(
   name: string,
 ): Collection {
   const prepared = preparedOn(journal, branch).find(
-    (each) => indexName(each.spec) === name && holderOf(each, catalog)?.id === on.id,
+    (each) => indexName(each.spec) === name && collectionWith(each, catalog)?.id === on.id,
   );
   return prepared ? { ...on, indexes: sortIndexes([...on.indexes, prepared.spec]) } : on;
 }
@@ -71,7 +71,7 @@ export function withPrepared(
 export function withoutPrepared(physical: Map<string, Definition>, prepared: PreparedIndex[], logged: Catalog) {
   const shown = new Map(physical);
   for (const each of prepared) {
-    const holder = holderOf(each, logged);
+    const holder = collectionWith(each, logged);
     const found = holder && shown.get(holder.name);
     if (found) shown.set(found.name, { ...found, indexes: found.indexes.filter((index) => !isSameIndex(each, index)) });
   }

@@ -1,4 +1,4 @@
-import pMap from 'p-map';
+import { runAll } from '../../base/async/run-all.ts';
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
 
@@ -32,17 +32,12 @@ const DELETES_PER_ANNOUNCEMENT = 256;
 
 /** After a failure it starts no more, but waits for those under way: a late one could take a chunk that was put anew. */
 export async function deleteChunks(store: ChunkStore, hashes: Iterable<string>): Promise<void> {
-  const failures: unknown[] = [];
-  const remove = async (hash: string) => {
-    if (failures.length === 0) await store.delete(hash).catch((error: unknown) => failures.push(error));
-  };
   const all = [...hashes];
-  for (let start = 0; start < all.length && failures.length === 0; start += DELETES_PER_ANNOUNCEMENT) {
+  for (let start = 0; start < all.length; start += DELETES_PER_ANNOUNCEMENT) {
     const some = all.slice(start, start + DELETES_PER_ANNOUNCEMENT);
     await using _announced = await store.announceDeletions?.(some);
-    await pMap(some, remove, { concurrency: PARALLEL_DELETES });
+    await runAll(some, PARALLEL_DELETES, (hash) => store.delete(hash));
   }
-  if (failures.length > 0) throw failures[0];
 }
 
 /** No prefix has a dot, so this cannot be another installation's folder. */

@@ -57,7 +57,7 @@ export const isRefusalStatus = (status: unknown): boolean =>
   typeof status === 'number' && status >= 300 && status < 500 && status !== 408 && status !== 429;
 
 /** Does not rely on the SDK to give up: not all of its steps, such as fetching credentials, can be aborted. */
-async function within<Result>(timeoutMs: number, work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
+async function withDeadline<Result>(timeoutMs: number, work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
   const controller = new AbortController();
   const late = Promise.withResolvers<never>();
   using _timer = setTimeout(() => {
@@ -80,7 +80,7 @@ export function withRetries(objects: Objects, label: string, firstTimeoutMs = FI
   async function request<Result>(action: string, work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
     for (let tried = 0; !closed; tried++) {
       try {
-        return await within(firstTimeoutMs * 2 ** tried, work);
+        return await withDeadline(firstTimeoutMs * 2 ** tried, work);
       } catch (error) {
         if (tried + 1 === TRIES || objects.isRefusal(error)) {
           const reason = printable(reasonOf(error), MAX_REASON_CHARS);

@@ -10,9 +10,10 @@ import {
   startOf,
 } from '../../../history/ancestry/shared-past.ts';
 import { emptyStartOf } from '../../../history/branching/empty-start.ts';
-import { isReadable, State } from '../../../history/documents/state.ts';
+import { State } from '../../../history/documents/state.ts';
 import type { History } from '../../../history/history.ts';
 import type { Position } from '../../../history/lineage.ts';
+import { isReadable } from '../../../history/recipe.ts';
 import { type Base, stateBase, virtual } from './base.ts';
 import { overForkPoint, withEmptySides } from './empty-start.ts';
 import { pickedBase } from './picked.ts';

@@ -19,8 +19,9 @@ import { emptyStartOf, inheritedCatalog } from '../../../history/branching/empty
 import { type Delta, deltaBytes, type Side } from '../../../history/documents/difference.ts';
 import { LOOKUP_BATCH, lookUp } from '../../../history/documents/lookup.ts';
 import { Spool } from '../../../history/documents/spool.ts';
-import { isReadable, State } from '../../../history/documents/state.ts';
+import { State } from '../../../history/documents/state.ts';
 import type { History } from '../../../history/history.ts';
+import { isReadable } from '../../../history/recipe.ts';
 import { type Base, virtual } from './base.ts';
 import { canBecome, mergeDefinitions, partOf, type Triple, tripleUp } from './definitions.ts';
 import { counterpart, readable } from './empty-start.ts';

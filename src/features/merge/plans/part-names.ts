@@ -1,5 +1,6 @@
 // How a part of a branch is shown.
 import type { z } from 'zod';
+import { someOf } from '../../../base/quote.ts';
 import type { Known, Part } from '../../../history/ancestry/parts.ts';
 import type { Plan } from '../../../history/records/plans.ts';
 import type { mergePart } from '../diff/shapes.ts';
@@ -10,8 +11,7 @@ const namesOf = (collections: Known[]) => [...new Set(collections.flatMap(({ nam
 
 const LISTED = 8;
 
-const listOf = (names: string[]) =>
-  names.slice(0, LISTED).join(', ') + (names.length > LISTED ? ` and ${names.length - LISTED} more` : '');
+const listOf = (names: string[]) => someOf(names, LISTED);
 
 /** Such as "only the schema of orders, after LSN 12". */
 export function describePart({ collections, schemaOnly, from, to }: ShownPart): string {

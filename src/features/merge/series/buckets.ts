@@ -3,7 +3,15 @@ import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { Binary } from 'bson';
 import { type Batches, mapBatches, rebatch } from '../../../base/async/batches.ts';
-import { documentOf, field, find, serializeFields, Type, valueOf } from '../../../base/bson/raw.ts';
+import {
+  BINARY_HEADER_BYTES,
+  documentOf,
+  field,
+  find,
+  serializeFields,
+  Type,
+  valueOf,
+} from '../../../base/bson/raw.ts';
 import { type Definition, shownName } from '../../../base/catalog/collection.ts';
 import { fieldsOf, onlyFields, setField } from '../../../base/catalog/fields.ts';
 import { parametersOf, seriesOf } from '../../../base/catalog/series.ts';
@@ -18,8 +26,6 @@ export interface Labelled {
 }
 
 const BATCH = { items: 5000, bytes: 4 * 2 ** 20 };
-/** A binary value's length and subtype. */
-const BINARY_HEADER_BYTES = 5;
 
 /** Labels travel as the meta field. So the real one keeps its bytes, where MongoDB would sort its fields. */
 export class Packer {
