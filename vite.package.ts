@@ -10,7 +10,12 @@ const require = createRequire(import.meta.url);
 const source = (file: string) => path.join(import.meta.dirname, file);
 const MAIN = source('src/surfaces/cli/main.ts');
 /** A thread or a child process is found by its name, beside the file that starts it. */
-const PROGRAMS = [MAIN, source('proxy/thread.ts'), source('src/features/backup/check-journal.ts')];
+const PROGRAMS = [
+  MAIN,
+  source('proxy/thread.ts'),
+  source('src/features/backup/check-journal.ts'),
+  source('src/surfaces/testing/after-kill.ts'),
+];
 
 const NATIVE = ['@napi-rs/blake-hash', '@node-rs/crc32'];
 /** What libraries use if it is installed, as the driver does when a URI asks for Kerberos. It is looked for at run time. */

@@ -2,14 +2,13 @@
 // The `tilde` program. It has to run on Node 20, where Tilde's native modules crash, so it loads the rest only once
 // it is on a newer one: the host's, or the one that `findNode` gives.
 import module from 'node:module';
-import { endAs } from './base/runtime/end.ts';
+import { endAs, FORWARDED } from './base/runtime/end.ts';
 import { isRecent, OLDEST_NODE } from './base/runtime/release.ts';
 
 // Every command waits for this file, and importing a module of Node's loads all that it would otherwise load on use.
 const require = module.createRequire(import.meta.url);
 const { fileURLToPath } = require('node:url') as typeof import('node:url');
 
-const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
 const RELAUNCHED = 'TILDE_RELAUNCHED';
 
 // The server passes large buffers through quickly. By default V8 and glibc size themselves to the machine and free those

@@ -76,6 +76,41 @@ test('a refused comment fails no job, and neither bad input nor closing costs a 
   expect(await tilde.db(alias).collection('c').countDocuments()).toBe(1);
 });
 
+test('what a job leaves on the branch blocks no later run, and a branch that is kept loses nothing', async () => {
+  const { job, comments, inputs, alias } = await repository();
+  const { from: project } = inputs;
+  async function steps() {
+    await tilde.run('pin.create', { ref: alias, name: 'seeded' });
+    await tilde.run('sandbox.create', { project, name: 'test', from: alias });
+  }
+  // Opened, pushed to, closed and opened again.
+  for (const options of [{ steps }, { steps }, { state: 'closed' }, { steps }]) {
+    const { failed, log } = await job(inputs, options);
+    expect([failed, log]).toEqual([false, expect.not.stringMatching(/::(?:warning|notice)/)]);
+  }
+  expect(comments).toEqual([expect.objectContaining({ body: expect.not.stringContaining('is removed') })]);
+
+  await tilde.run('branch.create', { alias: `${project}~kept`, from: `${project}~test` });
+  expect(await job(inputs, { state: 'closed' })).toMatchObject({
+    failed: false,
+    log: expect.stringContaining('stays'),
+  });
+  expect((await tilde.run('branch.list', { project })).branches).toHaveLength(4);
+  expect((await tilde.run('pin.list', { project })).pins).toHaveLength(1);
+});
+
+test("a run whose branch a later one has replaced leaves that one's comment, and a fork's run says what it lacks", async () => {
+  const { job, comments, inputs, alias } = await repository();
+  async function steps() {
+    await job(inputs);
+    await tilde.db(alias).collection('c').insertOne({});
+  }
+  const overtaken = await job(inputs, { steps });
+  expect(overtaken).toMatchObject({ failed: false, summary: '', log: expect.stringMatching(/::warning::.*replaced/) });
+  expect(comments).toEqual([expect.objectContaining({ body: expect.stringContaining('No document has changed.') })]);
+  expect(await job({ ...inputs, token: '' })).toMatchObject({ failed: true, log: expect.stringContaining('a fork') });
+});
+
 test('names stay text, and a report fits in a comment', () => {
   const name = '`|</code>@all [a](b) *c* #1\n# d'.repeat(10);
   const counts = { added: 1, modified: 0, removed: 0 };

@@ -1,7 +1,8 @@
 // `tilde run` on a server of the user's. test/programs/private-server.test.ts has the temporary one.
+import { once } from 'node:events';
+import http from 'node:http';
 import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { writeAddress } from '../../src/base/state/address.ts';
-import { createClient } from '../../src/surfaces/client/index.ts';
 import { borrowSandbox } from '../../src/surfaces/testing/borrow.ts';
 import { launcher, runCli, startCli } from '../support/cli.ts';
 import { numbered } from '../support/contents.ts';
@@ -67,23 +68,46 @@ test('an interrupted command can still use its sandbox', async () => {
   expect(await others()).toEqual([]);
 });
 
-test('kill -9 ends the processes of the command too, and the sandbox goes', async () => {
+test('kill -9 ends the processes of the command too, and the sandbox goes with what was forked from it', async () => {
   const { child, prints, ended } = startCli(argsFor(['sh', '-c', 'sleep 100 & sleep 1; echo waits; wait']));
   await prints(/waits/);
-  expect(await others()).toHaveLength(1);
+  const [from] = await others();
+  await tilde.run('sandbox.create', { project, from });
   child.kill('SIGKILL');
   // That waits for every process that holds its output.
   await ended;
   await expect.poll(others, SOON).toEqual([]);
 });
 
+test('a signal during the clean-up ends it at once, and the sandbox still goes', async () => {
+  // It stands between the command line and the server, and holds the first request of the clean-up.
+  const held = Promise.withResolvers();
+  let extensions = 0;
+  await using relay = http.createServer((request, response) => {
+    if (request.url.endsWith('/expiry') && extensions++ === 0) return held.resolve(undefined);
+    const { method, headers } = request;
+    const passed = http.request(tilde.adminUrl + request.url, { method, headers }, (reply) => reply.pipe(response));
+    request.pipe(passed);
+  });
+  await once(relay.listen(0, '127.0.0.1'), 'listening');
+  const flags = ['--server', `http://127.0.0.1:${relay.address().port}`, '--from', main];
+  const { child, ended } = startCli(['run', ...flags, '--', 'true'], { env: { TILDE_TOKEN: tilde.token } });
+  await held.promise;
+  child.kill('SIGINT');
+  expect((await ended).signal).toBe('SIGINT');
+  await expect.poll(others, SOON).toEqual([]);
+});
+
 describe('from within the command', () => {
   const inside = (words) => runCli(argsFor(['sh', '-c', `"$0" "$1" ${words}`, process.execPath, launcher]));
 
-  test('sandboxes that it forks go with it', async () => {
-    expect(await inside(`sandbox create ${project} --from "$TILDE_SANDBOX"`)).toMatchObject({ code: 0, stderr: '' });
-    expect(await others()).toEqual([]);
-  });
+  test.each([`sandbox create ${project} --from`, 'pin create --name seeded'])(
+    'what it makes with %s goes too',
+    async (words) => {
+      expect(await inside(`${words} "$TILDE_SANDBOX"`)).toMatchObject({ code: 0, stderr: '' });
+      expect(await others()).toEqual([]);
+    },
+  );
 
   test('a sandbox that it keeps stays', async () => {
     expect((await inside('sandbox keep "$TILDE_SANDBOX"')).stderr).toContain('was not removed');
@@ -97,6 +121,10 @@ test('without --from it takes no project, or the only one, and asks among severa
   const run = () => runCli(['run', '--', 'printenv', 'TILDE_SANDBOX'], { env: { TILDE_STATE_DIR: own.stateDir } });
   for (const { stdout } of await Promise.all([run(), run()])) expect(stdout).toMatch(/^(run-\w+)~\1\n$/);
   expect((await own.run('project.list')).projects).toEqual([]);
+  // A sandbox that is kept holds the project that was made for it.
+  const keep = ['run', '--', 'sh', '-c', '"$0" "$1" sandbox keep "$TILDE_SANDBOX"', process.execPath, launcher];
+  await runCli(keep, { env: { TILDE_STATE_DIR: own.stateDir } });
+  expect((await own.run('project.list')).projects).toHaveLength(1);
   const [only] = (await own.project()).split('~');
   expect((await run()).stdout).toContain(`${only}~run-`);
   await own.project();
@@ -126,7 +154,7 @@ test('the expiry moves on for as long as the sandbox is in use', async () => {
   onTestFinished(() => timers.mockRestore());
   await using stack = new AsyncDisposableStack();
   const server = { stateDir: tilde.stateDir };
-  const loan = { tilde: createClient(server), server, from: main, signal: new AbortController().signal, warn() {} };
+  const loan = { server, from: main, signal: new AbortController().signal, warn() {} };
   const { alias } = await borrowSandbox(loan, stack);
   const { expiresAt } = await tilde.run('sandbox.extend', { alias, ttl: '5m' });
   timers.mock.lastCall[0]();

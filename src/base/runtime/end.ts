@@ -1,5 +1,8 @@
 // The launcher imports this, so it runs on Node 20, and loads nothing before it is needed.
 
+/** The signals that ask a process to end, and that a parent passes on to its child. */
+export const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
+
 /** Ends this process as a child ended: with its status, or by its signal, which a shell tells apart. */
 export function endAs(ending: number | NodeJS.Signals): never {
   if (typeof ending === 'number') process.exit(ending);

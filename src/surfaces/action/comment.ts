@@ -3,6 +3,7 @@ import { TildeError } from '../../base/errors.ts';
 import { pullRequest, required } from './runner.ts';
 
 const TIMEOUT_MS = 30_000;
+const AGAIN = 'Run the job again.';
 const PAGE_ITEMS = 100;
 /** GitHub allows a pull request 2,500 comments. */
 const MAX_PAGES = 25;
@@ -14,7 +15,6 @@ interface Comment {
 }
 
 async function github<Result>(method: string, path: string, body?: object): Promise<Result> {
-  const hint = 'Give the job `permissions: pull-requests: write`, or set `comment: false`.';
   const response = await fetch(`${process.env.GITHUB_API_URL}${path}`, {
     method,
     headers: {
@@ -25,10 +25,16 @@ async function github<Result>(method: string, path: string, body?: object): Prom
     body: body && JSON.stringify(body),
     signal: AbortSignal.timeout(TIMEOUT_MS),
   }).catch((cause: unknown) => {
-    throw new TildeError('SERVER_UNREACHABLE', 'GitHub did not answer.', 'Run the job again.', { cause });
+    throw new TildeError('SERVER_UNREACHABLE', 'GitHub did not answer.', AGAIN, { cause });
   });
   if (response.ok) return (await response.json()) as Result;
-  throw new TildeError('FORBIDDEN', `GitHub answered ${method} ${path} with status ${response.status}.`, hint);
+  const message = `GitHub answered ${method} ${path} with status ${response.status}.`;
+  if (response.status >= 500 || response.status === 429) throw new TildeError('SERVER_UNREACHABLE', message, AGAIN);
+  throw new TildeError(
+    'FORBIDDEN',
+    message,
+    'Give the job `permissions: pull-requests: write`, or set `comment: false`.',
+  );
 }
 
 const issues = (): string => `/repos/${process.env.GITHUB_REPOSITORY}/issues`;

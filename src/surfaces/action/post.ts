@@ -1,14 +1,20 @@
 // Runs when the job ends, whether it has failed or not, and reports what it changed in the branch.
 import { findComment, markOf, writeComment } from './comment.ts';
 import { reportOn } from './report.ts';
-import { append, isOn, pullRequest, reporting } from './runner.ts';
-import { send } from './server.ts';
+import { append, isOn, pullRequest, reporting, tell } from './runner.ts';
+import { branchAt, send, unlessMissing } from './server.ts';
 
-const alias = process.env.STATE_alias;
+const { STATE_alias: alias, STATE_createdAt: createdAt } = process.env;
 
 if (alias) {
   await reporting('warning', async () => {
-    const report = reportOn(alias, pullRequest().commit, await send('diff', { ref: alias, limit: 1 }));
+    const diff = await unlessMissing(send('diff', { ref: alias, limit: 1 }));
+    // Otherwise another run's changes would be reported as those of this commit.
+    if (!diff || (await branchAt(alias))?.createdAt !== createdAt) {
+      const hint = 'Let runs take turns with `concurrency`, and give jobs that run side by side each their own `name`.';
+      return tell('warning', `${alias} was replaced or removed during this job, so there is no report. ${hint}`);
+    }
+    const report = reportOn(alias, pullRequest().commit, diff);
     append('STEP_SUMMARY', report);
     if (isOn('comment')) await writeComment(markOf(alias) + report, await findComment(alias));
   });

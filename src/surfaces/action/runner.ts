@@ -9,7 +9,7 @@ export const input = (name: string): string | undefined => readVariable(`INPUT_$
 export function required(name: string): string {
   const value = input(name);
   if (value) return value;
-  const hint = 'Give it under `with`. A pull request from a fork gets no secrets.';
+  const hint = 'Give it under `with`. A pull request from a fork or from Dependabot gets no secrets.';
   throw new TildeError('INVALID_ARGUMENT', `The input ${name} is empty.`, hint);
 }
 

@@ -29,10 +29,13 @@ export async function runWithSandbox(command: string[], options: Options): Promi
     throw new UsageError('The command must come last, after `--`.', 'Write it as in: tilde run -- npm test');
   const interrupted = new AbortController();
   const { signal } = interrupted;
-  onSignals((name) => interrupted.abort(name));
+  let isCleaningUp = false;
+  // Nobody has to wait for a server that does not answer, since the watchers for kill -9 finish the clean-up.
+  onSignals((name) => (isCleaningUp ? endAs(name) : interrupted.abort(name)));
 
   async function run(): Promise<Ending> {
     await using stack = new AsyncDisposableStack();
+    using _last = { [Symbol.dispose]: () => void (isCleaningUp = true) };
     const isTemporary = await needsTemporaryServer(options, signal);
     const variables = await (isTemporary ? onTemporaryServer(stack, signal) : onOwnServer(stack, options, signal));
     signal.throwIfAborted();
@@ -85,7 +88,7 @@ async function onOwnServer(stack: AsyncDisposableStack, options: Options, signal
   const { server, stateDir, caFile, from } = options;
   const found = { server, stateDir, caFile };
   const warn = (text: string) => remark('warning', 'yellow', text);
-  const { alias, uri } = await borrowSandbox({ tilde: createClient(found), server: found, from, signal, warn }, stack);
+  const { alias, uri } = await borrowSandbox({ server: found, from, signal, warn }, stack);
   return {
     uri: withAuthority(uri, found),
     TILDE_SANDBOX: alias,

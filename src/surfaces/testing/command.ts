@@ -2,9 +2,9 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { isatty } from 'node:tty';
+import { FORWARDED } from '../../base/runtime/end.ts';
 import { ifKilled } from './if-killed.ts';
 
-const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
 /** A terminal sends these to the command itself. */
 const FROM_KEYS: NodeJS.Signals[] = ['SIGINT', 'SIGQUIT'];
 /** npm and the launcher each pass on a signal that we got too, and many suites take a second one as "skip the clean-up". */
