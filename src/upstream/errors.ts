@@ -33,7 +33,6 @@ export const Code = {
   documentTooLarge: 10_334,
   duplicateKey: 11_000,
   interrupted: 11_601,
-  indexBuildInProgress: 12_587,
   unknownField: 40_415,
   roleExists: 51_002,
 } as const;
