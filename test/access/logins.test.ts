@@ -1,54 +1,23 @@
 // Branches' logins, tildeDevelop and merge-only protection, on a deployment that demands a login.
+
 import { MongoClient } from 'mongodb';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { permissions } from '../../src/operations/permissions.ts';
 import { refusal } from '../merge/branching.ts';
-import { numbered } from '../support/contents.ts';
 import { crash } from '../support/crashing.ts';
-import { loginUri, startSecured } from '../support/secured.ts';
-import { startTilde, uniqueName } from '../support/tilde.ts';
+import { c, connect, REFUSED, useLogins } from '../support/logins.ts';
+import { uniqueName } from '../support/tilde.ts';
 import { holderOf, inputFor, names, projectOf, verdictOn } from './calls.ts';
 
-let upstream, tilde, root;
+const { upstream, tilde, root, userWith, filledProject } = await useLogins({ documents: 100 });
 
-beforeAll(async () => {
-  upstream = await startSecured();
-  tilde = await startTilde({ upstream: upstream.uri });
-  root = new MongoClient(loginUri(tilde.uri, 'root'));
-});
-
-afterAll(async () => {
-  await root?.close();
-  await tilde?.stop();
-  await upstream?.stop();
-});
-
-const REFUSED = { code: 13 };
-const c = (client, alias) => client.db(alias).collection('c');
 const databaseOf = async (alias) => (await tilde.run('checkout', { alias })).database;
-
-function connect(uri) {
-  const client = new MongoClient(uri);
-  onTestFinished(() => client.close());
-  return client;
-}
-
-async function userWith(roles, user = uniqueName('u')) {
-  await upstream.addUser(user, roles);
-  return { user, client: connect(loginUri(tilde.uri, user)), direct: connect(loginUri(upstream.anonymousUri, user)) };
-}
 
 async function loginFor(alias, more = {}) {
   const { uri } = await tilde.run('branch.credentials', { alias, ...more });
   const { username, password } = new URL(uri);
   const direct = connect(upstream.anonymousUri.replace('//', `//${username}:${password}@`));
   return { uri, password, client: connect(uri), direct };
-}
-
-async function filledProject() {
-  const main = await tilde.project();
-  await c(root, main).insertMany(numbered(100));
-  return main;
 }
 
 test("a branch's login reaches that branch alone, through a reset, a release and a restart", async () => {

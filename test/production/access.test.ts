@@ -2,55 +2,17 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import { zstdDecompressSync } from 'node:zlib';
-import { MongoClient } from 'mongodb';
-import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { tidyCopies } from '../../src/copies/tidy.ts';
-import { numbered } from '../support/contents.ts';
-import { loginUri, passwordOf, SOON, startSecured } from '../support/secured.ts';
+import { c, connect, REFUSED, useLogins } from '../support/logins.ts';
+import { loginUri, passwordOf, SOON } from '../support/secured.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
-import { startTilde, uniqueName } from '../support/tilde.ts';
+import { startTilde } from '../support/tilde.ts';
 import { workout } from './workout.ts';
 
-let upstream;
-let tilde;
-let root;
+const { upstream, tilde, root, userWith, filledProject } = await useLogins({ documents: 1000 });
 
-beforeAll(async () => {
-  upstream = await startSecured();
-  tilde = await startTilde({ upstream: upstream.uri });
-  root = new MongoClient(loginUri(tilde.uri, 'root'));
-});
-
-afterAll(async () => {
-  await root?.close();
-  await tilde?.stop();
-  await upstream?.stop();
-});
-
-const REFUSED = { code: 13 };
 const projectOf = (alias) => alias.split('~')[0];
-const c = (client, alias) => client.db(alias).collection('c');
-
-function connect(uri) {
-  const client = new MongoClient(uri);
-  onTestFinished(() => client.close());
-  return client;
-}
-
-/** A new user with these roles, logged in through the proxy and past it. */
-async function userWith(roles, database = '', server = tilde) {
-  const user = uniqueName('u');
-  await upstream.addUser(user, roles);
-  const client = connect(loginUri(server.uri, user, database));
-  return { user, client, direct: connect(loginUri(upstream.anonymousUri, user)) };
-}
-
-async function filledProject() {
-  const main = await tilde.project();
-  await c(root, main).insertMany(numbered(1000));
-  return main;
-}
-
 const spares = () => tilde.parts.journal.column("SELECT database FROM copies WHERE role = 'spare'");
 const databaseOf = async (alias) => (await tilde.run('checkout', { alias })).database;
 

@@ -3,15 +3,13 @@ import path from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { restoreBackup } from '../../src/features/backup/restore.ts';
 import { all, contents, numbered } from '../support/contents.ts';
-import { loginUri, passwordOf, startSecured } from '../support/secured.ts';
+import { passwordOf, startSecured } from '../support/secured.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
-import { expectFollowed, gapsOf, nameOf, SOON, unfollowed } from './support.ts';
+import { expectFollowed, gapsOf, nameOf, SOON, unfollowed, uriFor } from './support.ts';
 
 const [source, tilde] = await Promise.all([startSecured(), startTilde()]);
 afterAll(() => tilde.stop().then(source.stop));
-
-const uriFor = (user, db) => `${loginUri(source.anonymousUri, user, db.databaseName)}&authSource=admin`;
 
 /** A database with three documents in `c`, and a user who may only read it. */
 async function seeded() {
@@ -19,7 +17,7 @@ async function seeded() {
   const user = uniqueName('u');
   await source.addUser(user, [{ role: 'read', db: db.databaseName }]);
   await db.collection('c').insertMany(numbered(3));
-  return { db, c: db.collection('c'), user, follow: uriFor(user, db) };
+  return { db, c: db.collection('c'), user, follow: uriFor(source, user, db) };
 }
 
 async function followed(on = tilde) {
@@ -197,7 +195,7 @@ test('credentials are nowhere in the clear, and can be replaced but not pointed 
 
   await expect(own.run('project.set', { name, source: follow })).rejects.toThrow(/Authentication failed/);
   await expect(own.run('project.set', { name, source: other.follow })).rejects.toThrow(/is not the database/);
-  await own.run('project.set', { name, source: uriFor('root', db) });
+  await own.run('project.set', { name, source: uriFor(source, 'root', db) });
   await expectFollowed(own, main, db);
   expect(await gapsOf(own, main)).toEqual([]);
 

@@ -1,24 +1,18 @@
 import { afterAll, expect, test } from 'vitest';
 import { all, numbered } from '../support/contents.ts';
-import { loginUri, startSecured } from '../support/secured.ts';
+import { startSecured } from '../support/secured.ts';
 import { startSharded } from '../support/sharded.ts';
 import { startTilde } from '../support/tilde.ts';
-import { expectFollowed, gapsOf, SOON } from './support.ts';
+import { expectFollowed, gapsOf, SOON, shardedShop, uriWith } from './support.ts';
 
 const tilde = await startTilde();
 afterAll(tilde.stop);
-
-async function readerOf(source) {
-  await source.addUser('reader', [{ role: 'read', db: 'shop' }]);
-  const uri = loginUri(source.anonymousUri, 'reader', 'shop');
-  return `${uri}${uri.includes('?') ? '&' : '?'}authSource=admin`;
-}
 
 test('a source is followed through an election', { timeout: 120_000 }, async () => {
   await using source = await startSecured({ members: 3 });
   const db = source.root.db('shop');
   await db.collection('c').insertOne({ _id: 0, list: [] });
-  const main = await tilde.project({ follow: await readerOf(source) });
+  const main = await tilde.project({ follow: await uriWith(source, db, 'read') });
   const before = await tilde.head(main);
   for (let n = 0; n < 40; n++) {
     if (n === 20) await source.root.db('admin').command({ replSetStepDown: 60 });
@@ -32,14 +26,9 @@ test('on a sharded source a document moves between shards, and an _id never repe
   timeout: 180_000,
 }, async () => {
   await using source = await startSharded();
-  const [admin, db] = [source.root.db('admin'), source.root.db('shop')];
-  const c = db.collection('c');
-  await admin.command({ enableSharding: 'shop', primaryShard: 'a' });
-  await admin.command({ shardCollection: 'shop.c', key: { k: 1 } });
-  await admin.command({ split: 'shop.c', middle: { k: 0 } });
-  await admin.command({ moveChunk: 'shop.c', find: { k: 1 }, to: 'b' });
+  const { db, c } = await shardedShop(source);
   await c.insertMany([...numbered(20, () => ({ k: -1 })), { _id: 0, k: 1 }]);
-  const follow = await readerOf(source);
+  const follow = await uriWith(source, db, 'read');
   await expect(tilde.project({ follow })).rejects.toThrow(/more than one document with the _id 0 in c/);
   await c.deleteOne({ _id: 0, k: 1 });
   const main = await tilde.project({ follow });

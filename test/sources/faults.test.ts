@@ -1,15 +1,14 @@
 import fs from 'node:fs';
 import { afterAll, expect, test } from 'vitest';
 import { numbered } from '../support/contents.ts';
-import { loginUri, startSecured } from '../support/secured.ts';
+import { startSecured } from '../support/secured.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
-import { expectFollowed, gapsOf, nameOf, SOON, unfollowed } from './support.ts';
+import { expectFollowed, gapsOf, nameOf, SOON, unfollowed, uriFor } from './support.ts';
 
 const [source, tilde] = await Promise.all([startSecured(), startTilde()]);
 afterAll(() => tilde.stop().then(source.stop));
 
-const uriFor = (user, db) => `${loginUri(source.anonymousUri, user, db.databaseName)}&authSource=admin`;
 const told = async () => JSON.stringify([tilde.logged, await tilde.run('op.list'), await tilde.run('events')]);
 
 test("a source's refusal does not quote the hidden value that was looked up", async () => {
@@ -28,7 +27,7 @@ test("a source's refusal does not quote the hidden value that was looked up", as
   tilde.on('scanned', () => admin.command({ updateUser: user, roles: [user] }));
   const mask = `collections:
     { a: { sample: 50% }, b: { references: { order: orders } }, orders: { references: { a: a } } }`;
-  const error = await tilde.project({ follow: uriFor(user, db), mask }).catch((each) => each);
+  const error = await tilde.project({ follow: uriFor(source, user, db), mask }).catch((each) => each);
   expect(error.message).toMatch(/not authorized/);
   expect(error.message + (await told())).not.toContain('hidden-id');
 });
@@ -42,11 +41,11 @@ test.each([
   await db.collection('c').insertMany(numbered(2, () => ({ email: 'same', ...outside })));
   await db.collection('c').createIndex({ email: 1 }, { unique: true, partialFilterExpression: filter });
   const mask = `collections: { c: { fields: { gone: ${rule} } } }`;
-  await expect(tilde.project({ follow: uriFor('root', db), mask })).rejects.toThrow(/could let duplicates in/);
+  await expect(tilde.project({ follow: uriFor(source, 'root', db), mask })).rejects.toThrow(/could let duplicates in/);
 });
 
 test('a mistyped URI is refused without its password', async () => {
-  const main = await tilde.project({ follow: uriFor('root', source.root.db('replicated')) });
+  const main = await tilde.project({ follow: uriFor(source, 'root', source.root.db('replicated')) });
   const host = source.members[0].host;
   for (const uri of [
     `mongo://u:hunter2@${host}/shop`,
@@ -76,7 +75,7 @@ test('a source that is restored from an earlier image of its disk is rescanned',
   const db = source.root.db(uniqueName('s'));
   const c = db.collection('c');
   await c.insertMany(numbered(3));
-  const main = await tilde.project({ follow: uriFor('root', db) });
+  const main = await tilde.project({ follow: uriFor(source, 'root', db) });
   const [member] = source.members;
   const { dbPath } = (await source.root.db('admin').command({ getCmdLineOpts: 1 })).parsed.storage;
   const image = temporaryDirectory();

@@ -1,5 +1,7 @@
 import { expect } from 'vitest';
 import { contents } from '../support/contents.ts';
+import { loginUri } from '../support/secured.ts';
+import { uniqueName } from '../support/tilde.ts';
 
 export const SOON = { timeout: 30_000, interval: 20 };
 
@@ -19,4 +21,28 @@ export async function unfollowed(tilde, main, work) {
   const { id } = tilde.parts.journal.get("SELECT id FROM projects WHERE name = ? AND stage = 'ready'", nameOf(main));
   using _paused = await tilde.parts.followers.pause(id);
   return await work();
+}
+
+/** The URI of a database of the source, for a user who lives in `admin`. */
+export function uriFor(source, user, { databaseName }) {
+  const uri = loginUri(source.anonymousUri, user, databaseName);
+  return `${uri}${uri.includes('?') ? '&' : '?'}authSource=admin`;
+}
+
+/** The same for a new user, who has these roles on that database. */
+export async function uriWith(source, db, ...roles) {
+  const user = uniqueName('u');
+  const granted = roles.map((role) => ({ role, db: db.databaseName }));
+  await source.addUser(user, granted);
+  return uriFor(source, user, db);
+}
+
+/** `shop.c` has its documents with a negative `k` on one shard, and the rest on the other. */
+export async function shardedShop({ root }) {
+  const [admin, db] = [root.db('admin'), root.db('shop')];
+  await admin.command({ enableSharding: 'shop', primaryShard: 'a' });
+  await admin.command({ shardCollection: 'shop.c', key: { k: 1 } });
+  await admin.command({ split: 'shop.c', middle: { k: 0 } });
+  await admin.command({ moveChunk: 'shop.c', find: { k: 1 }, to: 'b' });
+  return { db, c: db.collection('c') };
 }

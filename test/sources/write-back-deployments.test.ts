@@ -1,51 +1,41 @@
 import { MongoClient } from 'mongodb';
 import { afterAll, expect, test } from 'vitest';
 import { all, numbered } from '../support/contents.ts';
-import { loginUri, startSecured } from '../support/secured.ts';
+import { startSecured } from '../support/secured.ts';
 import { startSharded } from '../support/sharded.ts';
 import { startTilde } from '../support/tilde.ts';
-import { expectFollowed } from './support.ts';
+import { expectFollowed, shardedShop, uriWith } from './support.ts';
 
 const tilde = await startTilde();
 afterAll(tilde.stop);
 
-async function userOf(source, role) {
-  await source.addUser(role, [{ role, db: 'shop' }]);
-  const uri = loginUri(source.anonymousUri, role, 'shop');
-  return `${uri}${uri.includes('?') ? '&' : '?'}authSource=admin`;
-}
-
 test('elections before and after a commit add nothing twice', { timeout: 180_000 }, async () => {
   await using source = await startSecured({ members: 3 });
-  const c = source.root.db('shop').collection('c');
+  const db = source.root.db('shop');
+  const c = db.collection('c');
   await c.insertMany(numbered(100, () => ({ n: 0 })));
-  const main = await tilde.project({ follow: await userOf(source, 'read') });
+  const main = await tilde.project({ follow: await uriWith(source, db, 'read') });
   const alias = await tilde.fork(main);
   await tilde
     .db(alias)
     .collection('c')
     .updateMany({}, { $inc: { n: 1 } });
   const { plan } = await tilde.run('merge.preview', { alias, numbers: 'add' });
-  const writeBack = await userOf(source, 'readWrite');
+  const writeBack = await uriWith(source, db, 'readWrite');
   const elect = () => source.root.db('admin').command({ replSetStepDown: 60 });
   tilde.on('change written', elect);
   tilde.on('change committed', elect);
   await tilde.run('merge.apply', { plan, writeBack, online: true });
   expect(await c.distinct('n')).toEqual([1]);
-  await expectFollowed(tilde, main, source.root.db('shop'));
+  await expectFollowed(tilde, main, db);
 });
 
 test('on a sharded source one transaction spans shards, and may change shard keys', { timeout: 180_000 }, async () => {
   await using source = await startSharded();
-  const [admin, db] = [source.root.db('admin'), source.root.db('shop')];
-  const c = db.collection('c');
-  await admin.command({ enableSharding: 'shop', primaryShard: 'a' });
-  await admin.command({ shardCollection: 'shop.c', key: { k: 1 } });
-  await admin.command({ split: 'shop.c', middle: { k: 0 } });
-  await admin.command({ moveChunk: 'shop.c', find: { k: 1 }, to: 'b' });
+  const { db, c } = await shardedShop(source);
   await c.insertMany(numbered(6, (n) => ({ k: n % 2 ? 1 : -1 })));
-  const main = await tilde.project({ follow: await userOf(source, 'read') });
-  const [alias, writeBack] = [await tilde.fork(main), await userOf(source, 'readWrite')];
+  const main = await tilde.project({ follow: await uriWith(source, db, 'read') });
+  const [alias, writeBack] = [await tilde.fork(main), await uriWith(source, db, 'readWrite')];
   await using fixer = new MongoClient(tilde.uri, { appName: 'fixer' });
   const own = fixer.db(alias).collection('c');
   const preview = async () => (await tilde.run('merge.preview', { alias })).plan;

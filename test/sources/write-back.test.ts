@@ -5,20 +5,13 @@ import { afterAll, expect, test } from 'vitest';
 import { backUp, restored } from '../production/backups.ts';
 import { all, contents, numbered } from '../support/contents.ts';
 import { crash } from '../support/crashing.ts';
-import { loginUri, passwordOf, startSecured } from '../support/secured.ts';
+import { passwordOf, startSecured } from '../support/secured.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
 import { viewOf } from '../support/views.ts';
-import { expectFollowed, nameOf } from './support.ts';
+import { expectFollowed, nameOf, uriWith } from './support.ts';
 
 const [source, tilde] = await Promise.all([startSecured(), startTilde()]);
 afterAll(() => tilde.stop().then(source.stop));
-
-async function uriWith({ databaseName: db }, ...roles) {
-  const user = uniqueName('u');
-  const granted = roles.map((role) => ({ role, db }));
-  await source.addUser(user, granted);
-  return `${loginUri(source.anonymousUri, user, db)}&authSource=admin`;
-}
 
 /** A followed database with documents in `c`, a branch of it, and the URI of a user with `readWrite` alone. */
 async function followed({ count = 3, prepare = async (_db): Promise<unknown> => 0, ...input }: any = {}) {
@@ -26,9 +19,9 @@ async function followed({ count = 3, prepare = async (_db): Promise<unknown> => 
   const c = db.collection('c');
   await c.insertMany(numbered(count, () => ({ n: 0 })));
   await prepare(db);
-  const main = await tilde.project({ follow: await uriWith(db, 'read'), ...input });
+  const main = await tilde.project({ follow: await uriWith(source, db, 'read'), ...input });
   const branch = await tilde.fork(main);
-  const writeBack = await uriWith(db, 'readWrite');
+  const writeBack = await uriWith(source, db, 'readWrite');
   const preview = async (more = {}) => (await tilde.run('merge.preview', { alias: branch, ...more })).plan;
   const apply = (plan, more = {}) => tilde.run('merge.apply', { plan, writeBack, ...more });
   return { db, c, main, branch, own: tilde.db(branch), writeBack, preview, apply };
@@ -101,8 +94,12 @@ test('the wrong target, database or user is refused before anything is written',
   const [plan, before] = [await preview(), await contents(db)];
   expect(await refusal(apply(plan, { writeBack: undefined }))).toMatch(/READ_ONLY.*apply \d+ --write-back URI/);
   const other = source.root.db(uniqueName('s'));
-  expect(await refusal(apply(plan, { writeBack: await uriWith(other, 'readWrite') }))).toMatch(/is not the database/);
-  expect(await refusal(apply(plan, { writeBack: await uriWith(db, 'read') }))).toMatch(/FORBIDDEN.*lacks.*update/);
+  expect(await refusal(apply(plan, { writeBack: await uriWith(source, other, 'readWrite') }))).toMatch(
+    /is not the database/,
+  );
+  expect(await refusal(apply(plan, { writeBack: await uriWith(source, db, 'read') }))).toMatch(
+    /FORBIDDEN.*lacks.*update/,
+  );
   expect(await refusal(apply(plan))).toMatch(/FORBIDDEN.*lacks collMod.*dbAdmin/);
   expect(await refusal(apply(plan, { writeBack: writeBack.replace('secret', 'wrong') }))).not.toMatch(/wrong-of/);
   expect(await refusal(apply(await preview({ into: await tilde.fork(main) })))).toMatch(/follows no source/);
@@ -135,7 +132,7 @@ test("the source's unique indexes and validators judge, but not a validator that
   await own.command({ collMod: 'c', validator: { m: { $exists: true } } });
   await own.collection('c').updateMany({}, { $rename: { n: 'm' } });
   await own.collection('c').updateOne({ _id: 0 }, { $set: { u: 1 } });
-  const [plan, writeBack] = [await preview(), await uriWith(db, 'readWrite', 'dbAdmin')];
+  const [plan, writeBack] = [await preview(), await uriWith(source, db, 'readWrite', 'dbAdmin')];
   tilde.on('change recorded', () => c.insertOne({ _id: 9, n: 0, u: 1 }));
   expect(await refusal(apply(plan, { writeBack }))).toMatch(/WRITE_REJECTED.*duplicate key/);
   await c.deleteOne({ _id: 9 });
@@ -174,7 +171,9 @@ test.for([
   expect(JSON.stringify(await tilde.run('op.show', { id: last.id }))).toContain(`merge apply ${plan} --write-back URI`);
   expect(await refusal(tilde.run('merge.discard', { plan }))).toMatch(/IN_USE/);
   if (step === 'change written')
-    expect(await refusal(apply(plan, { writeBack: await uriWith(db, 'readWrite') }))).toMatch(/may still commit/);
+    expect(await refusal(apply(plan, { writeBack: await uriWith(source, db, 'readWrite') }))).toMatch(
+      /may still commit/,
+    );
   const { operation } = await apply(plan);
   expect(await c.distinct('n')).toEqual([11]);
   await expectFollowed(tilde, main, db);
