@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { snapshotter } from '../../src/features/projects/collect.ts';
+import { snapshotter } from '../../src/features/projects/snapshotter.ts';
 import { refusal, set, useTilde } from '../merge/branching.ts';
 
 const t = useTilde();

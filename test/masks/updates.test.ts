@@ -26,7 +26,7 @@ test('a masked difference takes the masked document to the masked result, byte f
     const { text, sieve } = await anyMask(diceFor(seed));
     for (const { id, update, before, after } of updates) {
       const [was, is] = await sieve.documents([before, after]);
-      const masked = sieve.update(update, id);
+      const masked = sieve.update(update);
       expect(masked).not.toBe('read');
       const draft = new Draft(was);
       if (masked !== 'skip') draft.apply(patchOf(sieve.id(id), masked));
@@ -41,7 +41,7 @@ test('a masked difference takes the masked document to the masked result, byte f
 test('a difference that cannot be masked alone asks for its document', async () => {
   const mask = 'collections: { c: { references: { to.id: d }, fields: { kept: keep } }, d: { sample: 50% } }';
   const sieve = (await sieveFor(mask)).collection(definitionOf());
-  const outcome = (diff, more = {}) => sieve.update(bytes({ $v: 2, diff, ...more }), bytes({ _id: 1 }));
+  const outcome = (diff, more = {}) => sieve.update(bytes({ $v: 2, diff, ...more }));
   const splice = { o: 1, d: Buffer.from('secret') };
   const unmaskable = [
     ...[{ b: { blob: splice } }, { sarea: { scoordinates: { a: true, u0: 1 } } }, { x: { unknown: 'secret' } }],

@@ -125,3 +125,5 @@ export function isEquivalent(a: Definition, b: Definition): boolean {
 
 export const isUnaltered = (a: Definition | undefined, b: Definition | undefined): boolean =>
   a && b ? a.name === b.name && isEquivalent(a, b) : a === b;
+
+export const byShownName = (a: Definition, b: Definition): number => (shownName(a.name) < shownName(b.name) ? -1 : 1);

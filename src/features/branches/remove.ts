@@ -1,4 +1,5 @@
 import { TildeError } from '../../base/errors.ts';
+import { projectIn } from '../../base/refs/project.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { reviewPastNames } from '../../copies/past.ts';
 import { takeFromDeleted } from '../../copies/release.ts';
@@ -12,7 +13,7 @@ export async function deleteBranch(parts: Parts, given: Branch, check?: (branch:
   using _lock = await parts.locks.branch.acquire(given.id);
   const branch = reload(journal, given);
   if (branch.name === MAIN) {
-    const hint = `Run: tilde project delete ${branch.alias.split('~')[0]} --yes`;
+    const hint = `Run: tilde project delete ${projectIn(branch.alias)} --yes`;
     throw new TildeError('PROTECTED', `${branch.alias} is deleted only with its project.`, hint);
   }
   checkUnprotected(branch, 'deleted');

@@ -1,6 +1,7 @@
 import type { OperationTask, Task } from '../../base/async/task.ts';
 import type { Expiry } from '../../base/catalog/expiry.ts';
 import { hasCode, TildeError } from '../../base/errors.ts';
+import { projectIn } from '../../base/refs/project.ts';
 import { checkAliasLength, checkName } from '../../base/refs/reference.ts';
 import { applyChange } from '../../changes/apply.ts';
 import { storeChangeSet } from '../../changes/change-set.ts';
@@ -93,14 +94,14 @@ async function resetAdopted(
 }
 
 function checkBackupName(journal: Journal, branch: Branch, given: string): string {
-  const project = branch.alias.slice(0, -branch.name.length);
+  const prefix = `${projectIn(branch.alias)}~`;
   const name = checkName(
     'branch',
-    given.toLowerCase().startsWith(project.toLowerCase()) ? given.slice(project.length) : given,
+    given.toLowerCase().startsWith(prefix.toLowerCase()) ? given.slice(prefix.length) : given,
   );
-  checkAliasLength(project + name);
+  checkAliasLength(prefix + name);
   if (!findBranch(journal, branch.project, name)) return name;
-  throw new TildeError('ALREADY_EXISTS', `Branch ${project}${name} already exists.`, 'Give --backup another name.');
+  throw new TildeError('ALREADY_EXISTS', `Branch ${prefix}${name} already exists.`, 'Give --backup another name.');
 }
 
 /** The caller holds the branch's lock, and has checked that it may go there. */

@@ -1,6 +1,8 @@
 // References as people shorten them, where another argument has named the project or the branch already.
+
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
+import { projectIn } from '../../base/refs/project.ts';
 import { type At, parseReference } from '../../base/refs/reference.ts';
 import type { Parts } from '../../copies/parts.ts';
 import { type Branch, findBranch, MAIN } from '../../history/branches.ts';
@@ -8,11 +10,9 @@ import type { History } from '../../history/history.ts';
 import { atOn } from '../../history/positions.ts';
 import { findProject } from '../../history/projects.ts';
 
-const projectOf = ({ alias, name }: Branch): string => alias.slice(0, -name.length - 1);
-
 /** Whether a text starts with an alias, or with the name of this branch's project. */
 function isWhole(branch: Branch, text: string): boolean {
-  return text.includes('~') || text.split(':')[0]?.toLowerCase() === projectOf(branch).toLowerCase();
+  return text.includes('~') || text.split(':')[0]?.toLowerCase() === projectIn(branch.alias).toLowerCase();
 }
 
 /** For a position on the branch itself, which `1200`, `:1200` and `15m ago` can only mean. */
@@ -35,7 +35,7 @@ export function atOf(history: History, branch: Branch, bound: string | number): 
 export function besideBranch({ journal }: Pick<Parts, 'journal'>, branch: Branch, given: string): string {
   const text = given.trim();
   const [name = ''] = text.split(':');
-  const project = projectOf(branch);
+  const project = projectIn(branch.alias);
   if (isWhole(branch, text)) return text;
   if (findBranch(journal, branch.project, name)) return `${project}~${text}`;
   if (findProject(journal, name)) return text;

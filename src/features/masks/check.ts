@@ -6,7 +6,7 @@ import type { Task } from '../../base/async/task.ts';
 import { displayValue } from '../../base/bson/display.ts';
 import { documentKey } from '../../base/bson/key.ts';
 import { Type } from '../../base/bson/raw.ts';
-import { type Definition, isTimeSeries, isView, shownName } from '../../base/catalog/collection.ts';
+import { byShownName, type Definition, isTimeSeries, isView, shownName } from '../../base/catalog/collection.ts';
 import { seriesOf } from '../../base/catalog/series.ts';
 import { META_DATABASE } from '../../base/database-names.ts';
 import { freshWords } from '../../base/masks/fakes.ts';
@@ -22,7 +22,7 @@ import type { Tilde } from '../tilde.ts';
 import { scrambledExpiries, valuesInDefinition } from './definitions.ts';
 import { type Surveyed, targetOf } from './joins.ts';
 import { strayCollections, strayPaths } from './names.ts';
-import { type Path, pathsOf, sampleOf, shapeOf } from './survey.ts';
+import { namesAreData, type Path, pathsOf, sampleOf, shapeOf } from './survey.ts';
 import { type Pair, tryIndexes, tryValidator } from './trials.ts';
 
 /** Scratch databases belong to a project, and here there is none yet. */
@@ -37,7 +37,7 @@ interface Finding {
   message: string;
 }
 
-const finding = (line: number, message: string, hint: string): Finding => ({
+const finding = ({ line, message, hint }: { line: number; message: string; hint: string }): Finding => ({
   line: line || null,
   message: `${message} ${hint}`.replace(/^(?:no|the) /, (word) => word[0]!.toUpperCase() + word.slice(1)),
 });
@@ -69,16 +69,14 @@ class Check {
     const paths = pathsOf(shape);
     this.surveyed.push({ name: definition.name, paths });
     const refusals = [...(await strayPaths(this.#source, rules, shape)), ...this.#sieve.breaches(definition)];
-    this.problems.push(...refusals.map(({ line, message, hint }) => finding(line, message, hint)));
+    this.problems.push(...refusals.map(finding));
     const pairs = await mapInTurns(sample, (real) => ({ real, masked: masker.document(root, real) }));
     if (!isTimeSeries(definition) && !root.keepsAll) await this.#try(definition, scratch, pairs, paths);
-    for (const { line, message, hint } of scrambledExpiries(definition, root, file.keepTypes))
-      this.warnings.push(finding(line, message, hint));
+    this.warnings.push(...scrambledExpiries(definition, root, file.keepTypes).map(finding));
     for (const { path, real } of paths.filter(({ isMap }) => isMap)) {
       const { other, line } = root.down(real);
       if (other.rule.kind === 'remove' || other.rule.kind === 'value' || other.keepsAll) continue;
-      const message = `The field names in ${[name, ...path].join('.')} look like data, and a mask does not hide names.`;
-      this.warnings.push(finding(line, message, 'Give it the rule remove.'));
+      this.warnings.push(finding({ line, message: namesAreData(name, path), hint: 'Give it the rule remove.' }));
     }
     const timeField = seriesOf(definition)?.timeField;
     const fields = paths
@@ -100,20 +98,15 @@ class Check {
       const cause = shown.length > 0 ? `, because of ${shown.join(', ')}` : '';
       const message = `The validator of ${name} refuses ${count} of ${pairs.length} masked documents${cause}.`;
       const line = shown.map((each) => this.#nodeAt(name, [each]).line).find(Boolean) ?? 0;
-      this.problems.push(
-        finding(
-          line,
-          message,
-          'Updates to them would fail. Keep those fields, or give them a {value: ...} that passes.',
-        ),
-      );
+      const hint = 'Updates to them would fail. Keep those fields, or give them a {value: ...} that passes.';
+      this.problems.push(finding({ line, message, hint }));
     }
     if (this.#sieve.breaches(definition).length > 0) return;
     // A sample can hold a document twice.
     const distinct = new Map(pairs.map(({ masked }) => [documentKey(masked), masked]));
     for (const refusal of await tryIndexes(scratch, definition, [...distinct.values()])) {
       const message = `The index ${refusal.index} of ${name} refuses ${refusal.count} of ${distinct.size} masked documents.`;
-      this.problems.push(finding(0, message, 'Give its fields the rule keep, scramble or remove.'));
+      this.problems.push(finding({ line: 0, message, hint: 'Give its fields the rule keep, scramble or remove.' }));
     }
   }
 
@@ -138,7 +131,7 @@ class Check {
           if (this.#treatment(node, type) === this.#treatment(other.node, type) || reported.has(title)) return;
           reported.add(title);
           const message = `${title} (${node.written}) seems to hold the values of ${other.title} (${other.node.written}), but their rules differ, so they would not join.`;
-          findings.push(finding(node.line || other.node.line, message, hint));
+          findings.push(finding({ line: node.line || other.node.line, message, hint }));
         };
         const target = await targetOf(this.#source, own, each, this.surveyed);
         if (target) {
@@ -172,10 +165,8 @@ export async function checkMask(tilde: Tilde, source: Source, file: MaskFile, ta
   // Unmasked documents go only to the MongoDB that they came from.
   const engine = source instanceof DatabaseSource ? source : { upstream: tilde.upstream, database: META_DATABASE };
   const check = new Check(new MaskSieve(file, randomBytes(KEY_BYTES), await freshWords()), source, engine);
-  const definitions = (await source.catalog()).sort((a, b) => (shownName(a.name) < shownName(b.name) ? -1 : 1));
-  check.problems.push(
-    ...strayCollections(file, definitions).map(({ line, message, hint }) => finding(line, message, hint)),
-  );
+  const definitions = (await source.catalog()).sort(byShownName);
+  check.problems.push(...strayCollections(file, definitions).map(finding));
   const stored = definitions.filter((each) => !isView(each));
   const isListed = ({ name }: Definition) => file.collections.has(shownName(name));
   const collections = [];

@@ -2,7 +2,7 @@
 import type { Value } from '../../base/bson/extended-json.ts';
 import { documentOf, field, Type } from '../../base/bson/raw.ts';
 import type { Source } from '../sources/source.ts';
-import type { Path } from './survey.ts';
+import { type Path, plainName } from './survey.ts';
 
 export interface Surveyed {
   /** As the catalog has it. */
@@ -16,7 +16,6 @@ const UNMISTAKABLE: number[] = [Type.objectId, Type.binary];
 /** For a field whose name says nothing, only so many collections are tried. */
 const MAX_BLIND_TRIES = 50;
 
-const plain = (name: string) => name.toLowerCase().replace(/[^a-z0-9]/g, '');
 const singular = (name: string) =>
   name
     .replace(/ies$/, 'y')
@@ -25,8 +24,8 @@ const singular = (name: string) =>
 
 /** As `customerId`, `customer_ids`, `customer` and `customer.id` name `customers`. */
 function isNamedAfter(path: string[], collection: string): boolean {
-  const stem = plain(path.slice(-2).join('')).replace(/(?:ids?|refs?|key)$/, '');
-  return singular(stem).endsWith(singular(plain(collection)));
+  const stem = plainName(path.slice(-2).join('')).replace(/(?:ids?|refs?|key)$/, '');
+  return singular(stem).endsWith(singular(plainName(collection)));
 }
 
 const idsOf = ({ paths }: Surveyed): Value[] => paths.find(({ path }) => path.join() === '_id')?.values ?? [];

@@ -10,7 +10,7 @@ import { SAMPLE_DOCUMENTS, type Shape } from './survey.ts';
 
 const SEARCH_MS = 5000;
 
-export interface Stray {
+interface Stray {
   line: number;
   message: string;
   hint: string;

@@ -1,7 +1,7 @@
 // Drafts a mask file from a sample. The draft keeps no value that a guess could expose, and holds none.
 import type { Task } from '../../base/async/task.ts';
 import { Type } from '../../base/bson/raw.ts';
-import { type Definition, isTimeSeries, isView, shownName } from '../../base/catalog/collection.ts';
+import { byShownName, type Definition, isTimeSeries, isView, shownName } from '../../base/catalog/collection.ts';
 import { TildeError } from '../../base/errors.ts';
 import { breachesOf } from '../../base/masks/constraints.ts';
 import type { Fake } from '../../base/masks/fakes.ts';
@@ -10,7 +10,7 @@ import { printable } from '../../base/quote.ts';
 import type { Source } from '../sources/source.ts';
 import { demandedValues, expiringPaths } from './definitions.ts';
 import { type Surveyed, targetOf } from './joins.ts';
-import { type Path, pathsOf, sampleOf, shapeOf } from './survey.ts';
+import { namesAreData, type Path, pathsOf, plainName, sampleOf, shapeOf } from './survey.ts';
 
 const BY_NAME: [Fake, RegExp][] = [
   ['email', /e?mail(?:address)?$/],
@@ -45,10 +45,7 @@ const isWritable = (path: string[]) => path.every((name) => name === ANY || /^[^
 function guess({ path, values, isMap }: Path, documents: number): Line | undefined {
   if (isMap)
     return { path, rule: 'remove', why: 'the names of its fields look like data, and a mask does not hide names' };
-  const name = path
-    .at(-1)!
-    .toLowerCase()
-    .replace(/[^a-z0-9]/g, '');
+  const name = plainName(path.at(-1)!);
   if (values.length === 0 || values.some(({ type }) => type !== Type.string)) return undefined;
   const texts = values.map(({ value }) => value.toString('utf8', 4, value.length - 1));
   const most = (shape: RegExp) => texts.filter((text) => shape.test(text)).length > texts.length / 2;
@@ -106,7 +103,7 @@ export async function suggestMask(source: Source, { signal, progress }: Task) {
   if (definitions.length === 0)
     throw new TildeError('NOT_FOUND', `${source.shown} has no collection.`, "Check the database's name.");
   const all: (Surveyed & { definition: Definition; count: number })[] = [];
-  for (const definition of definitions.toSorted((a, b) => (shownName(a.name) < shownName(b.name) ? -1 : 1))) {
+  for (const definition of definitions.toSorted(byShownName)) {
     signal.throwIfAborted();
     progress({ step: 'Sampling collections', done: all.length, total: definitions.length });
     const shape = shapeOf(await sampleOf(source, definition));
@@ -131,10 +128,7 @@ export async function suggestMask(source: Source, { signal, progress }: Task) {
         (line) => line.rule === 'remove' && line.path.every((part, at) => path[at] === part),
       );
       if (isRemoved) continue;
-      if (isMap)
-        warnings.push(
-          `The field names in ${[name, ...path].join('.')} look like data, and a mask does not hide names.`,
-        );
+      if (isMap) warnings.push(namesAreData(name, path));
       if (isMap && path.length === 0) {
         // Its true fields are listed, so that the rest can go.
         const fields = paths.filter(

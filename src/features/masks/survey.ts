@@ -3,7 +3,7 @@ import { mapInTurns } from '../../base/async/breathe.ts';
 import { measurementsOf } from '../../base/bson/bucket.ts';
 import type { Value } from '../../base/bson/extended-json.ts';
 import { elements, nameOf, Type, valueOf } from '../../base/bson/raw.ts';
-import { type Definition } from '../../base/catalog/collection.ts';
+import type { Definition } from '../../base/catalog/collection.ts';
 import { seriesOf } from '../../base/catalog/series.ts';
 import { ANY } from '../../base/masks/rules.ts';
 import type { Source } from '../sources/source.ts';
@@ -17,6 +17,13 @@ const MAX_PATHS = 5000;
 const MAP_NAMES = 40;
 /** An address, an id, a date or a phone number. */
 const DATA_NAME = /.@.|^[0-9a-f-]{24,}$|\d{4}-\d\d|^\+?[\d ().-]{6,}$|\d{6}/i;
+
+/** As names are compared when guessing what a field holds. */
+export const plainName = (name: string): string => name.toLowerCase().replace(/[^a-z0-9]/g, '');
+
+/** The warning for a map. */
+export const namesAreData = (collection: string, path: string[]): string =>
+  `The field names in ${[collection, ...path].join('.')} look like data, and a mask does not hide names.`;
 
 export class Shape {
   readonly children = new Map<string, Shape>();

@@ -1,6 +1,7 @@
 // The metrics that read a running server. A scrape reads what is at hand, and never waits for capture.
 
 import { statSync } from 'node:fs';
+import { projectIn } from '../../base/refs/project.ts';
 import { isDegraded } from '../../copies/capture.ts';
 import { allCopies, capturedCopies } from '../../copies/copy.ts';
 import { branchById, countBranches } from '../../history/branches.ts';
@@ -21,7 +22,7 @@ export function addGauges(
   const heads = () =>
     capturedCopies(journal).map(({ branch }): [Record<string, string>, number] => {
       const { alias, name, head } = branchById(journal, branch);
-      return [{ project: alias.slice(0, -name.length - 1), branch: name }, head];
+      return [{ project: projectIn(alias), branch: name }, head];
     });
   const copies = () =>
     (['live', 'past', 'spare'] as const).map((role): [Record<string, string>, number] => [

@@ -1,6 +1,6 @@
 // How the server and its branches are doing. It must answer during an outage, so no wait here is unbounded then.
 
-import { setTimeout as sleep } from 'node:timers/promises';
+import { tryWithin, within } from '../../base/async/within.ts';
 import { shownName } from '../../base/catalog/collection.ts';
 import { capturedCopies, capturedCopy } from '../../copies/copy.ts';
 import { quarantineError } from '../../copies/lifecycle.ts';
@@ -55,10 +55,7 @@ async function waitUnless(wait: Promise<unknown>, giveUp: () => boolean): Promis
     () => true,
     () => true,
   );
-  for (;;) {
-    const isDone = await Promise.race([done, sleep(PATIENCE_MS, false, { ref: false })]);
-    if (isDone || giveUp()) return;
-  }
+  while (!(await within(PATIENCE_MS, done))) if (giveUp()) return;
 }
 
 const isStopped = ({ capture, upstream }: Watched): boolean => capture.problem() !== null || !upstream.isReachable;
@@ -79,14 +76,14 @@ function pausedOn({ journal }: Watched, only?: number) {
 
 /** For a read that is of use also where it lacks the last writes. */
 export const briefBarrier = async (parts: Watched): Promise<void> =>
-  isStopped(parts) ? undefined : await waitUnless(parts.capture.barrier(), () => true);
+  isStopped(parts) ? undefined : await tryWithin(PATIENCE_MS, parts.capture.barrier());
 
 export async function statusOfBranch(parts: Watched & Pick<Parts, 'history' | 'proxy' | 'followers'>, named: Branch) {
   const { journal } = parts;
   if (capturedCopy(journal, named.id)) await barrierIfRunning(parts);
   const sourceHealth = () => (followingOn(journal, named.id) && parts.followers.health(named.project)) ?? null;
   // This waits for a short rescan, or a source's last writes. A long wait is reported as a problem.
-  if (openGaps(journal, named.id).length > 0 || sourceHealth()) await waitUnless(caughtUp(parts, named), () => true);
+  if (openGaps(journal, named.id).length > 0 || sourceHealth()) await tryWithin(PATIENCE_MS, caughtUp(parts, named));
   const cutOff = await proxyProblem(parts);
   const branch = reload(journal, named);
   const following = sourceHealth();

@@ -16,7 +16,7 @@ export interface CollectionSieve {
    * An update, as `{$v: 2, diff}`, for the stored document. With `skip` it changes nothing that is stored. With `read`
    * the document is read from the source at the event's time and goes through `documents`, so it may come or go.
    */
-  update(update: Buffer, id: Buffer): Buffer | 'skip' | 'read';
+  update(update: Buffer): Buffer | 'skip' | 'read';
   /** Whether `documents` leaves out more than `id` does. Events of a document that history lacks are then passed over. */
   leavesOut: boolean;
   /** The collections to rescan when a document that exists on the source enters or leaves this one by an update. */

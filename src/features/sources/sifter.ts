@@ -14,7 +14,7 @@ import { type CollectionSieve, KEEP_ALL, type Sieve } from './sieve.ts';
 import type { DatabaseSource } from './source.ts';
 
 /** Stands among the events where a collection can no longer be followed, and needs a rescan. */
-export interface Loss {
+interface Loss {
   lost: Collection;
   reason: string;
 }
@@ -116,7 +116,7 @@ export class Sifter {
     if (turn && this.#settled.has(turn)) return [];
     if (type !== 'insert' && was === false && run.isErased?.(key)) return [];
 
-    const update = event.update && sieve.update(event.update, idDocument(event.id));
+    const update = event.update && sieve.update(event.update);
     if (update === 'skip') return [];
     let image = run.images.get(event);
     if (update === 'read' || this.#isDoubtful(event, was)) {

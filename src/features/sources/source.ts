@@ -35,7 +35,7 @@ interface Readable extends AsyncDisposable {
 /** The name of the sealed URI. */
 export const SOURCE_SECRET = 'source';
 
-export const isUri = (source: string): boolean => /^\s*mongodb(?:\+srv)?:\/\//.test(source);
+const isUri = (source: string): boolean => /^\s*mongodb(?:\+srv)?:\/\//.test(source);
 
 export function checkFollowable(source: string): void {
   if (isUri(source) || parseReference(source).at.kind === 'head') return;

@@ -20,10 +20,10 @@ import {
 } from '../../history/records/operations.ts';
 import { describeRecord, noteUse, outputNamed, outputsOf, readOutput } from '../../history/records/outputs.ts';
 import { isInSight } from '../../history/sight.ts';
+import { isOwn } from '../ownership.ts';
 import type { journalOperations } from '../table/journal.ts';
 import { pageOfChanges } from './change-pages.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf, type Run } from './handler.ts';
-import { isOwn } from './ownership.ts';
 
 function describe(journal: Journal, record: OperationRecord) {
   const { id, name, caller, durationMs, outcome, undoneBy } = record;
@@ -137,14 +137,14 @@ export const journalHandlers: Handlers<keyof typeof journalOperations> = {
       );
     }
     const patience = new AbortController();
-    const timer = setTimeout(() => patience.abort(), wait * 1000);
+    using _timer = setTimeout(() => patience.abort(), wait * 1000);
     const { events: found, latest } = await eventsAfter(
       journal,
       after ?? 0,
       limit + 1,
       AbortSignal.any([signal, jobs.signal, patience.signal]),
     );
-    clearTimeout(timer);
+
     const { rows, next } = pageOf(found, limit, ({ seq }) => seq);
     const events = rows.map(({ time, detail, ...rest }) => ({
       ...rest,

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { mapInTurns } from '../../base/async/breathe.ts';
 import { displayDocument } from '../../base/bson/display.ts';
 import { arrayOf, documentOf, field, serializeFields, Type } from '../../base/bson/raw.ts';
-import { type Collection, isTimeSeries, isView, shownName } from '../../base/catalog/collection.ts';
+import { byShownName, type Collection, isTimeSeries, isView, shownName } from '../../base/catalog/collection.ts';
 import { TildeError, toTildeError } from '../../base/errors.ts';
 import { branchOf } from '../../features/branches/locate.ts';
 import { checkCommand } from '../../features/queries/commands.ts';
@@ -91,9 +91,7 @@ export const queryHandlers: Handlers<'collections' | 'find' | 'aggregate' | 'exe
       using state = new State(tilde.history, position);
       state.checkKnown(null);
       const all = only === undefined ? [...state.catalog.values()] : [collectionOrViewIn(state, ref, only)];
-      const listed = all
-        .filter(({ name }) => name !== 'system.js' && shownName(name) > after)
-        .sort((a, b) => (shownName(a.name) < shownName(b.name) ? -1 : 1));
+      const listed = all.filter(({ name }) => name !== 'system.js' && shownName(name) > after).sort(byShownName);
       const { rows, next } = pageOf(listed, limit, ({ name }) => [position.lsn, shownName(name)]);
       const collections = [];
       for (const collection of rows) collections.push(await describe(state, collection, signal));

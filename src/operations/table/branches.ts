@@ -97,7 +97,7 @@ export const branchOperations = {
     effect: 'change',
     input: z.strictObject({
       alias: f.alias,
-      from: f.ref.describe('The branch or position to fork; main by default').optional(),
+      from: f.forkPoint,
       empty: f.flag('Keep collections, indexes and validators, but no documents'),
       ttl: f.duration('Delete the branch after this long').optional(),
       actor: f.actor.optional().describe("The label on the branch's writes; its name by default"),
@@ -157,7 +157,7 @@ export const branchOperations = {
     effect: 'change',
     input: z.strictObject({
       project: f.project,
-      from: f.ref.describe('The branch or position to fork; main by default').optional(),
+      from: f.forkPoint,
       name: f.name('A name for the sandbox; a random one by default').optional(),
       ttl: f.duration('Delete the sandbox after this long').default('1h'),
       ifNotExists: f.flag('Succeed if a sandbox of this name is already there, and leave it as it is'),

@@ -3,7 +3,7 @@ import type { Task } from '../../base/async/task.ts';
 import type { Access } from '../../features/access/access.ts';
 
 /** What an operation does to stored state. All but `read` are journaled before they run. */
-export type Effect = 'read' | 'change' | 'destroy';
+type Effect = 'read' | 'change' | 'destroy';
 
 export interface Operation<Input extends z.ZodObject = z.ZodObject, Output extends z.ZodType = z.ZodType> {
   summary: string;

@@ -29,6 +29,9 @@ export const changeFilter = {
   collection: collection.describe('Only the documents of this collection').optional(),
   document: value('Only the document with this _id').optional(),
 };
+export const forkPoint = ref.describe('The branch or position to fork; main by default').optional();
+export const backup = name('First fork the present state as a branch of this name').optional();
+export const dryRun = flag('Only say what would change');
 export const online = flag('Go in short batches that hold no writer, and that may be seen one by one');
 export const writersStopped = flag('For an adopted database: nothing writes to it past the proxy meanwhile');
 export const author = {

@@ -173,8 +173,8 @@ export const historyOperations = {
     input: z.strictObject({
       alias: f.alias,
       to: f.ref.describe('The position to go back to'),
-      backup: f.name('First fork the present state as a branch of this name').optional(),
-      dryRun: f.flag('Only say what would change'),
+      backup: f.backup,
+      dryRun: f.dryRun,
       writersStopped: f.writersStopped,
     }),
     positional: ['alias'],

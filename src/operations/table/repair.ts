@@ -11,8 +11,8 @@ export const repairOperations = {
     input: z.strictObject({
       alias: f.alias,
       from: f.ref.describe('Another branch or position of the project to bring it to').optional(),
-      backup: f.name('First fork the present state as a branch of this name').optional(),
-      dryRun: f.flag('Only say what would change'),
+      backup: f.backup,
+      dryRun: f.dryRun,
     }),
     positional: ['alias'],
     http: ['POST', '/branches/:alias/refresh'],
@@ -27,7 +27,7 @@ export const repairOperations = {
       collection: f.collection,
       id: z.array(f.value('An _id')).min(1).max(100_000).optional().describe('Only the document with this _id'),
       to: f.bound('The position whose state comes back: an LSN, a pin, a time or a whole reference'),
-      dryRun: f.flag('Only say what would change'),
+      dryRun: f.dryRun,
       online: f.online,
       writersStopped: f.writersStopped,
     }),
@@ -60,7 +60,7 @@ export const repairOperations = {
       arrays: f.arrays.describe(
         'By field, and take their additions and removals out of an array that was written again',
       ),
-      dryRun: f.flag('Only say what would change'),
+      dryRun: f.dryRun,
       online: f.online,
       writersStopped: f.writersStopped,
     }),

@@ -1,7 +1,8 @@
 // The program's own options, and the commands that run a process. It loads no operation, which would cost a router memory.
 import { Command } from 'commander';
 import { version } from '../../base/package-files.ts';
-import { type Flag, routeFlags, serveFlags, variableOf } from './settings.ts';
+import type { Flag } from './config-file.ts';
+import { routeFlags, serveFlags, variableOf } from './settings.ts';
 import { collect, filled, kebabCase, once, seeHelp, UsageError, wordsOf } from './usage.ts';
 
 const GROUPS: Record<string, string> = {

@@ -18,8 +18,6 @@ import { checkToken } from '../../base/state/token.ts';
 import { type Configured, type Flag, readConfigFile } from './config-file.ts';
 import { kebabCase, UsageError } from './usage.ts';
 
-export type { Flag };
-
 const LOG_LEVELS = ['trace', 'debug', 'info', 'warn', 'error', 'silent'];
 const MAX_PORT = 65_535;
 

@@ -2,7 +2,7 @@
 import { TildeError } from '../../base/errors.ts';
 import { API_PREFIX, PATH_ARGUMENT, pathArguments, type Route, takesBody } from '../http/protocol.ts';
 
-export interface ApiRequest {
+interface ApiRequest {
   method: string;
   /** With the query. */
   path: string;

@@ -15,7 +15,7 @@ import { sendEvents, sendWithProgress, untilClosed } from './streams.ts';
 const TOKEN_HINT =
   "Send a token from `tilde token create`, the server's TILDE_TOKEN, or the file `token` in its state directory.";
 
-export interface ApiOptions {
+interface ApiOptions {
   authenticate: Authenticate;
   invoke: Invoke;
   /** Ends reads, some of which would wait for ever. Changes are left to finish. */

@@ -6,7 +6,7 @@ import { API_PREFIX, MAX_BODY_BYTES, MAX_HEADER_BYTES } from './protocol.ts';
 
 const MAX_MESSAGE_CHARS = 200;
 
-export const SEE_OPENAPI = `${API_PREFIX}/openapi.json describes every request.`;
+const SEE_OPENAPI = `${API_PREFIX}/openapi.json describes every request.`;
 
 /** Any error as one with a code. One that nobody expected is logged, since its hint points at the log. */
 export function failureOf(error: unknown, reply: FastifyReply): TildeError {

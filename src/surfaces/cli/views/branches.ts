@@ -1,5 +1,5 @@
 import type { OutputOf } from '../../../operations/table/index.ts';
-import { count, fields, moment, say, section, table, verdict, warning, writeBackFlag } from './layout.ts';
+import { count, fields, inSeconds, moment, say, section, table, verdict, warning, writeBackFlag } from './layout.ts';
 import { lagOf } from './projects.ts';
 import type { Views } from './view.ts';
 
@@ -71,7 +71,7 @@ const serverStatus = ({
     capture: verdict(capture),
     proxy: verdict(proxy),
     problem,
-    lag: `${lagSeconds.toFixed(1)} s`,
+    lag: inSeconds(lagSeconds),
   }),
   ...section('Live branches', table(live.map((branch) => ({ ...branch, capture: verdict(branch.capture) })))),
   ...section(

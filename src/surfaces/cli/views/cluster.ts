@@ -1,4 +1,4 @@
-import { say, section, table, verdict, warning } from './layout.ts';
+import { inSeconds, say, section, table, verdict, warning } from './layout.ts';
 import type { Views } from './view.ts';
 
 export const clusterViews: Views = {
@@ -8,7 +8,7 @@ export const clusterViews: Views = {
       nodes.map(({ role, admin, host, version, state, lagSeconds }) => ({
         ...{ role, admin, host, version },
         state: verdict(state),
-        lag: lagSeconds === null ? null : `${lagSeconds.toFixed(1)} s`,
+        lag: lagSeconds === null ? null : inSeconds(lagSeconds),
       })),
     ),
     ...section(

@@ -1,4 +1,5 @@
-import { say, section, table } from './layout.ts';
+import { section, table } from './layout.ts';
+import { safe } from './terminal.ts';
 import type { Views } from './view.ts';
 
 function heading(dryRun: boolean, isFound: boolean): string {
@@ -25,9 +26,6 @@ export const eraseViews: Views = {
         operations: operations.join(', ') || null,
       })),
     ),
-    ...section(
-      'Out of reach',
-      outOfReach.map((line) => say`${line}`),
-    ),
+    ...section('Out of reach', outOfReach.map(safe)),
   ],
 };

@@ -3,7 +3,19 @@ import { formatBytes } from '../../../base/refs/units.ts';
 import type { OutputOf } from '../../../operations/table/index.ts';
 import type { TildeEvent } from '../../client/paging.ts';
 import { changeLines, collectionLines, summaryOf } from './changes.ts';
-import { count, fields, indent, moment, say, section, table, textOf, verdict, writeBackFlag } from './layout.ts';
+import {
+  count,
+  fields,
+  indent,
+  inSeconds,
+  moment,
+  say,
+  section,
+  table,
+  textOf,
+  verdict,
+  writeBackFlag,
+} from './layout.ts';
 import { indentedJson, json, paint } from './terminal.ts';
 import type { Views } from './view.ts';
 
@@ -14,7 +26,7 @@ type Output = OutputOf<'op.show'>['outputs'][number];
 
 function took({ durationMs }: Operation): string | null {
   if (durationMs === null) return null;
-  return durationMs < 1000 ? `${Math.round(durationMs)} ms` : `${(durationMs / 1000).toFixed(1)} s`;
+  return durationMs < 1000 ? `${Math.round(durationMs)} ms` : inSeconds(durationMs / 1000);
 }
 
 function undoState({ id, input, inverse, undoneBy }: Operation): string {

@@ -44,6 +44,8 @@ export const say = (parts: TemplateStringsArray, ...values: unknown[]): string =
 /** A time in whole seconds. Do not use it for an entry's time, which when rounded would name an earlier position. */
 export const moment = (instant: string | null): string | null => instant?.replace(/\.\d+Z$/, 'Z') ?? null;
 
+export const inSeconds = (seconds: number): string => `${seconds.toFixed(1)} s`;
+
 export function span(seconds: number): string {
   const [unit, size] = TIME_UNITS.find(([, length]) => seconds >= length && seconds % length === 0) ?? ['s', 1];
   return `${seconds / size}${unit}`;

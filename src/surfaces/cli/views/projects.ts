@@ -1,11 +1,11 @@
 import { formatBytes } from '../../../base/refs/units.ts';
 import type { OutputOf } from '../../../operations/table/index.ts';
-import { count, fields, moment, say, section, span, table, warning } from './layout.ts';
+import { count, fields, inSeconds, moment, say, section, span, table, warning } from './layout.ts';
 import { paint } from './terminal.ts';
 import type { Views } from './view.ts';
 
 export const lagOf = ({ lagSeconds, problem }: { lagSeconds: number; problem: string | null }): string =>
-  `${lagSeconds.toFixed(1)} s${problem === null ? '' : ', degraded'}`;
+  `${inSeconds(lagSeconds)}${problem === null ? '' : ', degraded'}`;
 
 const row = (project: OutputOf<'project.set'>) => ({
   name: project.name,

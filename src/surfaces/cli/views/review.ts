@@ -1,7 +1,7 @@
 import { describePart, previewCommand } from '../../../features/merge/plans/part-names.ts';
 import type { OutputOf } from '../../../operations/table/index.ts';
 import { changeLines, collectionLines, conflictLines, summaryOf } from './changes.ts';
-import { count, moment, say, table, verdict, wayBack, writeBackFlag } from './layout.ts';
+import { count, moment, say, table, verdict, warning, wayBack, writeBackFlag } from './layout.ts';
 import { bsonText, paint } from './terminal.ts';
 import type { Views } from './view.ts';
 
@@ -40,11 +40,7 @@ function* planLines({
 
 function* warningLines({ warnings }: Pick<OutputOf<'merge.show'>, 'warnings'>): Generator<string> {
   for (const { message, examples } of warnings) {
-    yield* [
-      '',
-      paint('yellow', say`Warning: ${message}`),
-      `  For example: ${examples.map((id) => bsonText(id)).join(', ')}`,
-    ];
+    yield* ['', warning(message), `  For example: ${examples.map((id) => bsonText(id)).join(', ')}`];
   }
 }
 

@@ -1,5 +1,5 @@
 import { formatBytes } from '../../../base/refs/units.ts';
-import { align, count, moment, say, table, verdict } from './layout.ts';
+import { align, count, inSeconds, moment, say, table, verdict } from './layout.ts';
 import type { Views } from './view.ts';
 
 export const serverViews: Views = {
@@ -17,7 +17,7 @@ export const serverViews: Views = {
     table(
       samples.map((sample) => ({
         time: moment(sample.time),
-        lag: `${sample.lagSeconds.toFixed(1)} s`,
+        lag: inSeconds(sample.lagSeconds),
         entries: `${Math.round(sample.entriesPerSecond)}/s`,
         degraded: sample.degraded,
         journal: formatBytes(sample.journalBytes),
