@@ -74,3 +74,17 @@ test('a write that returns a row fails if its commit does, as on a full disk', (
   journal.db.exec('CREATE TABLE late (project REFERENCES projects DEFERRABLE INITIALLY DEFERRED)');
   expect(() => journal.one('INSERT INTO late VALUES (1) RETURNING *')).toThrow('FOREIGN KEY');
 });
+
+test('work that outlives a stop is told so, whatever it asks of the journal', () => {
+  const journal = open();
+  const uses = [
+    () => journal.meta('a'),
+    () => journal.setMeta('a', 1),
+    () => journal.transaction(() => {}),
+    () => journal.withoutSync(() => {}),
+    () => journal.vacuum(),
+  ];
+  for (const use of uses) use();
+  journal.close();
+  for (const use of uses) expect(use).toThrow(expect.objectContaining({ code: 'SERVER_UNREACHABLE' }));
+});

@@ -51,7 +51,8 @@ export interface Replica {
 
 /** The SQLite file. Calls are synchronous, so no reader holds a transaction open while it waits. */
 export class Journal {
-  readonly db: Database.Database;
+  readonly #db: Database.Database;
+  #isClosed = false;
   /** Wakes those who wait for the event feed, and those who watch a token. */
   readonly feed = new EventEmitter<{ event: []; revoked: [] }>().setMaxListeners(0);
   /** Only in a cluster. */
@@ -66,7 +67,7 @@ export class Journal {
 
   constructor(path: string, { replicated = false } = {}) {
     refuseTorn(path);
-    this.db = new Database(path, { timeout: BUSY_MS });
+    this.#db = new Database(path, { timeout: BUSY_MS });
     // A standby goes on to overwrite the file, which no forgotten connection may still have open.
     using unlessOpened = new DisposableStack();
     unlessOpened.defer(() => this.close());
@@ -103,6 +104,18 @@ export class Journal {
 
   #setting(name: string): number {
     return this.db.pragma(name, { simple: true }) as number;
+  }
+
+  get db(): Database.Database {
+    this.#refuseClosed();
+    return this.#db;
+  }
+
+  /** A stop waits only so long for its work, and what goes on after that ends here. */
+  #refuseClosed(): void {
+    if (!this.#isClosed) return;
+    const hint = '`tilde op list` shows whether the operation ran.';
+    throw new TildeError('SERVER_UNREACHABLE', 'The server has stopped, or no longer leads.', hint);
   }
 
   /** Closing any descriptor of the file would drop SQLite's locks on it, so this one stays until the journal closes. */
@@ -203,9 +216,10 @@ export class Journal {
   }
 
   #prepare(sql: string, statements = this.#statements): Database.Statement {
+    this.#refuseClosed();
     let statement = statements.get(sql);
     if (!statement) {
-      statement = this.db.prepare(withFixedPlan(sql));
+      statement = this.#db.prepare(withFixedPlan(sql));
       statements.set(sql, statement);
     }
     return statement;
@@ -250,6 +264,7 @@ export class Journal {
   }
 
   transaction<Result>(work: () => Result): Result {
+    this.#refuseClosed();
     return this.#written(this.#transact.immediate(work) as Result);
   }
 
@@ -274,9 +289,10 @@ export class Journal {
   close(): void {
     try {
       // SQLite would make this checkpoint unseen. If it fails, the next start rebuilds the file from the replica.
-      if (this.tracker && this.db.open) this.emptyLog();
+      if (this.tracker && this.#db.open) this.emptyLog();
     } catch {}
-    this.db.close();
+    this.#isClosed = true;
+    this.#db.close();
     this.tracker?.close();
     if (this.#file !== undefined) closeSync(this.#file);
     this.#file = undefined;

@@ -3,8 +3,6 @@ import fs from 'node:fs';
 import { TildeError } from '../../base/errors.ts';
 import { syncFolderOf } from '../../base/state/files.ts';
 
-export { syncFolderOf };
-
 /** One segment of the replica. A run is what one leader has shipped. */
 export interface Point {
   run: string;
