@@ -103,6 +103,8 @@ export async function startSecured({ members: count = 1, certificate = undefined
       .collection('c')
       .insertOne({}, { writeConcern: { w: count } });
   await replicated();
+  // Until the first primary has made its signing keys, it gives no cluster time.
+  while (!(await users.root.db('admin').command({ ping: 1 })).operationTime) await sleep(SOON.interval);
   for (const { host } of certificate ? members : []) {
     await using member = new MongoClient(loginUri(`mongodb://${host}/?directConnection=true`, 'root'));
     await member.db('admin').command({ setParameter: 1, tlsMode: 'requireTLS' });
