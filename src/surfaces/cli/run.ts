@@ -14,7 +14,7 @@ import { withProgress } from './progress.ts';
 import { once, UsageError } from './usage.ts';
 import { render } from './views/index.ts';
 import { eventLine } from './views/journal.ts';
-import { canPrompt, indentedJson, json, print, remark } from './views/terminal.ts';
+import { canPrompt, confirmOrCancel, indentedJson, json, print, remark } from './views/terminal.ts';
 
 export interface GlobalOptions extends ServerOptions {
   json?: boolean;
@@ -31,7 +31,7 @@ export function terminalOptions(name: OperationName): Option[] {
     return [
       new Option(
         '--file <file>',
-        'Read a JSON object with the fields ours, theirs, remove and set; - is standard input',
+        'Read a JSON object with the fields ours, theirs, remove, both and set; - is standard input',
       ).argParser(once('--file')),
     ];
   }
@@ -76,13 +76,6 @@ async function warn(name: OperationName, input: Input): Promise<void> {
   if (!('yes' in schema.shape) || input.yes || !canPrompt()) return;
   await confirmOrCancel(`Run ${words} ${positional.map((argument) => quote(String(input[argument]))).join(' ')}?`);
   input.yes = true;
-}
-
-export async function confirmOrCancel(message: string): Promise<void> {
-  const { confirm } = await import('@clack/prompts');
-  if ((await confirm({ message, initialValue: false, output: process.stderr })) !== true) {
-    throw new TildeError('CANCELLED', 'Nothing was changed.', 'Answer yes, or add --yes, to go ahead.');
-  }
 }
 
 async function resolve(send: Send, input: Input, { file }: Options): Promise<unknown> {

@@ -5,11 +5,10 @@ import { LOCAL_STORE, STORE_PREFIX } from '../../history/store/installed.ts';
 import { openSite } from '../../server/stopped-site.ts';
 import { explain } from '../../upstream/errors.ts';
 import { withProgress } from './progress.ts';
-import { confirmOrCancel } from './run.ts';
 import { readSettings, type ServeOptions } from './settings.ts';
 import { UsageError } from './usage.ts';
 import { count, say, section, warning } from './views/layout.ts';
-import { canPrompt, indentedJson, print, safe } from './views/terminal.ts';
+import { canPrompt, confirmOrCancel, indentedJson, print, safe } from './views/terminal.ts';
 
 type Options = ServeOptions & { json?: boolean; dryRun?: boolean; yes?: boolean; server?: string };
 type Report = Removal & { dryRun: boolean; upstream: string; stateDir: string; store: string | null };

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { styleText } from 'node:util';
 import { valueText } from '../../../base/bson/escapes.ts';
-import type { TildeError } from '../../../base/errors.ts';
+import { TildeError } from '../../../base/errors.ts';
 import { printable } from '../../../base/quote.ts';
 
 const FLUSH_CHARS = 64 * 1024;
@@ -23,6 +23,13 @@ export const bsonText = (value: unknown): string => safe(valueText(value));
 export const indentedJson = (value: unknown): string[] => JSON.stringify(value, null, 2).split('\n').map(safe);
 
 export const canPrompt = (): boolean => process.stdin.isTTY && process.stderr.isTTY;
+
+export async function confirmOrCancel(message: string): Promise<void> {
+  const { confirm } = await import('@clack/prompts');
+  if ((await confirm({ message, initialValue: false, output: process.stderr })) !== true) {
+    throw new TildeError('CANCELLED', 'Nothing was changed.', 'Answer yes, or add --yes, to go ahead.');
+  }
+}
 
 export async function write(text: string): Promise<void> {
   if (!process.stdout.write(text)) await once(process.stdout, 'drain');
