@@ -1,5 +1,6 @@
 // Where the console is, as `#/view/subject?parameters`. The subject is a project or a reference.
 import { useSyncExternalStore } from 'react';
+import { projectIn } from '../src/base/refs/project.ts';
 
 export type View =
   | ('projects' | 'sources' | 'masks' | 'operations' | 'changes' | 'tokens' | 'cluster' | 'health')
@@ -22,11 +23,12 @@ export function addressOf(view: View, subject = '', parameters: Record<string, s
 export const documentAddress = (ref: string, collection: string, id: string) =>
   addressOf('document', ref, { collection, id });
 
-export const planAddress = (alias: string, plan: number) => addressOf('merges', projectOf(alias), { plan });
+export const operationAddress = (id: number | string | undefined) => addressOf('operations', '', { id });
+
+export const planAddress = (alias: string, plan: number) => addressOf('merges', projectIn(alias), { plan });
 
 export const go = (address: string) => location.assign(address);
 
-export const projectOf = (ref: string) => ref.replace(/[~:].*/s, '');
 export const aliasOf = (ref: string) => ref.replace(/:.*/s, '');
 
 function subscribe(changed: () => void) {

@@ -1,5 +1,6 @@
 import { useEffect, useRef, useState } from 'react';
-import { type Address, addressOf, projectOf, useAddress } from './address.ts';
+import { projectIn } from '../src/base/refs/project.ts';
+import { type Address, addressOf, useAddress } from './address.ts';
 import { Bearer } from './api/access.ts';
 import { useFeed } from './api/feed.ts';
 import { useRead } from './api/queries.ts';
@@ -86,7 +87,7 @@ function Shell() {
   const connected = useFeed();
   const bearer = useRead('token.show', {}).data;
   const [project, setProject] = useState('');
-  if (subject && projectOf(subject) !== project) setProject(projectOf(subject));
+  if (subject && projectIn(subject) !== project) setProject(projectIn(subject));
 
   const main = useRef<HTMLElement>(null);
   const place = `${view}/${subject}/${parameters.plan}`;

@@ -9,8 +9,9 @@ function subscribe(changed: () => void) {
   return () => stop.abort();
 }
 
+// The offer to catch up counts too. Otherwise it would vanish as the pointer reached it, and the click would hit a row.
 const isReading = () =>
-  [...document.querySelectorAll('.scroller')].some(
+  [...document.querySelectorAll('.scroller, .moved')].some(
     (list) => list.scrollTop > 0 || list.matches(':hover, :focus-within'),
   );
 

@@ -1,7 +1,7 @@
 // The server's hints are written for the command line. This says them in the console's terms.
-import { addressOf } from '../address.ts';
+import { addressOf, operationAddress } from '../address.ts';
 
-export interface Sentence {
+interface Sentence {
   text: string;
   /** The page where it can be done. */
   address?: string;
@@ -10,7 +10,7 @@ export interface Sentence {
 type Saying = (...found: string[]) => Sentence;
 
 const say = (text: string) => () => ({ text });
-const operation = (text: string, id?: string) => ({ text, address: addressOf('operations', '', { id }) });
+const operation = (text: string, id?: string) => ({ text, address: operationAddress(id) });
 const branch = (text: string, alias?: string) => ({ text, address: addressOf('timeline', alias) });
 
 const SAYINGS: [RegExp, Saying][] = [

@@ -44,10 +44,6 @@ export async function refresh(costly = true): Promise<void> {
   await queryClient.invalidateQueries({ predicate });
 }
 
-/** An erasure changes the past, so even the lists that follow a head are read again. */
-export const refreshHistory = () =>
-  queryClient.invalidateQueries({ predicate: ({ queryKey }) => queryKey[3] === 'pages' });
-
 /** Without an input it reads nothing. */
 export const useRead = <Name extends OperationName>(name: Name, input?: ArgumentsOf<Name>, pollMs?: number) =>
   useOutcome<OutputOf<Name>>(

@@ -5,7 +5,7 @@ import type { ArgumentsOf } from '../../src/surfaces/client/client.ts';
 import { useMay } from '../api/access.ts';
 import { useOperation } from '../api/once.ts';
 import { Dialog } from './dialog.tsx';
-import type { FormValues } from './page.tsx';
+import type { FormValues } from './form.tsx';
 import { remediesIn } from './remedies.tsx';
 
 interface ActionProps<Name extends OperationName> {

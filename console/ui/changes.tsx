@@ -2,9 +2,10 @@
 import { useMemo } from 'react';
 import type { CollectionChange, DocumentChange, Summary } from '../api/types.ts';
 import { FieldChanges, SideNames } from './fields.tsx';
+import { Filter } from './filter.tsx';
 import { count, counted } from './format.ts';
 import { Cards } from './list.tsx';
-import { Badge, Filter } from './page.tsx';
+import { Badge } from './page.tsx';
 import { Empty } from './states.tsx';
 import { IdLink, Name } from './text.tsx';
 

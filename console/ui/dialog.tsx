@@ -3,8 +3,8 @@ import { Fragment, type ReactNode, type RefObject, useEffect, useId, useState } 
 import { createPortal } from 'react-dom';
 import type { Progress } from '../../src/base/async/task.ts';
 import type { TildeError } from '../../src/base/errors.ts';
+import { type FormValues, formValues, submitting } from './form.tsx';
 import { count } from './format.ts';
-import { type FormValues, formValues } from './page.tsx';
 import { Remedies } from './remedies.tsx';
 import { Failure } from './states.tsx';
 
@@ -43,13 +43,7 @@ export function Dialog(props: DialogProps) {
       onClose={closed}
       onCancel={(event) => isHeld && event.preventDefault()}
     >
-      <form
-        onChange={(event) => onChange?.(formValues(event.currentTarget))}
-        onSubmit={(event) => {
-          event.preventDefault();
-          onSubmit(formValues(event.currentTarget));
-        }}
-      >
+      <form onChange={(event) => onChange?.(formValues(event.currentTarget))} onSubmit={submitting(onSubmit)}>
         <h2 id={heading}>{question}</h2>
         {children}
         {error && <Failure error={error} />}

@@ -1,5 +1,20 @@
-// The fields of forms.
-import type { ComponentProps } from 'react';
+// The fields of forms, and their values.
+import type { ComponentProps, SyntheticEvent } from 'react';
+
+export type FormValues = Partial<Record<string, string>>;
+
+/** Several lines keep their indent, which matters in YAML. */
+const tidied = (text: string) => (text.trim().includes('\n') ? text : text.trim() || undefined);
+
+/** A field that was left empty is undefined. */
+export const formValues = (form: HTMLFormElement): FormValues =>
+  Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, tidied(value as string)]));
+
+/** For a form's `onSubmit`. */
+export const submitting = (take: (values: FormValues) => void) => (event: SyntheticEvent<HTMLFormElement>) => {
+  event.preventDefault();
+  take(formValues(event.currentTarget));
+};
 
 const VERBATIM = { spellCheck: false, autoComplete: 'off' };
 

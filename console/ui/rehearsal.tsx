@@ -3,10 +3,12 @@ import { type ReactNode, useEffect, useEffectEvent, useRef, useState } from 'rea
 import type { OutputOf } from '../../src/operations/table/index.ts';
 import type { ArgumentsOf } from '../../src/surfaces/client/client.ts';
 import { useMay } from '../api/access.ts';
+import { useErasures } from '../api/erasures.ts';
 import { useOperation } from '../api/once.ts';
 import { Dialog } from './dialog.tsx';
-import { type FormValues, formValues } from './page.tsx';
+import { type FormValues, formValues } from './form.tsx';
 import { remediesIn } from './remedies.tsx';
+import { Notice } from './states.tsx';
 
 type Rehearsable = 'undo' | 'revert' | 'branch.refresh' | 'erase';
 
@@ -33,9 +35,12 @@ export function Rehearsal<Name extends Rehearsable>(props: RehearsalProps<Name>)
   const ref = useRef<HTMLDialogElement>(null);
   const valuesNow = () => formValues(ref.current?.querySelector('form') as HTMLFormElement);
   const [typed, setTyped] = useState('');
-  const [tried, setTried] = useState<{ given: ArgumentsOf<Name>; result: OutputOf<Name> }>();
+  const [tried, setTried] = useState<{ given: ArgumentsOf<Name>; result: OutputOf<Name>; erasures: number }>();
   const [done, setDone] = useState<OutputOf<Name>>();
-  const dryRun = tried && JSON.stringify(tried.given) === typed ? tried : undefined;
+  const erasures = useErasures();
+  // The results of the others show values, which may be among the erased.
+  const isForgotten = !!tried && tried.erasures !== erasures && operation !== 'erase';
+  const dryRun = tried && !isForgotten && JSON.stringify(tried.given) === typed ? tried : undefined;
   const addition = dryRun && forReal(dryRun.result, dryRun.given);
 
   const onChange = (values: FormValues) => setTyped(JSON.stringify(input(values)));
@@ -44,7 +49,7 @@ export function Rehearsal<Name extends Rehearsable>(props: RehearsalProps<Name>)
     const given = input(values);
     onChange(values);
     setTried(undefined);
-    work.run({ ...given, dryRun: true }, (result) => setTried({ given, result }));
+    work.run({ ...given, dryRun: true }, (result) => setTried({ given, result, erasures }));
   }
   const begin = useEffectEvent(() => atOnce && onSubmit(valuesNow()));
   useEffect(() => void begin(), []);
@@ -80,7 +85,8 @@ export function Rehearsal<Name extends Rehearsable>(props: RehearsalProps<Name>)
       }}
     >
       {!done && children}
-      {result && <div className="rehearsed">{outcome(result)}</div>}
+      {isForgotten && <Notice>Documents have been erased since, so the result is no longer shown.</Notice>}
+      {result && !isForgotten && <div className="rehearsed">{outcome(result)}</div>}
       {dryRun && !may && <p className="dim">Your token may try this on {on}, but only an admin may do it.</p>}
     </Dialog>
   );

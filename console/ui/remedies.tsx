@@ -1,8 +1,7 @@
 // The options that a refusal can ask for. A dialog offers each from the moment that it is named.
 import { useState } from 'react';
 import type { TildeError } from '../../src/base/errors.ts';
-import { Check } from './form.tsx';
-import type { FormValues } from './page.tsx';
+import { Check, Field, type FormValues } from './form.tsx';
 
 export function Remedies({ error }: { error: TildeError | null }) {
   const [hints, setHints] = useState('');
@@ -14,9 +13,7 @@ export function Remedies({ error }: { error: TildeError | null }) {
         <Check name="writersStopped">Nothing writes to this database past the proxy now</Check>
       )}
       {hints.includes('--write-back URI') && (
-        <label>
-          Write to the source as <input name="writeBack" type="password" placeholder="mongodb://…" autoComplete="off" />
-        </label>
+        <Field label="Write to the source as" name="writeBack" type="password" placeholder="mongodb://…" />
       )}
     </>
   );

@@ -38,6 +38,23 @@ export function Advice({ text }: { text: string }) {
   );
 }
 
+interface ProblemProps {
+  tone?: string;
+  text: string;
+  fix?: string | null | undefined;
+  /** Stands before the text. */
+  children?: ReactNode;
+}
+
+/** A notice of what the server finds amiss, with what it says would fix it. */
+export const Problem = ({ tone = 'bad', text, fix, children }: ProblemProps) => (
+  <Notice tone={tone}>
+    <div>
+      {children} <Advice text={fix ? `${text} ${fix}` : text} />
+    </div>
+  </Notice>
+);
+
 interface FailureProps {
   error: TildeError;
   retry?: () => unknown;

@@ -1,5 +1,6 @@
 // Times and references as a reader types them, in the forms that the server takes.
-import { aliasOf, projectOf } from '../address.ts';
+import { projectIn } from '../../src/base/refs/project.ts';
+import { aliasOf } from '../address.ts';
 import type { Branch, Pin } from '../api/types.ts';
 
 const LOCAL_TIME = /^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)(:\d\d)?(\.\d{3})?)?$/;
@@ -19,7 +20,7 @@ export function zoned<Text extends string | undefined>(text: Text, edge: 'start'
 
 /** Beside `alias`, a name is a branch of its project or else a pin, and anything else is a position on it. */
 export function fullReference(text: string, alias: string, branches: Branch[], pins: Pin[]): string {
-  const project = projectOf(alias);
+  const project = projectIn(alias);
   const name = aliasOf(text).toLowerCase();
   const position = text.includes(':') ? `:${zoned(text.slice(name.length + 1))}` : '';
   const isProject = name === project.toLowerCase() && !/^\d+$/.test(text);

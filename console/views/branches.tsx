@@ -5,9 +5,11 @@ import type { Branch, Plan } from '../api/types.ts';
 import { Action } from '../ui/action.tsx';
 import { CopyUri } from '../ui/copy.tsx';
 import { useDialog } from '../ui/dialog.tsx';
+import { Filter } from '../ui/filter.tsx';
+import { Field } from '../ui/form.tsx';
 import { counted } from '../ui/format.ts';
 import { type Column, Table } from '../ui/list.tsx';
-import { Badge, Filter, Page, Time } from '../ui/page.tsx';
+import { Badge, Page, Time } from '../ui/page.tsx';
 import { Advice, Empty, Loaded, Notice } from '../ui/states.tsx';
 import { type Lane, LaneDrawing, layOut } from './graph.tsx';
 import { EraseButton } from './repair/erase.tsx';
@@ -106,15 +108,9 @@ export function Branches({ project, filter = '' }: { project: string; filter: st
         input={(fields) => ({ ...fields, project })}
         onDone={setCreated}
       >
-        <label>
-          Name <input name="name" placeholder="A random one" />
-        </label>
-        <label>
-          From <input name="from" defaultValue={`${project}~main`} />
-        </label>
-        <label>
-          Delete after <input name="ttl" defaultValue="1h" />
-        </label>
+        <Field label="Name" name="name" placeholder="A random one" />
+        <Field label="From" name="from" defaultValue={`${project}~main`} />
+        <Field label="Delete after" name="ttl" defaultValue="1h" />
       </Action>
     </>
   );

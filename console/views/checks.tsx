@@ -2,7 +2,7 @@
 import type { OutputOf } from '../../src/operations/table/index.ts';
 import type { Read } from '../api/read.ts';
 import { counted } from '../ui/format.ts';
-import { Advice, Loaded, Notice } from '../ui/states.tsx';
+import { Loaded, Problem } from '../ui/states.tsx';
 
 export function Checks({ query }: { query: Read<OutputOf<'doctor'>> }) {
   const checks = query.data?.checks ?? [];
@@ -12,11 +12,9 @@ export function Checks({ query }: { query: Read<OutputOf<'doctor'>> }) {
   return (
     <Loaded query={query}>
       {troubled.map(({ name, outcome, detail, fix }, index) => (
-        <Notice key={index} tone={outcome === 'failed' ? 'bad' : 'warn'}>
-          <div>
-            <strong>{name}:</strong> <Advice text={`${detail} ${fix ?? ''}`.trim()} />
-          </div>
-        </Notice>
+        <Problem key={index} tone={outcome === 'failed' ? 'bad' : 'warn'} text={detail} fix={fix}>
+          <strong>{name}:</strong>
+        </Problem>
       ))}
       <div className="summary dim">
         {checks.length - troubled.length} of {counted(checks.length, 'check')} passed at{' '}

@@ -5,7 +5,7 @@ import { HEAD_POLL_MS, useRead } from '../api/queries.ts';
 import { Action } from '../ui/action.tsx';
 import { duration } from '../ui/format.ts';
 import { Badge, Page } from '../ui/page.tsx';
-import { Advice, Loaded, Notice } from '../ui/states.tsx';
+import { Loaded, Notice, Problem } from '../ui/states.tsx';
 import { Name } from '../ui/text.tsx';
 
 type Status = OutputOf<'cluster.status'>;
@@ -39,13 +39,7 @@ function NodeCard({ node, canHandOver }: { node: Node; canHandOver: boolean }) {
           </Action>
         </div>
       </header>
-      {problem && (
-        <Notice tone={state === 'behind' ? 'warn' : 'bad'}>
-          <div>
-            <Advice text={`${problem} ${fix ?? ''}`.trim()} />
-          </div>
-        </Notice>
-      )}
+      {problem && <Problem tone={state === 'behind' ? 'warn' : 'bad'} text={problem} fix={fix} />}
     </article>
   );
 }
@@ -70,13 +64,7 @@ export function Cluster({ connected }: { connected: boolean | undefined }) {
   return (
     <Page title="Cluster" about={about}>
       <Loaded query={query}>
-        {status?.problem && (
-          <Notice tone={led ? 'warn' : 'bad'}>
-            <div>
-              <Advice text={status.problem} />
-            </div>
-          </Notice>
-        )}
+        {status?.problem && <Problem tone={led ? 'warn' : 'bad'} text={status.problem} />}
         {led && connected === false && !query.error && (
           <Notice tone="warn">
             The leader is not answering this page. One that has stopped is listed until its lease runs out.

@@ -1,8 +1,9 @@
-import { addressOf, go, projectOf } from '../address.ts';
+import { projectIn } from '../../src/base/refs/project.ts';
+import { addressOf, go } from '../address.ts';
 import { HEAD_POLL_MS, useAll, usePages } from '../api/queries.ts';
 import { Changes, Counts } from '../ui/changes.tsx';
+import { Filter } from '../ui/filter.tsx';
 import { count } from '../ui/format.ts';
-import { Filter } from '../ui/page.tsx';
 import { Empty, Loaded, Moved } from '../ui/states.tsx';
 import { Name } from '../ui/text.tsx';
 import { fullReference } from '../ui/typed.ts';
@@ -46,7 +47,7 @@ function Comparison({ reference, version, parameters }: Pick<RefProps, 'referenc
 
 export function Diff({ reference, status, version, parameters, tabs }: RefProps) {
   const { collection } = parameters;
-  const project = projectOf(reference);
+  const project = projectIn(reference);
   const [branches, pins] = [useAll('branch.list', { project }), useAll('pin.list', { project })];
   const isKnown = [branches, pins].every(({ data, error }) => data ?? error);
   const from = parameters.from && fullReference(parameters.from, status.alias, branches.data ?? [], pins.data ?? []);

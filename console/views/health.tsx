@@ -8,7 +8,7 @@ import { CopyUri } from '../ui/copy.tsx';
 import { bytes, count, counted, duration } from '../ui/format.ts';
 import { type Column, Table } from '../ui/list.tsx';
 import { Badge, Page } from '../ui/page.tsx';
-import { Advice, Empty, Loaded, Notice } from '../ui/states.tsx';
+import { Empty, Loaded, Problem } from '../ui/states.tsx';
 import { Checks } from './checks.tsx';
 
 type Live = ServerStatus['live'][number];
@@ -86,13 +86,7 @@ export function Health() {
       <Loaded query={query}>
         {status && (
           <>
-            {status.problem && (
-              <Notice tone="bad">
-                <div>
-                  <Advice text={status.problem} />
-                </div>
-              </Notice>
-            )}
+            {status.problem && <Problem text={status.problem} />}
             <div className="summary dim">
               <span>Tilde {status.version}</span>
               <span>{counted(status.projects, 'project')}</span>

@@ -1,7 +1,7 @@
 // The frame around the views of one document.
 import type { ComponentType } from 'react';
 import { addressOf, go, type View } from '../address.ts';
-import { Filter } from '../ui/page.tsx';
+import { Filter } from '../ui/filter.tsx';
 import { Empty } from '../ui/states.tsx';
 import type { RefProps } from './ref-page.tsx';
 

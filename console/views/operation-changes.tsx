@@ -1,5 +1,5 @@
 // What one operation changed, or set out to.
-import { addressOf, go } from '../address.ts';
+import { addressOf, go, operationAddress } from '../address.ts';
 import { usePages, useRead } from '../api/queries.ts';
 import type { Operation } from '../api/types.ts';
 import { ChangeFilter, Changes, Counts, type Wanted } from '../ui/changes.tsx';
@@ -21,7 +21,7 @@ export function OperationChanges({ id, wanted }: { id: number; wanted: Wanted })
   const about = operation.data && (
     <>
       <Outcome of={operation.data} />
-      <a href={addressOf('operations', '', { id })}>{operation.data.name}</a>
+      <a href={operationAddress(id)}>{operation.data.name}</a>
     </>
   );
   return (

@@ -1,5 +1,5 @@
 import { useState } from 'react';
-import { addressOf } from '../address.ts';
+import { addressOf, operationAddress } from '../address.ts';
 import { usePages, useRead } from '../api/queries.ts';
 import type { Operation } from '../api/types.ts';
 import { useReading } from '../reading.ts';
@@ -12,8 +12,6 @@ import { Name } from '../ui/text.tsx';
 import { plainValue } from '../values/model.ts';
 import { textOf } from '../values/text.ts';
 import { OperationActions } from './operation-actions.tsx';
-
-const addressFor = (id: number) => addressOf('operations', '', { id });
 
 export const Outcome = ({ of }: { of: Operation }) => <Badge word={of.undoneBy ? 'undone' : of.outcome} />;
 
@@ -30,7 +28,7 @@ const columnsFor = (selected: number): Column<Operation>[] => [
     title: 'Operation',
     style: 'medium strong',
     cell: ({ id, name }) => (
-      <a data-key="Enter" href={addressFor(id)} aria-current={id === selected}>
+      <a data-key="Enter" href={operationAddress(id)} aria-current={id === selected}>
         {name}
       </a>
     ),
@@ -64,7 +62,7 @@ function Details({ id }: { id: number }) {
             <p>
               <strong>{data.name}</strong> through <Name of={data.caller} />
               {data.durationMs !== null && `, in ${duration(data.durationMs)}`}.{' '}
-              {data.undoneBy && <a href={addressFor(data.undoneBy)}>Undone by operation {data.undoneBy}</a>}
+              {data.undoneBy && <a href={operationAddress(data.undoneBy)}>Undone by operation {data.undoneBy}</a>}
               {!data.inverse && 'It has no inverse.'}
             </p>
             {data.outputs.some(({ name, agedOut }) => name === 'changes' && !agedOut) && (

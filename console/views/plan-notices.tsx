@@ -1,5 +1,5 @@
 // What a reviewer must know of a plan besides its content.
-import { addressOf } from '../address.ts';
+import { addressOf, operationAddress } from '../address.ts';
 import type { Plan } from '../api/types.ts';
 import { Notice } from '../ui/states.tsx';
 import { Name } from '../ui/text.tsx';
@@ -43,7 +43,7 @@ export function PlanNotices({ plan }: { plan: Plan }) {
         <Notice tone="warn">
           <p>
             <strong>A part of this plan stands in {target}.</strong>{' '}
-            <a href={addressOf('operations', '', { id: online.operation })}>Operation {online.operation}</a>{' '}
+            <a href={operationAddress(online.operation)}>Operation {online.operation}</a>{' '}
             {online.paused
               ? 'has paused. Go on, take that part back, or keep it and give up the rest.'
               : 'is applying it in batches.'}

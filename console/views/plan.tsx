@@ -2,7 +2,7 @@
 
 import { useState } from 'react';
 import { describePart } from '../../src/features/merge/plans/part-names.ts';
-import { addressOf } from '../address.ts';
+import { operationAddress } from '../address.ts';
 import { useMay } from '../api/access.ts';
 import { HEAD_POLL_MS, usePages, useRead } from '../api/queries.ts';
 import type { CollectionChange, Conflict, Plan } from '../api/types.ts';
@@ -118,7 +118,7 @@ export function Review({ plan: id }: { plan: number }) {
           )}
           {numbers && <span className="dim">numbers add</span>}
           {arrays && <span className="dim">arrays combine</span>}
-          {appliedBy && <a href={addressOf('operations', '', { id: appliedBy })}>Applied by operation {appliedBy}</a>}
+          {appliedBy && <a href={operationAddress(appliedBy)}>Applied by operation {appliedBy}</a>}
           <span className="end">
             <Counts of={plan.summary} />
           </span>

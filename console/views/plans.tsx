@@ -61,12 +61,8 @@ export const PreviewMerge = ({ source, target, earlier }: PreviewProps) => (
     onDone={({ source, plan }) => go(planAddress(source, plan))}
   >
     <p>This makes a plan and finds its conflicts. No branch changes until the plan is applied.</p>
-    <label>
-      Merge (theirs) <input name="alias" defaultValue={source} placeholder="project~branch" required />
-    </label>
-    <label>
-      Into (ours) <input name="into" defaultValue={target ?? ''} placeholder="Its parent" />
-    </label>
+    <Field label="Merge (theirs)" name="alias" defaultValue={source} placeholder="project~branch" required />
+    <Field label="Into (ours)" name="into" defaultValue={target ?? ''} placeholder="Its parent" />
     <Check name="numbers" checked={!!earlier?.numbers}>
       Where both changed a number, add both differences
     </Check>

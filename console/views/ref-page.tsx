@@ -1,7 +1,8 @@
 // The frame around the views of a branch, or of a position on it.
 
 import type { ComponentType, ReactNode } from 'react';
-import { type Address, addressOf, aliasOf, projectOf } from '../address.ts';
+import { projectIn } from '../../src/base/refs/project.ts';
+import { type Address, addressOf, aliasOf } from '../address.ts';
 import { HEAD_POLL_MS, useRead } from '../api/queries.ts';
 import type { BranchStatus } from '../api/types.ts';
 import { CopyUri } from '../ui/copy.tsx';
@@ -56,7 +57,7 @@ export function RefPage({ view, reference, parameters, Body }: RefPageProps) {
   const shown = isInside ? `${aliasOf(reference)}:${lsn}` : reference;
   const [dialog, open] = useDialog();
   const repairs = useRepairs(status, !!position, open);
-  const { collection, id, command, user, app, actor, since } = parameters;
+  const { collection, id, command, user, app, actor, since, until } = parameters;
   // A document's history and its blame are two views of one document.
   const kept = (target: string) => (id && /^(?:document|blame)$/.test(target) ? { collection, id } : {});
   const tabs = (
@@ -97,14 +98,14 @@ export function RefPage({ view, reference, parameters, Body }: RefPageProps) {
   const actions = status && (
     <>
       {position ? located.data && <CopyUri uri={located.data.uri} /> : <CopyUri uri={status.uri} />}
-      <RepairButton repair={repairs.undo} preset={{ collection, command, user, app, actor, from: since }}>
+      <RepairButton repair={repairs.undo} preset={{ collection, command, user, app, actor, from: since, to: until }}>
         Undo writes…
       </RepairButton>
       <RepairButton repair={repairs.revert} preset={{ collection, id, to: position ? shown : undefined }}>
         {position ? 'Revert to here…' : 'Revert…'}
       </RepairButton>
       <RepairButton repair={repairs.refresh}>Refresh…</RepairButton>
-      {collection && id && <EraseButton project={projectOf(reference)} preset={{ collection, id }} open={open} />}
+      {collection && id && <EraseButton project={projectIn(reference)} preset={{ collection, id }} open={open} />}
       {!position && <PreviewMerge source={status.alias} target={status.parent} />}
     </>
   );

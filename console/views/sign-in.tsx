@@ -1,15 +1,10 @@
 import { setToken, tokenIn } from '../api/session.ts';
 import icon from '../icon.svg';
-import { formValues } from '../ui/page.tsx';
+import { submitting } from '../ui/form.tsx';
 
 export const SignIn = ({ refused }: { refused: boolean }) => (
   <main className="sign-in">
-    <form
-      onSubmit={(event) => {
-        event.preventDefault();
-        setToken(tokenIn(formValues(event.currentTarget).token ?? ''));
-      }}
-    >
+    <form onSubmit={submitting(({ token = '' }) => setToken(tokenIn(token)))}>
       <h1 className="brand">
         <img src={icon} alt="" /> Sign in to Tilde
       </h1>

@@ -1,5 +1,5 @@
 // The rows of a timeline.
-import { type ReactNode } from 'react';
+import type { ReactNode } from 'react';
 import { addressOf, aliasOf, planAddress } from '../address.ts';
 import type { BranchStatus, Entry, Pin } from '../api/types.ts';
 import { Badge, RefLink } from '../ui/page.tsx';

@@ -1,21 +1,23 @@
 import { useMemo } from 'react';
-import { addressOf, go, projectOf } from '../address.ts';
+import { projectIn } from '../../src/base/refs/project.ts';
+import { addressOf, go, operationAddress } from '../address.ts';
 import { useAll, usePages } from '../api/queries.ts';
 import type { BranchStatus, Entry } from '../api/types.ts';
 import { Author, CommandLink } from '../ui/author.tsx';
 import { CopyUri } from '../ui/copy.tsx';
+import { Filter } from '../ui/filter.tsx';
 import { type Column, Table } from '../ui/list.tsx';
-import { Badge, Filter, Time } from '../ui/page.tsx';
+import { Badge, Time } from '../ui/page.tsx';
 import { Empty, Loaded, Moved } from '../ui/states.tsx';
 import { Name } from '../ui/text.tsx';
 import { zoned } from '../ui/typed.ts';
-import { type RefProps } from './ref-page.tsx';
+import type { RefProps } from './ref-page.tsx';
 import { landmarksOf, type Step, stepsOf } from './timeline-steps.tsx';
 
 /** What Tilde wrote itself has an operation in place of a command. */
 function Cause({ entry: { command, operation: id }, reference }: { entry: Entry; reference: string }) {
   if (command) return <CommandLink id={command} reference={reference} />;
-  return id && <a href={addressOf('operations', '', { id })}>op {id}</a>;
+  return id && <a href={operationAddress(id)}>op {id}</a>;
 }
 
 const columnsFor = (status: BranchStatus, reference: string): Column<Step>[] => [
@@ -54,7 +56,7 @@ export function Timeline({ reference, status, version, parameters, tabs }: RefPr
   const wanted = { collection, user, app, actor, command: command ? Number(command) : undefined, until: zoned(until) };
   const isFiltered = Object.values(wanted).some((each) => each !== undefined);
   const { query, items, last, more, catchUp } = usePages('log', { ref: reference, ...wanted }, version);
-  const pinned = useAll('pin.list', { project: projectOf(reference) });
+  const pinned = useAll('pin.list', { project: projectIn(reference) });
   const pins = pinned.data;
   const steps = useMemo(() => {
     const landmarks = isFiltered ? [] : landmarksOf(items, pins ?? [], reference, status);

@@ -1,5 +1,5 @@
 import type { Conflict } from '../api/types.ts';
-import { formValues } from '../ui/page.tsx';
+import { submitting } from '../ui/form.tsx';
 import { storedValue } from '../values/model.ts';
 import { textOf } from '../values/text.ts';
 
@@ -16,13 +16,7 @@ interface EditorProps {
 }
 
 export const ValueEditor = ({ initial, onSave, onCancel }: EditorProps) => (
-  <form
-    className="editor"
-    onSubmit={(event) => {
-      event.preventDefault();
-      onSave(formValues(event.currentTarget).value ?? '');
-    }}
-  >
+  <form className="editor" onSubmit={submitting(({ value = '' }) => onSave(value))}>
     <textarea
       name="value"
       aria-label="Value"

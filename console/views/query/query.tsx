@@ -1,8 +1,7 @@
 // A query that only reads, on a branch or a position. It is kept in the address, so that it can be shared.
 import { type KeyboardEvent, useState } from 'react';
 import { addressOf, go } from '../../address.ts';
-import { Field, TextBox } from '../../ui/form.tsx';
-import { type FormValues, formValues } from '../../ui/page.tsx';
+import { Field, type FormValues, submitting, TextBox } from '../../ui/form.tsx';
 import { Empty } from '../../ui/states.tsx';
 import type { RefProps } from '../ref-page.tsx';
 import { Collections } from './collections.tsx';
@@ -24,13 +23,7 @@ function QueryForm({ asked, onSubmit }: { asked: FormValues; onSubmit: (values: 
     />
   );
   return (
-    <form
-      className="pane"
-      onSubmit={(event) => {
-        event.preventDefault();
-        onSubmit(formValues(event.currentTarget));
-      }}
-    >
+    <form className="pane" onSubmit={submitting(onSubmit)}>
       {isPipeline
         ? box('pipeline', 'Pipeline', '[{$group: {_id: "$status", n: {$sum: 1}}}]')
         : box('filter', 'Filter', '{status: "open"}')}

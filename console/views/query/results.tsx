@@ -2,9 +2,9 @@
 import { useMemo } from 'react';
 import { usePages } from '../../api/queries.ts';
 import { Value } from '../../ui/fields.tsx';
+import type { FormValues } from '../../ui/form.tsx';
 import { counted } from '../../ui/format.ts';
 import { Cards } from '../../ui/list.tsx';
-import type { FormValues } from '../../ui/page.tsx';
 import { Empty, Loaded, Moved } from '../../ui/states.tsx';
 import { IdLink } from '../../ui/text.tsx';
 import { fieldsOf } from '../../values/model.ts';

@@ -1,10 +1,9 @@
 // Removes every version of some documents from a project.
 import type { OutputOf } from '../../../src/operations/table/index.ts';
 import { useMay } from '../../api/access.ts';
-import { type OpenDialog } from '../../ui/dialog.tsx';
-import { Field, linesIn, TextBox } from '../../ui/form.tsx';
+import type { OpenDialog } from '../../ui/dialog.tsx';
+import { Field, type FormValues, linesIn, TextBox } from '../../ui/form.tsx';
 import { counted } from '../../ui/format.ts';
-import type { FormValues } from '../../ui/page.tsx';
 import { Rehearsal } from '../../ui/rehearsal.tsx';
 import { Advice, Notice } from '../../ui/states.tsx';
 import { Name } from '../../ui/text.tsx';

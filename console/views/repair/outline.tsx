@@ -1,7 +1,7 @@
 // What a repair would change, or has changed.
 import type { ReactNode } from 'react';
 import type { OutputOf } from '../../../src/operations/table/index.ts';
-import { addressOf } from '../../address.ts';
+import { addressOf, operationAddress } from '../../address.ts';
 import { CollectionCard, DocumentCard } from '../../ui/changes.tsx';
 import { SideNames } from '../../ui/fields.tsx';
 
@@ -26,7 +26,7 @@ export function Outline({
       <div className={`notice ${dryRun ? 'info' : 'good'}`} role="status">
         <p>
           <strong>{heading}</strong>{' '}
-          {dryRun ? 'Nothing has been written.' : <a href={addressOf('operations', '', { id })}>See operation {id}.</a>}
+          {dryRun ? 'Nothing has been written.' : <a href={operationAddress(id)}>See operation {id}.</a>}
         </p>
       </div>
       {children}

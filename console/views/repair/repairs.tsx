@@ -2,7 +2,7 @@
 import { useMay } from '../../api/access.ts';
 import type { BranchStatus } from '../../api/types.ts';
 import type { OpenDialog } from '../../ui/dialog.tsx';
-import type { FormValues } from '../../ui/page.tsx';
+import type { FormValues } from '../../ui/form.tsx';
 import { Refresh } from './refresh.tsx';
 import { Revert } from './revert.tsx';
 import { Undo } from './undo.tsx';

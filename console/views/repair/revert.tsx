@@ -1,7 +1,6 @@
 // Brings back some documents, or a collection, as they were.
 import { Counts } from '../../ui/changes.tsx';
-import { Field, linesIn, TextBox } from '../../ui/form.tsx';
-import type { FormValues } from '../../ui/page.tsx';
+import { Field, type FormValues, linesIn, TextBox } from '../../ui/form.tsx';
 import { Rehearsal } from '../../ui/rehearsal.tsx';
 import { Name } from '../../ui/text.tsx';
 import { zoned } from '../../ui/typed.ts';

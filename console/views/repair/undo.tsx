@@ -1,8 +1,7 @@
 // Takes back the writes of a command, an author or a range.
 import type { OutputOf } from '../../../src/operations/table/index.ts';
-import { Check, Field, rulesIn } from '../../ui/form.tsx';
+import { Check, Field, type FormValues, rulesIn } from '../../ui/form.tsx';
 import { count, counted } from '../../ui/format.ts';
-import type { FormValues } from '../../ui/page.tsx';
 import { Rehearsal } from '../../ui/rehearsal.tsx';
 import { IdLink, Name } from '../../ui/text.tsx';
 import { zoned } from '../../ui/typed.ts';

@@ -3,8 +3,8 @@
 import { useState } from 'react';
 import type { OutputOf } from '../../../src/operations/table/index.ts';
 import { useOperation } from '../../api/once.ts';
-import { TextBox } from '../../ui/form.tsx';
-import { formValues, Page } from '../../ui/page.tsx';
+import { formValues, submitting, TextBox } from '../../ui/form.tsx';
+import { Page } from '../../ui/page.tsx';
 import { Empty, Failure } from '../../ui/states.tsx';
 import { Follow, SourceField } from './follow.tsx';
 import { MaskReport } from './mask-report.tsx';
@@ -38,10 +38,7 @@ export function Masks() {
         <form
           className="pane"
           onChange={(event) => setSource(formValues(event.currentTarget).source ?? '')}
-          onSubmit={(event) => {
-            event.preventDefault();
-            submit();
-          }}
+          onSubmit={submitting(submit)}
         >
           <SourceField />
           <TextBox

@@ -9,7 +9,7 @@ import { Action } from '../../ui/action.tsx';
 import { Check, Field } from '../../ui/form.tsx';
 import { duration } from '../../ui/format.ts';
 import { Badge, Page } from '../../ui/page.tsx';
-import { Advice, Empty, Loaded, Notice } from '../../ui/states.tsx';
+import { Empty, Loaded, Problem } from '../../ui/states.tsx';
 import { Name } from '../../ui/text.tsx';
 import { Follow } from './follow.tsx';
 import { type News, NewsNotice } from './news.tsx';
@@ -60,13 +60,7 @@ function Source({ name, following, tell }: { name: string; following: Following;
           </Action>
         </div>
       </header>
-      {following.problem && (
-        <Notice tone="bad">
-          <div>
-            <Advice text={following.problem} />
-          </div>
-        </Notice>
-      )}
+      {following.problem && <Problem text={following.problem} />}
     </article>
   );
 }

@@ -42,7 +42,7 @@ test('a merge of one collection and a range, with the rules for numbers and arra
   expect([await notes.indexExists('at_1'), await notes.countDocuments()]).toEqual([true, 0]);
 });
 
-test('a merge in batches is paused, and goes on', async () => {
+test.each(['merge', 'operation'])('a merge in batches is paused from the page of the %s, and goes on', async (noun) => {
   const main = await tilde.project();
   const docs = (alias) => tilde.db(alias).collection('docs');
   await docs(main).insertMany(numbered(300, () => ({ v: 'old' })));
@@ -57,12 +57,17 @@ test('a merge in batches is paused, and goes on', async () => {
   const applying = tilde.run('merge.apply', { plan: page.plan, online: true }).catch(({ code }) => code);
   await reached.promise;
   try {
-    await confirm(page, 'Pause merge');
+    if (noun === 'operation') await page.getByRole('link', { name: /^Operation \d/ }).click();
+    await confirm(page, `Pause ${noun}`);
     await eventually(async () => (await tilde.run('op.list')).operations[0].name).toBe('op.cancel');
   } finally {
     held.resolve(undefined);
   }
   expect(await applying).toBe('CANCELLED');
+  if (noun === 'operation') {
+    await page.getByRole('button', { name: 'Keep the part' }).waitFor();
+    await page.goBack();
+  }
   await eventually(() => state(page)).toBe('paused');
   expect(await docs(main).countDocuments({ v: 'new' })).toBe(64);
 

@@ -44,4 +44,9 @@ test('a query reads any position with exact values, cannot write, and runs only 
   expect(await linesOf(page, 'Results')).toEqual(['{n: 1}']);
   await press(page, 'Show the latest');
   await eventually(() => linesOf(page, 'Results')).toEqual(['{n: 2}']);
+
+  await press(page, 'Find');
+  await fill(page, { Sort: '{_id: -1}', Projection: '{_id: 1}' });
+  await page.getByLabel('Filter').press('Control+Enter');
+  await eventually(() => linesOf(page, 'Results')).toEqual(['{_id: 3}', '{_id: 2}']);
 });

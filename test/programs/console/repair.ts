@@ -1,7 +1,7 @@
 // Who wrote what, and taking it back: commands, blame, undo, revert, refresh and erasure.
 import { MongoClient } from 'mongodb';
 import { expect, test } from 'vitest';
-import { eventually, fill, fitsEveryWidth, linesOf, open, press, rows, tilde } from './browser.ts';
+import { confirm, eventually, fill, fitsEveryWidth, linesOf, open, press, projectOf, rows, tilde } from './browser.ts';
 
 const orders = (alias) => tilde.db(alias).collection('orders');
 const all = (alias) => orders(alias).find().sort({ _id: 1 }).toArray();
@@ -105,4 +105,53 @@ test('a version is brought back, a branch refreshed, and a document erased', asy
   await rehearsed('2 versions of 1 document in orders', 'Erase for good', 'This has been erased');
   await eventually(() => page.getByText('"closed"').count()).toBe(0);
   expect(await all(main)).toHaveLength(1);
+});
+
+test('erased values leave a hidden tab, an open dry run, and a tab whose place in the feed is refused', async () => {
+  const main = await damaged();
+  await orders(main).insertMany([3, 4].map((_id) => ({ _id, status: `secret ${_id}` })));
+  const position = `${main}:${await tilde.head(main)}`;
+  const page = await open(`#/query/${position}?collection=orders`);
+  const setHidden = (value) =>
+    page.evaluate(`Object.defineProperty(document, 'hidden', { value: ${value}, configurable: true });
+      document.dispatchEvent(new Event('visibilitychange'))`);
+  async function erasedWhileHidden(id, text) {
+    await page.getByText(text).first().waitFor();
+    await Promise.all([page.waitForEvent('requestfailed', (each) => each.url().includes('/events')), setHidden(true)]);
+    await tilde.run('erase', { project: projectOf(main), collection: 'orders', id: [id], yes: true });
+    await setHidden(false);
+    await eventually(() => page.getByText(text).count()).toBe(0);
+  }
+  await erasedWhileHidden(3, 'secret 3');
+  await page.route('**/events?after=*', (route) => route.fulfill({ status: 410, body: '{}' }), { times: 1 });
+  await erasedWhileHidden(4, 'secret 4');
+  await eventually(() => rows(page, 'Results').count()).toBe(2);
+
+  await page.show(`#/commands/${main}?app=cleanup`);
+  await eventually(() => rows(page, 'Commands').count()).toBe(1);
+  await rows(page, 'Commands').press('u');
+  await erasedWhileHidden(2, '"closed"');
+  await page.getByText('Documents have been erased since').waitFor();
+});
+
+test("an undo starts from the timeline's Until, and a position's collection is brought back", async () => {
+  const main = await damaged();
+  const [before, lsn] = [await all(main), await tilde.head(main)];
+  await orders(main).deleteMany({});
+  const page = await open(`#/timeline/${main}?until=${encodeURIComponent('1h ago')}`);
+  const dialog = page.getByRole('dialog');
+  await press(page, 'Undo writes…');
+  expect(await dialog.getByLabel('To', { exact: true }).inputValue()).toBe('1h ago');
+  await press(dialog, 'Cancel');
+
+  await page.show(`#/timeline/${main}:${lsn}`);
+  await press(page, 'Revert to here…');
+  await fill(dialog, { Collection: 'orders' });
+  await press(dialog, 'Dry run');
+  await press(dialog, 'Revert');
+  await dialog.getByRole('link', { name: 'See operation' }).click();
+  expect(await all(main)).toEqual(before);
+  await confirm(page, 'Undo operation');
+  await page.getByText('Undone by operation').waitFor();
+  expect(await all(main)).toEqual([]);
 });

@@ -4,7 +4,7 @@ import { loginUri, passwordOf, startSecured } from '../../support/secured.ts';
 import { uniqueName } from '../../support/tilde.ts';
 import { confirm, eventually, fill, fitsEveryWidth, open, press, review, state, tilde } from './browser.ts';
 
-test('a mask is suggested, checked and followed with', async () => {
+test('a mask is suggested, checked and followed with, and a source is copied once', async () => {
   const main = await tilde.project();
   await tilde.db(main).collection('customers').insertOne({ email: 'ada@lovelace.org', country: 'UK' });
   const page = await open('#/masks');
@@ -27,6 +27,15 @@ test('a mask is suggested, checked and followed with', async () => {
   await page.getByText('has its first copy').waitFor();
   const copied = await tilde.db(`${name}~main`).collection('customers').findOne();
   expect(copied).toMatchObject({ country: 'UK', email: expect.not.stringContaining('lovelace') });
+
+  await page.show('#/sources');
+  await confirm(page, 'Follow a source', async () => {
+    await fill(page, { 'Project name': `${name}-once`, Source: main });
+    await page.getByLabel('Copy it once').check();
+  });
+  await page.getByText('has its first copy').waitFor();
+  const once = tilde.db(`${name}-once~main`).collection('customers');
+  expect((await once.deleteMany({ email: 'ada@lovelace.org' })).deletedCount).toBe(1);
 });
 
 test('a source is followed, written back to, given new credentials, lost and detached', async () => {

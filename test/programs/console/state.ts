@@ -2,7 +2,19 @@
 import { MongoClient } from 'mongodb';
 import { expect, test } from 'vitest';
 import { uniqueName } from '../../support/tilde.ts';
-import { clipboard, confirm, eventually, linesOf, open, press, review, rows, state, tilde } from './browser.ts';
+import {
+  clipboard,
+  confirm,
+  eventually,
+  linesOf,
+  open,
+  press,
+  projectOf,
+  review,
+  rows,
+  state,
+  tilde,
+} from './browser.ts';
 import { shopWithConflicts } from './shop.ts';
 
 test('a plan tells of later writes to its source, keeps its rules, and knows when it is undone or stale', async () => {
@@ -85,6 +97,21 @@ test("a document's history shows the drop that ended it", async () => {
     expect.stringMatching(/^drop .* It went with its collection\. v "old" absent$/),
     expect.stringMatching(/^put .* v absent "old"$/),
   ]);
+});
+
+test("a document's history follows swapped names, and begins anew in an empty fork", async () => {
+  const main = await tilde.project();
+  const db = tilde.db(main);
+  for (const name of ['a', 'b']) await db.collection(name).insertOne({ _id: 1, v: `of ${name}` });
+  for (const [from, to] of ['at', 'ba', 'tb']) await db.renameCollection(from, to);
+  const page = await open(`#/document/${main}?collection=a&id=1`);
+  await eventually(async () => (await linesOf(page, 'Versions'))[0]).toMatch(/^rename .* "of b"$/);
+
+  const alias = `${projectOf(main)}~empty`;
+  await tilde.run('branch.create', { alias, empty: true });
+  await tilde.db(alias).collection('a').insertOne({ _id: 1, v: 'own' });
+  await page.show(`#/document/${alias}?collection=a&id=1`);
+  await eventually(async () => (await linesOf(page, 'Versions'))[0]).toMatch(/^put .* v absent "own"$/);
 });
 
 test('Health is not green while the server is away or silent, and a deleted branch is not shown', async () => {

@@ -85,7 +85,7 @@ test('Compare offers pins, and takes a short name', async () => {
   }
 });
 
-test("a double click acts once, and an operation's changes can be read and filtered", async () => {
+test("a double click acts once, and an operation's changes can be read and filtered, in a list that keeps still", async () => {
   const { main, branch } = await shopWithConflicts(tilde, uniqueName());
   const page = await review(branch);
   const sent = [];
@@ -103,6 +103,19 @@ test("a double click acts once, and an operation's changes can be read and filte
   await eventually(() => rows(page, 'Changes').count()).toBe(4);
   await ask(page, 'Collection', 'customers');
   await eventually(() => linesOf(page, 'Changes')).toEqual([expect.stringMatching(/tier "silver" "gold"$/)]);
+
+  await page.getByLabel('Collection').fill('products');
+  await ask(page, '_id', '"kettle-1l"');
+  await eventually(() => linesOf(page, 'Changes')).toEqual([expect.stringContaining('"Spring kettle"')]);
+
+  await page.show('#/operations');
+  const top = rows(page, 'Operations').first();
+  await top.hover();
+  await tilde.run('pin.create', { ref: main, name: 'later' });
+  await page.getByText('There have been writes').waitFor();
+  expect(await top.innerText()).toContain('merge.apply');
+  await press(page, 'Show the latest');
+  await eventually(() => top.innerText()).toContain('pin.create');
 
   await page.show(`#/timeline/${main}`);
   await press(page, 'Preview merge');
