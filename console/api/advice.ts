@@ -67,6 +67,26 @@ const SAYINGS: [RegExp, Saying][] = [
   [/^`tilde log(?: [\w~-]+)?` /, say('The timeline lists the entries.')],
 ];
 
+/** The options that a dialog has a field for, by the words that stand at that field. */
+const FIELDS = new Map(
+  Object.entries({
+    ...Object.fromEntries(['from', 'to', 'into', 'collection', 'actor', 'command', 'write-back'].map((x) => [x, x])),
+    id: '_id',
+    ttl: 'time to live',
+    backup: 'keep its present state as',
+    import: 'copy it once',
+    rescan: 'accept another database',
+    online: 'short batches',
+    'numbers add': 'numbers add',
+    'schema-only': 'only the schema',
+  }),
+);
+
+export const withoutFlags = (text: string) =>
+  text.replace(/(?<=^| )--(numbers add|[a-z-]+)/g, (flag, name: string) =>
+    FIELDS.has(name) ? `“${FIELDS.get(name)}”` : flag,
+  );
+
 const COMMAND_LINE = /(?:^|[\s`])(?:--[a-z]|tilde [a-z])/;
 
 /** What has no place in the console is kept apart, as `commandLine`. */
@@ -76,12 +96,8 @@ export function adviceIn(hint: string): { here: Sentence[]; commandLine: string 
   for (const text of hint.split(/(?<=[.?]) (?=[A-Z`])/).filter(Boolean)) {
     const [pattern, saying] = SAYINGS.find(([each]) => each.test(text)) ?? [];
     if (saying) here.push(saying(...(pattern?.exec(text)?.slice(1) ?? [])));
-    else if (COMMAND_LINE.test(text)) rest.push(text);
-    else here.push({ text });
+    else if (COMMAND_LINE.test(withoutFlags(text))) rest.push(text);
+    else here.push({ text: withoutFlags(text) });
   }
   return { here, commandLine: rest.join(' ') };
 }
-
-/** A cause cannot be left out, so the options that it names become plain words. */
-export const withoutFlags = (message: string) =>
-  message.replace(/(?<= )--(numbers add|write-back|online|from|to|if-not-exists)\b/g, '“$1”');

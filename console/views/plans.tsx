@@ -34,11 +34,11 @@ const PartFields = ({ part }: { part: Plan['part'] | undefined }) => (
     <div className="fields">
       <Field
         name="from"
-        label="Only what came after"
+        label="From just after"
         placeholder="An LSN, a pin or a time"
         defaultValue={part?.from ?? ''}
       />
-      <Field name="to" label="And up to" placeholder="Its head" defaultValue={part?.to ?? ''} />
+      <Field name="to" label="Up to" placeholder="Its head" defaultValue={part?.to ?? ''} />
     </div>
   </details>
 );

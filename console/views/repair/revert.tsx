@@ -36,7 +36,7 @@ export const Revert = ({ alias, preset, onClose }: { alias: string; preset: Form
     <p>Unlike an undo, a revert skips nothing. It overwrites later writes to the documents that it brings back.</p>
     <div className="fields">
       <Field name="collection" label="Collection" defaultValue={preset.collection} required />
-      <Field name="to" label="As it was at" placeholder="An LSN, a pin or 1h ago" defaultValue={preset.to} required />
+      <Field name="to" label="Back to" placeholder="An LSN, a pin or 1h ago" defaultValue={preset.to} required />
     </div>
     <TextBox
       name="id"

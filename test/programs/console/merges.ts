@@ -19,7 +19,7 @@ test('a merge of one collection and a range, with the rules for numbers and arra
   const page = await open(`#/timeline/${branch}`);
   await confirm(page, 'Preview merge', async () => {
     await page.getByText('Merge only a part').click();
-    const range = { 'Only what came after': String(from), 'And up to': String(to) };
+    const range = { 'From just after': String(from), 'Up to': String(to) };
     await fill(page, { 'Only these collections, one on each line': 'stock', ...range });
     await page.getByLabel('changed a number').check();
     await page.getByLabel('changed an array').check();

@@ -142,6 +142,8 @@ test("an undo starts from the timeline's Until, and a position's collection is b
   const dialog = page.getByRole('dialog');
   await press(page, 'Undo writes…');
   expect(await dialog.getByLabel('To', { exact: true }).inputValue()).toBe('1h ago');
+  await press(dialog, 'Dry run');
+  await eventually(() => dialog.getByRole('alert').innerText()).toMatch(/needs “from”\. Give an LSN, .* “from” 1h\./);
   await press(dialog, 'Cancel');
 
   await page.show(`#/timeline/${main}:${lsn}`);
