@@ -1,6 +1,7 @@
 // The one way in to every operation.
 
 import { z } from 'zod';
+import { tryWithin } from '../base/async/within.ts';
 import { TildeError } from '../base/errors.ts';
 import { quote } from '../base/quote.ts';
 import { didYouMean } from '../base/suggest.ts';
@@ -57,6 +58,8 @@ const handlers: Handlers<OperationName> = {
 
 /** Operations in progress, of all callers together. */
 const MAX_RUNNING = 1024;
+/** How long a failure's answer waits for the routers. One that is silent has been evicted by then. */
+const APPLIED_MS = 5000;
 
 function operationNamed(name: string): Operation {
   if (Object.hasOwn(operations, name)) return operations[name as OperationName];
@@ -126,6 +129,8 @@ export function createInvoke(tilde: Tilde): { invoke: Invoke; idle(): Promise<un
       stopTimer({ outcome: 'failed' });
       if (error.code === 'INTERNAL') log.error({ err: cause, operation: name }, 'An operation failed');
       if (operation && !hasOpenChange(journal, operation)) finish('failed', error);
+      // It may have changed routes before it failed, or in rolling back.
+      if (operation) await tryWithin(APPLIED_MS, tilde.proxy.applied());
       if (error.code === 'CANCELLED') checkAccess(journal, call.access);
       throw error;
     }

@@ -1,4 +1,4 @@
-// What becomes of the read-only copies that a router could reach when it died.
+// What follows when a router dies or freezes, and is evicted.
 import { expect, test, vi } from 'vitest';
 import { allCopies } from '../../src/copies/copy.ts';
 import { retirePast } from '../../src/copies/release.ts';
@@ -26,4 +26,21 @@ test('its mirror goes on following, and its past copy is dropped and not handed 
   await vi.waitFor(() => expect(ids()).not.toContain(past.id), SOON);
   await vi.waitFor(async () => expect(await count(followed)).toBe(2), SOON);
   expect(await count(ref)).toBe(1);
+});
+
+test('an operation that fails answers only when a frozen router can no longer serve the routes from before', async () => {
+  await using cluster = createCluster();
+  const [leader, router] = await Promise.all([cluster.serve(), cluster.spawn('route')]);
+  const alias = await leader.project();
+  const c = leader.db(alias).collection('c');
+  await c.insertOne({ _id: 1 });
+  const to = String((await leader.run('status', { alias })).head);
+  await c.insertOne({ _id: 2 });
+  leader.on('attached', () => {
+    router.child.kill('SIGSTOP');
+    leader.parts.proxy.reserveIndexes('any', ['a change to the table']);
+    throw new Error('planted');
+  });
+  await expect(leader.run('reset', { alias, to })).rejects.toThrow();
+  expect(await leader.parts.proxy.metrics()).toContain('tilde_router_evictions_total 1');
 });
