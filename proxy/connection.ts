@@ -113,6 +113,8 @@ export class Connection implements ChannelEvents, FrameSink, Peer {
   sweep(nowMs: number): void {
     const { limits, metrics } = this.#context;
     const { state, beganAtMs, client } = this.exchange;
+    // A monitor that streams `hello` asks nothing more until it connects again.
+    if (this.exchange.monitoring && this.exchange.isShunning) return this.close();
     if (state !== 'idle' || this.hungUp) return;
     const expired =
       beganAtMs === 0

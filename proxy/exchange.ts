@@ -33,6 +33,7 @@ import { giveBack } from './wire/spare-buffers.ts';
 
 /** No shorter message has enough names to outgrow MongoDB's limit. */
 const LONG_MESSAGE_BYTES = 1_000_000;
+const NO_LEASE = 'This Tilde router has no lease, so it serves nobody. Its log and its /readyz say why.';
 const PRIMARY_POLL_MS = 20;
 const NEVER = () => new Promise<never>(() => {});
 
@@ -98,6 +99,12 @@ export class Exchange implements ReplyReader {
     this.#attempt(frame, 0, frame.length, this.beganAtMs);
   }
 
+  /** Whether the driver is to look for another router. Behind a balancer it has no other, and monitors none. */
+  get isShunning(): boolean {
+    const { permit, limits } = this.#context;
+    return !!permit && permit.lapsedMs > limits.shunMs && !this.client.balanced;
+  }
+
   #attempt(bytes: Buffer, start: number, end: number, nowMs: number): void {
     const request = new Request(new Message(bytes, start, end), this.#context, this.client);
     this.#request = request;
@@ -115,6 +122,7 @@ export class Exchange implements ReplyReader {
       if (end - start > LONG_MESSAGE_BYTES) checkLength(request.message);
       const { stopping } = this.#context;
       if (stopping === 'leaving' && link && request.command.kind === 'hello') return this.#interrupt();
+      if (request.command.kind === 'hello' && this.isShunning) throw new Refusal('HostUnreachable', NO_LEASE);
       if (this.dismissed && request.repeatable) return this.#interrupt();
       if (stopping && request.transaction?.state === 'new') throw new Wait('shutdown', NEVER());
       if (request.answer) return this.#finishWith(request.answer());

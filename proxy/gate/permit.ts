@@ -7,11 +7,17 @@ export class Permit {
   #untilMs = -Infinity;
   /** The monotonic clock stands still while the machine is suspended, and this one does not. */
   #untilDate = -Infinity;
+  #noticedMs: number | undefined;
   #renewal = Promise.withResolvers<void>();
 
   /** Set while it has run out. */
   get renewed(): Promise<void> | undefined {
     return performance.now() < this.#untilMs && Date.now() < this.#untilDate ? undefined : this.#renewal.promise;
+  }
+
+  /** For how long it has been known to have run out. So a freeze does not count, after which it is soon renewed. */
+  get lapsedMs(): number {
+    return this.renewed ? performance.now() - (this.#noticedMs ??= performance.now()) : 0;
   }
 
   /** `untilMs` is by `sharedNowMs`. That is read last, so that a freeze in between only shortens the permit. */
@@ -21,6 +27,7 @@ export class Permit {
     this.#untilMs = nowMs + leftMs;
     this.#untilDate = date + leftMs;
     if (leftMs <= 0) return;
+    this.#noticedMs = undefined;
     this.#renewal.resolve();
     this.#renewal = Promise.withResolvers();
   }
