@@ -121,6 +121,7 @@ export function startCapture(options: CaptureOptions): RunningCapture {
     },
     inspect,
     problem: (branch) => stopReason()?.message ?? (branch === undefined ? null : repairs.problem(branch)),
+    stopReason,
     lagSeconds: () => stream.lagSeconds,
     entries: () => ingest.entries,
     async close() {

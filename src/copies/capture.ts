@@ -1,3 +1,4 @@
+import type { TildeError } from '../base/errors.ts';
 import { withheldOn } from '../history/changes.ts';
 import { openGaps } from '../history/gaps.ts';
 import type { Journal } from '../history/journal/journal.ts';
@@ -32,6 +33,8 @@ export interface Capture {
   audited(): { compared: number; mismatches: number };
   /** Why the stream has stopped, or why a branch's rescan fails. Null if all is well. */
   problem(branch?: number): string | null;
+  /** Why the stream has stopped. */
+  stopReason(): TildeError | undefined;
   lagSeconds(): number;
   /** Document and catalog events stored since the start. */
   entries(): number;

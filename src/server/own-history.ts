@@ -1,6 +1,6 @@
 // How a state directory's own journal stands to a cluster: whether it can begin the replica, or go on without one.
 import { existsSync } from 'node:fs';
-import { TildeError } from '../base/errors.ts';
+import { isDiskFull, TildeError } from '../base/errors.ts';
 import type { Settings } from '../base/settings.ts';
 import { RESTORED } from '../features/backup/rejoin.ts';
 import { Journal } from '../history/journal/journal.ts';
@@ -8,6 +8,7 @@ import { exactPoint, readStanding } from '../history/journal/standing.ts';
 import { readyProjects } from '../history/projects.ts';
 import { anotherHistory } from '../history/replica/foreign.ts';
 import { leadsTo, type Mark } from '../history/replica/mark.ts';
+import { storePrefixOf } from '../history/store/installed.ts';
 import type { Upstream } from '../upstream/connection.ts';
 import { checkAlone, INSTALLATION, readMarker, runningElsewhere, staleState } from '../upstream/installation.ts';
 import { readLease } from '../upstream/lease/record.ts';
@@ -32,8 +33,6 @@ export const wasInCluster = ({ stateDir }: Directory): boolean => readStanding(j
 export interface OwnHistory {
   installation: string;
   hasProjects: boolean;
-  /** It comes from `tilde restore`, and is to take the place of any replica. */
-  restored: boolean;
 }
 
 /** That of a single server, or of a backup. */
@@ -41,8 +40,23 @@ export async function ownHistory(directory: Directory): Promise<OwnHistory | und
   if (!existsSync(journalPath(directory.stateDir)) || wasInCluster(directory)) return undefined;
   return await looking(directory, (journal) => {
     const installation = journal.meta<string>(INSTALLATION);
-    const [hasProjects, restored] = [readyProjects(journal).length > 0, !!journal.meta(RESTORED)];
-    return installation ? { installation, hasProjects, restored } : undefined;
+    return installation ? { installation, hasProjects: readyProjects(journal).length > 0 } : undefined;
+  });
+}
+
+/**
+ * The store's prefix of a journal that comes from `tilde restore`, and has not yet taken its installation over. Such a
+ * journal is a cluster's from before its first shipment, so it is told by what it holds.
+ */
+export async function restoredPrefix(directory: Directory, installation: string): Promise<string | undefined> {
+  const path = journalPath(directory.stateDir);
+  if (!existsSync(path) || readStanding(path)?.span) return undefined;
+  const look = (journal: Journal) =>
+    journal.meta(RESTORED) && journal.meta(INSTALLATION) === installation ? storePrefixOf(journal) : undefined;
+  // One that cannot be read is what the replica is there to replace.
+  return await looking(directory, look).catch((error: unknown) => {
+    if (!wasInCluster(directory) || isDiskFull(error)) throw error;
+    return undefined;
   });
 }
 

@@ -107,7 +107,12 @@ test('a machine with the same host name and state directory does not depose the 
   expect(await twin.run('cluster.status')).toMatchObject({ epoch: 1 });
 });
 
-test('a damaged replica is reported, and a backup takes its place', async () => {
+const crashes = [
+  ['at its first start', false],
+  ['after a crash before its first shipment', true],
+] as const;
+
+test.each(crashes)('a damaged replica is reported, and a backup takes its place %s', async (_when, hasCrashed) => {
   await using cluster = createCluster();
   const leader = await cluster.serve();
   const main = await leader.project();
@@ -128,6 +133,8 @@ test('a damaged replica is reported, and a backup takes its place', async () => 
     { source: destination, stateDir, store: cluster.store },
     { signal: new AbortController().signal, progress() {} },
   );
+  // A leader notes this just before it ships.
+  if (hasCrashed) writeStanding(path.join(stateDir, 'journal.db'), {});
   const first = await cluster.serve({ stateDir });
   await cluster.healthy();
   await first.run('cluster.handover');

@@ -1,15 +1,18 @@
 // Faults that take a cluster seconds to ride out, since leases must run out.
 import fs from 'node:fs';
+import { syncBuiltinESMExports } from 'node:module';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import Database from 'better-sqlite3';
 import { MongoClient } from 'mongodb';
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { throughRelay } from '../lease/support.ts';
 import { chunkFiles, noisy } from '../production/backups.ts';
 import { expectFollowed } from '../sources/support.ts';
 import { createCertificate } from '../support/certificate.ts';
 import { createCluster } from '../support/cluster.ts';
 import { numbered } from '../support/contents.ts';
+import { startMongod } from '../support/mongod.ts';
 import { SOON } from '../support/secured.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
@@ -92,6 +95,32 @@ test('a leader gives way if it alone cannot write to the store, and not while no
   await vi.waitFor(() => expect(standby.parts).toBeDefined(), SOON);
   await leader.converges(main);
   point(far, cluster.store);
+  await cluster.healthy();
+});
+
+test('a leader whose disk is full gives way, but only to a standby that has room', async () => {
+  await using cluster = createCluster();
+  const leader = await cluster.serve();
+  const standby = await cluster.serve();
+  const main = await leader.project();
+  await cluster.healthy();
+  const full = Object.assign(fs.statfsSync(standby.stateDir), { bavail: 0 });
+  const statfs = vi.spyOn(fs, 'statfsSync').mockReturnValue(full);
+  syncBuiltinESMExports();
+  onTestFinished(() => (statfs.mockRestore(), syncBuiltinESMExports()));
+
+  const { capture, journal } = leader.parts;
+  vi.spyOn(journal, 'transaction').mockImplementation(() => {
+    throw new Database.SqliteError('database or disk is full', 'SQLITE_FULL');
+  });
+  await standby.db(main).collection('c').insertOne({ _id: 1 });
+  await vi.waitFor(() => expect(capture.stopReason()).toMatchObject({ code: 'DISK_FULL' }), SOON);
+  await sleep(7000);
+  expect(await standby.run('cluster.status')).toMatchObject({ epoch: 1 });
+
+  full.bavail = 2 ** 30;
+  await vi.waitFor(() => expect(standby.parts).toBeDefined(), SOON);
+  await leader.converges(main);
   await cluster.healthy();
 });
 
@@ -201,4 +230,31 @@ test('over TLS, a request reaches the leader through a standby and a router', as
   await cluster.healthy();
   expect(await router.run('cluster.handover')).toEqual({ from: first.adminUrl, to: second.adminUrl });
   await first.converges(main);
+});
+
+test('drivers leave a router that has had no lease for a while, and come back to it', async () => {
+  await using mongod = await startMongod();
+  await using cluster = createCluster({ upstream: mongod.uri });
+  await using direct = new MongoClient(cluster.upstream);
+  const leader = await cluster.serve();
+  const router = await cluster.route();
+  const main = await leader.project();
+  const [lost, well] = [router, leader].map(({ uri }) => new URL(uri).host);
+  await using client = new MongoClient(`mongodb://${lost},${well}`, { heartbeatFrequencyMS: 500 });
+  const types = {};
+  client.on('serverDescriptionChanged', ({ address, newDescription }) => (types[address] = newDescription.type));
+  const c = client.db(main).collection('c');
+  await c.insertOne({});
+  await vi.waitFor(() => expect(types).toEqual({ [lost]: 'Mongos', [well]: 'Mongos' }), SOON);
+
+  // MongoDB refuses this router's renewals, and still answers `hello`.
+  const meta = direct.db('tilde_meta');
+  await meta.command({ collMod: 'nodes', validator: { 'report.admin': { $ne: router.adminUrl } } });
+  await vi.waitFor(() => expect(types).toEqual({ [lost]: 'Unknown', [well]: 'Mongos' }), SOON);
+  for (let count = 0; count < 20; count++) await c.findOne({}, { maxTimeMS: 5000 });
+  await using alone = new MongoClient(router.uri, { serverSelectionTimeoutMS: 1000 });
+  await expect(alone.connect()).rejects.toThrow('has no lease');
+
+  await meta.command({ collMod: 'nodes', validator: {} });
+  await vi.waitFor(() => expect(types[lost]).toBe('Mongos'), SOON);
 });

@@ -20,6 +20,8 @@ export interface Duty {
   fix?: string | null;
   /** A standby's: the store takes its writes, while the leader's mark stands still. */
   couldRelieve?: boolean;
+  /** A standby's: its disk has room for it to lead. */
+  hasRoom?: boolean;
 }
 
 export interface NodeReport extends Report, Omit<Duty, 'role'>, Pick<NodeStatus, 'host' | 'uri' | 'version'> {

@@ -13,7 +13,7 @@ import type { Invoke } from '../../operations/table/define.ts';
 import { newInstallationId } from '../../upstream/installation.ts';
 import { shareKeys } from '../../upstream/shared-keys.ts';
 import { vetUpstream } from '../join.ts';
-import { type OwnHistory, ownHistory, wasInCluster } from '../own-history.ts';
+import { ownHistory, wasInCluster } from '../own-history.ts';
 import { onceUp } from '../reach-upstream.ts';
 import type { Authenticate, Process, Surfaces } from '../surfaces.ts';
 import { type Node, startNode, untilServing } from './node.ts';
@@ -56,7 +56,6 @@ export async function startMemberWith(
   const { promise: failed, resolve: fail } = Promise.withResolvers<Error>();
   stack.adopt(openStateDir(settings.stateDir), (directory) => directory.close());
   let turns: Turns | undefined;
-  let own: OwnHistory | undefined;
   const leading = () => turns?.term?.leader;
   const authenticate: Authenticate = (secret) => {
     const journal = leading()?.tilde.journal;
@@ -77,7 +76,7 @@ export async function startMemberWith(
       // This comes first, since reading the journal migrates it.
       const authenticated = await vetUpstream(settings, upstream, log);
       if (wasInCluster(settings)) await onceUp(upstream, log, () => checkKnown(upstream, settings.cluster.name));
-      own = await ownHistory(settings);
+      const own = await ownHistory(settings);
       const first = { installation: own?.installation ?? newInstallationId(), blank: !own };
       const enter = () => enterCluster(upstream, settings.cluster.name, first, own?.hasProjects ?? false);
       const record = await onceUp(upstream, log, enter);
@@ -96,10 +95,9 @@ export async function startMemberWith(
       metrics: () => [leading()?.tilde.metrics.text(), leading()?.tilde.proxy.metrics()],
     },
   });
-  const restored = !!own?.restored && own.installation === node.record.installation;
   turns = stack.use(
     new Turns({
-      ...{ node, settings, log, hook, restored, fail },
+      ...{ node, settings, log, hook, fail },
       command: (body, login, signal) => surfaces.runCommand({ authenticate, invoke, signal }, body, login),
     }),
   );

@@ -13,11 +13,11 @@ import { type Lease, takeLease } from '../../upstream/lease/lease.ts';
 import { readLease } from '../../upstream/lease/record.ts';
 import { CLUSTER_TIMING, type LeaseState, mayTake, type Owner } from '../../upstream/lease/rules.ts';
 import { homeOf } from '../join.ts';
-import { vetFounder } from '../own-history.ts';
+import { restoredPrefix, vetFounder } from '../own-history.ts';
 import { readNodes } from '../routers/nodes.ts';
 import type { Duty } from './condition.ts';
 import type { Node } from './node.ts';
-import { StoreWitness } from './relief.ts';
+import { hasRoom, StoreWitness } from './relief.ts';
 
 /** How often it reads the lease: beside a leader, without one, and after a failure. */
 const LOOK_MS = { led: 100, vacant: 10, failed: 500 };
@@ -40,8 +40,6 @@ export interface StandbyOptions {
   settings: MemberSettings;
   log: Logger;
   hook: History['hook'];
-  /** Whether its own journal is to take the place of the replica. */
-  restored: boolean;
   /** Why its last term failed. It then leaves the lease to others for a while. */
   failure: TildeError | undefined;
 }
@@ -54,12 +52,15 @@ export class Standby {
   readonly #abstainsUntilMs: number;
   readonly #witness = new StoreWitness();
   #following: { prefix: string; follower: Follower } | undefined;
+  /** Set while its own journal is to take the place of the replica. Undefined until that has been looked up. */
+  #restore: { prefix: string } | null | undefined;
   #first: LeaseState | null | undefined;
   #readMs = Infinity;
   #graceUntilMs = 0;
   #behindSinceMs: number | undefined = performance.now();
   #problem: string | null = 'It has not caught up with the replica yet.';
   #fix: string | null = null;
+  #hasRoom = false;
   #logged: string | undefined;
 
   constructor(options: StandbyOptions) {
@@ -75,7 +76,8 @@ export class Standby {
     const abstains = failure && performance.now() < this.#abstainsUntilMs;
     if (abstains)
       return { role: 'standby', lagMs, problem: `It could not lead. ${failure.message}`, fix: failure.hint };
-    return { role: 'standby', lagMs, problem: this.#problem, fix: this.#fix, couldRelieve: this.#witness.couldRelieve };
+    const fitness = { couldRelieve: this.#witness.couldRelieve, hasRoom: this.#hasRoom };
+    return { role: 'standby', lagMs, problem: this.#problem, fix: this.#fix, ...fitness };
   }
 
   /** Undefined once the signal has fired. It rejects if this directory can never be one of the cluster's. */
@@ -123,6 +125,7 @@ export class Standby {
     const { follower } = this.#following;
     await follower.catchUp(mark);
     this.#behindSinceMs = undefined;
+    this.#hasRoom = hasRoom(settings.stateDir);
     this.#witness.saw(mark.last, () => follower.probe());
   }
 
@@ -130,7 +133,7 @@ export class Standby {
   #mayTake(state: LeaseState | null): boolean {
     this.#first ??= state;
     const isRenewed = !!state?.owner && (state.epoch !== this.#first?.epoch || state.serial !== this.#first.serial);
-    if (isRenewed && this.#options.restored) {
+    if (isRenewed && this.#restore) {
       const message = `This state directory was restored from a backup, and ${state.owner?.home} is leading its cluster.`;
       throw new TildeError('STARTUP_FAILED', message, "Stop the cluster's other servers, and start this one first.");
     }
@@ -149,12 +152,24 @@ export class Standby {
       throw new TildeError('NO_LEADER', `The last leader refused it. ${refusal}`, 'Set it up as the other nodes are.');
   }
 
+  /** Once a mark has the restored journal's prefix, the replica is that journal's, and may have gone on since. */
+  async #isRestored(mark: PlacedMark | undefined): Promise<boolean> {
+    const { node, settings } = this.#options;
+    if (this.#restore === undefined) {
+      const prefix = await restoredPrefix(settings, node.record.installation);
+      this.#restore = prefix === undefined ? null : { prefix };
+    }
+    if (this.#restore?.prefix === mark?.prefix) this.#restore = null;
+    return this.#restore !== null;
+  }
+
   async #look(signal: AbortSignal): Promise<Won | undefined> {
-    const { node, settings, restored } = this.#options;
+    const { node, settings } = this.#options;
     const { upstream, record } = node;
     const state = await readLease(upstream, record.installation, signal);
     if (performance.now() - this.#readMs > OUTAGE_MS) this.#graceUntilMs = performance.now() + OUTAGE_MS;
     this.#readMs = performance.now();
+    const restored = await this.#isRestored(markOf(state));
     const seen = restored ? undefined : markOf(state);
     if (seen) await this.#catchUp(seen);
     if (!canLead(seen))

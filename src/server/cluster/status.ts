@@ -37,12 +37,12 @@ export async function survey(upstream: Upstream, installation: string) {
   const leader =
     lease && lease.leftMs > 0 ? records.find(({ report }) => report.boot === lease.owner?.boot) : undefined;
   const nodes = records.map((node) => {
-    const { role, admin, host, uri, version, lagMs, boot } = node.report;
+    const { role, admin, host, uri, version, lagMs, boot, couldRelieve, hasRoom } = node.report;
     // A node reports a moment after its role has changed, so the lease decides.
     const actual = node === leader ? 'leader' : role === 'router' ? 'router' : 'standby';
     const lagSeconds = lagMs === null ? null : lagMs / 1000;
     const status: NodeStatus = { role: actual, admin, host, uri, version, lagSeconds, ...condition(node, leader) };
-    return { boot, status, couldRelieve: !!node.report.couldRelieve };
+    return { boot, status, couldRelieve, hasRoom };
   });
   const rank = ({ status }: (typeof nodes)[number]) => ROLES.indexOf(status.role);
   nodes.sort((a, b) => rank(a) - rank(b) || a.status.admin.localeCompare(b.status.admin));

@@ -102,15 +102,14 @@ export class Term implements AsyncDisposable {
     this.leader = stack.use(leader);
     this.#invoke = settledAnswers(leader.invoke, tenure);
     const ending = stack.adopt(new AbortController(), (each) => each.abort());
-    const giveWay = (boot: string) => {
-      this.successor ??= boot;
-      const message = `Only this server cannot write to the store. ${shipper.status().problem}`;
-      fail(new TildeError('STORE_UNAVAILABLE', message, 'Check its way to the store, and its credentials.'));
-      // Nothing more can be shipped, so the end of the term must not wait for that.
-      return Promise.all([shipper.close(), release()]);
-    };
-    untilRelieved(node, () => shipper.status().problem !== null, ending.signal)
-      .then(giveWay)
+    const troubles = { store: () => shipper.status().problem, capture: () => leader.tilde.capture.stopReason() };
+    untilRelieved(node, troubles, ending.signal)
+      .then(async ({ boot, reason }) => {
+        this.successor ??= boot;
+        fail(reason);
+        // Nothing more can be shipped, so the end of the term must not wait for that.
+        if (reason.code === 'STORE_UNAVAILABLE') await Promise.all([shipper.close(), release()]);
+      })
       .catch(() => {});
     log.info({ epoch: lease.epoch }, 'This server leads the cluster');
   }

@@ -13,7 +13,6 @@ const END_MS = 15_000;
 const WARM_CONNECTIONS = 8;
 
 export interface TurnsOptions extends Omit<TermOptions, 'upstream'> {
-  restored: boolean;
   /** The process cannot go on. */
   fail: (error: Error) => void;
 }
@@ -53,12 +52,11 @@ export class Turns implements AsyncDisposable {
   }
 
   async #run(): Promise<void> {
-    let { restored } = this.#options;
-    for (let failure: TildeError | undefined; ; restored = false) {
+    for (let failure: TildeError | undefined; ; ) {
       // It connects while it stands by, so that a takeover need not.
       await using upstream = this.#options.node.upstream.another();
       for (let opened = 0; opened < WARM_CONNECTIONS; opened++) upstream.run('admin', { ping: 1 }).catch(() => {});
-      this.#standby = new Standby({ ...this.#options, restored, failure });
+      this.#standby = new Standby({ ...this.#options, failure });
       const won = await this.#standby.untilWon(this.#stopping.signal);
       if (!won) return;
       failure = await this.#lead(new Term({ ...this.#options, upstream }), won);
