@@ -57,11 +57,14 @@ interface Readings {
   upstreamChanges: number;
 }
 
-function family(name: string, type: string, help: string, samples: number | string[]): string {
-  const full = `tilde_proxy_${name}`;
+/** One metric in Prometheus's text format. A sample is what follows the name on its line. */
+export function metricText(name: string, type: string, help: string, samples: number | string[]): string {
+  const full = `tilde_${name}`;
   const lines = (typeof samples === 'number' ? [` ${samples}`] : samples).map((sample) => `${full}${sample}\n`);
   return `# HELP ${full} ${help}\n# TYPE ${full} ${type}\n${lines.join('')}`;
 }
+
+const family: typeof metricText = (name, ...rest) => metricText(`proxy_${name}`, ...rest);
 
 const labelled = (label: string, counts: Record<string, number>): string[] =>
   Object.entries(counts).map(([value, count]) => `{${label}="${value}"} ${count}`);

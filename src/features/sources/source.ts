@@ -7,6 +7,7 @@ import { firstItems } from '../../base/async/batches.ts';
 import { documentKey } from '../../base/bson/key.ts';
 import { BUCKETS, type Catalog, type Definition, isTemporary, shownName } from '../../base/catalog/collection.ts';
 import { TildeError } from '../../base/errors.ts';
+import { MONGO_URI } from '../../base/refs/mongo-uri.ts';
 import { parseReference } from '../../base/refs/reference.ts';
 import type { Branch } from '../../history/branches.ts';
 import { lookUp } from '../../history/documents/lookup.ts';
@@ -35,7 +36,7 @@ interface Readable extends AsyncDisposable {
 /** The name of the sealed URI. */
 export const SOURCE_SECRET = 'source';
 
-const isUri = (source: string): boolean => /^\s*mongodb(?:\+srv)?:\/\//.test(source);
+const isUri = (source: string): boolean => MONGO_URI.test(source);
 
 export function checkFollowable(source: string): void {
   if (isUri(source) || parseReference(source).at.kind === 'head') return;

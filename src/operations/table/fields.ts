@@ -1,5 +1,6 @@
 // Arguments and result fields that several operations share. Text is parsed by the handlers, in one place each.
 import { z } from 'zod';
+import { MONGO_URI } from '../../base/refs/mongo-uri.ts';
 
 export const DEFAULT_PAGE_ITEMS = 50;
 const MAX_PAGE_ITEMS = 10_000;
@@ -62,9 +63,8 @@ export const instant = z.iso.datetime();
 export const document = z.record(z.string(), z.unknown());
 
 // Checked before the input is journaled: without its scheme, a password in a URI would not be recognised as one.
-const URI = /^\s*mongodb(?:\+srv)?:\/\//;
 const URI_EXPECTED = 'expected a URI that starts with mongodb:// or mongodb+srv://';
-export const sourceUri = (what: string) => z.string().max(8192).regex(URI, URI_EXPECTED).describe(what);
+export const sourceUri = (what: string) => z.string().max(8192).regex(MONGO_URI, URI_EXPECTED).describe(what);
 export const writeBack = sourceUri(
   'For a followed main: write to its source, as the user in this URI. The URI serves this run alone',
 ).optional();
@@ -73,6 +73,6 @@ export const source = (what: string) =>
   z
     .string()
     .max(8192)
-    .regex(new RegExp(`${URI.source}|^\\s*[\\w-]+~[^@/?]*$`), `${URI_EXPECTED}, or a reference such as shop~main`)
+    .regex(new RegExp(`${MONGO_URI.source}|^\\s*[\\w-]+~[^@/?]*$`), `${URI_EXPECTED}, or a reference such as shop~main`)
     .describe(what);
 export const following = z.object({ source: z.string(), lagSeconds: z.number(), problem: z.string().nullable() });

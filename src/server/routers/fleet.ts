@@ -5,6 +5,7 @@ import type { Duplex } from 'node:stream';
 import type { Activity, GateState, ProxyControl, Quietness, RouteUpdate } from '../../../proxy/contract.ts';
 import { inTries, tryTakesMs } from '../../../proxy/gate/shut.ts';
 import { LIMITS } from '../../../proxy/limits.ts';
+import { metricText } from '../../../proxy/metrics.ts';
 import { tryWithin } from '../../base/async/within.ts';
 import { TildeError } from '../../base/errors.ts';
 import { Publisher, type PublisherOptions } from './publisher.ts';
@@ -124,14 +125,8 @@ export async function startFleet(options: FleetOptions): Promise<Fleet> {
     receipts: (captured) => peers.receipts.collect(captured),
     activity: async () => merged((await publisher.ask((link, term) => link.call('activity', term))).flat()),
     metrics: async () =>
-      [
-        ['routers', 'gauge', 'Routers that are connected to this leader.', peers.links.size],
-        ['router_evictions_total', 'counter', 'Routers that this leader has evicted.', publisher.evictions],
-      ]
-        .map(
-          ([name, type, help, n]) => `# HELP tilde_${name} ${help}\n# TYPE tilde_${name} ${type}\ntilde_${name} ${n}\n`,
-        )
-        .join(''),
+      metricText('routers', 'gauge', 'Routers that are connected to this leader.', peers.links.size) +
+      metricText('router_evictions_total', 'counter', 'Routers that this leader has evicted.', publisher.evictions),
     close: () => (closing ??= close()),
     hangUp: () => peers.hangUp(),
   };

@@ -3,15 +3,15 @@ import type { Document } from 'mongodb';
 import { META_DATABASE } from '../../base/database-names.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { MAJORITY } from '../../upstream/documents.ts';
-import { Code, ignoring } from '../../upstream/errors.ts';
 import { ANY_ID } from '../../upstream/installation.ts';
+import { extend, LEFT_MS } from '../../upstream/lease/expiring.ts';
 import { parseMember, ROUTER_LEASE_MS } from './membership.ts';
 
 const NODES = 'nodes';
 /** A process that has died is shown for this long. */
 const SHOWN_MS = 60_000;
 const MAX_NODES = 10_000;
-const LEFT_MS = { $toDouble: { $subtract: ['$expiresAt', '$$NOW'] } };
+const LEASE = { lastsMs: ROUTER_LEASE_MS, bounded: true };
 
 /** What a process says of itself. */
 export interface Report {
@@ -54,21 +54,17 @@ export async function readNodes<Given extends Report>(
   return (cursor as { firstBatch: NodeRecord<Given>[] }).firstBatch;
 }
 
-async function extend(upstream: Upstream, q: Document, fields: Document, upsert: boolean): Promise<boolean> {
-  const literals = Object.entries(fields).map(([name, value]) => [name, { $literal: value as unknown }]);
-  const u = [{ $set: { ...Object.fromEntries(literals), expiresAt: { $add: ['$$NOW', ROUTER_LEASE_MS] } } }];
-  // A later answer is of no use. While a primary lacks a majority, such writes would take up all connections.
-  const writeConcern = { ...MAJORITY, wtimeout: ROUTER_LEASE_MS };
-  const command = { update: NODES, updates: [{ q, u, upsert }], writeConcern };
-  return (await upstream.run(META_DATABASE, command).catch(ignoring(Code.duplicateKey)))?.n === 1;
-}
-
 export const enrol = (upstream: Upstream, installation: string, _id: string, term: number, line: Line) =>
-  extend(upstream, { _id, term: { $lt: term } }, { ...line, installation, term, evicted: false }, true);
+  extend(upstream, NODES, {
+    ...LEASE,
+    filter: { _id, term: { $lt: term } },
+    fields: { ...line, installation, term, evicted: false },
+    upsert: true,
+  });
 
 /** False once it has been evicted. */
 export const renew = (upstream: Upstream, _id: string, term: number, line: Line) =>
-  extend(upstream, { _id, term, evicted: false }, line, false);
+  extend(upstream, NODES, { ...LEASE, filter: { _id, term, evicted: false }, fields: line });
 
 async function remove(upstream: Upstream, q: Document): Promise<void> {
   await upstream.run(META_DATABASE, { delete: NODES, deletes: [{ q, limit: 0 }], writeConcern: MAJORITY });

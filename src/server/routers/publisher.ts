@@ -7,7 +7,7 @@ import { unlessAborted } from '../../base/async/unless-aborted.ts';
 import { hasCode } from '../../base/errors.ts';
 import type { Upstream } from '../../upstream/connection.ts';
 import { isTransient, unavailable } from '../../upstream/errors.ts';
-import type { Tenure } from '../../upstream/lease/lease.ts';
+import type { Tenure } from '../../upstream/tenure.ts';
 import type { Link } from './link.ts';
 import { parseMember } from './membership.ts';
 import { evictMember, removeDeadNodes } from './nodes.ts';

@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import type { Logger } from 'pino';
 import type { Bequest, Certificate, LocalProxy, ProxyHost, ProxyOptions } from '../../../proxy/contract.ts';
 import { sharedNowMs } from '../../../proxy/gate/permit.ts';
+import { metricText } from '../../../proxy/metrics.ts';
 import { tryWithin } from '../../base/async/within.ts';
 import { TildeError } from '../../base/errors.ts';
 import type { Settings } from '../../base/settings.ts';
@@ -225,8 +226,7 @@ export class Router {
   }
 
   async metrics(): Promise<string> {
-    const gauge = (name: string, help: string, value: boolean) =>
-      `# HELP tilde_router_${name} ${help}\n# TYPE tilde_router_${name} gauge\ntilde_router_${name} ${Number(value)}\n`;
+    const gauge = (name: string, help: string, is: boolean) => metricText(`router_${name}`, 'gauge', help, Number(is));
     return [
       await this.#proxy.metrics(),
       gauge('serving', '1 while the router has its lease and the routes.', this.problem() === null),

@@ -8,7 +8,7 @@ import type { Upstream } from '../../upstream/connection.ts';
 import { MAJORITY } from '../../upstream/documents.ts';
 import { Code, ignoring } from '../../upstream/errors.ts';
 import { idsUnder } from '../../upstream/installation.ts';
-import { deposed } from '../../upstream/lease/lease.ts';
+import { deposed } from '../../upstream/tenure.ts';
 import { type Change, Table } from './table.ts';
 
 const HEADS = 'routes';

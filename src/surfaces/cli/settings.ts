@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Address } from '../../base/address.ts';
 import { TildeError } from '../../base/errors.ts';
 import { quote } from '../../base/quote.ts';
+import { MONGO_URI } from '../../base/refs/mongo-uri.ts';
 import { checkName, parseReference } from '../../base/refs/reference.ts';
 import { parseDurationMs } from '../../base/refs/units.ts';
 import {
@@ -170,8 +171,7 @@ function refuse(text: string, what: string, hint: string): never {
 }
 
 function checkUpstream(uri: string): string {
-  if (/^mongodb(?:\+srv)?:\/\//.test(uri)) return uri;
-  // The message does not quote the text: without a scheme, a password in it would not be redacted.
+  if (MONGO_URI.test(uri)) return uri.trim();
   throw new UsageError('The upstream is not a MongoDB URI.', 'Give one that starts with mongodb:// or mongodb+srv://.');
 }
 

@@ -7,8 +7,6 @@ import { deposed, type Tenure } from '../tenure.ts';
 import { type Held, readLease, writeRelease, writeRenewal, writeTake } from './record.ts';
 import { Holding, mayTake, type Owner, type Renewal, type Timing } from './rules.ts';
 
-export { deposed, type Tenure };
-
 const released = (): TildeError =>
   new TildeError('NOT_OWNER', 'This server has given up the lead of its installation.', 'Try again.');
 
