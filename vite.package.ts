@@ -3,19 +3,16 @@
 import fs from 'node:fs';
 import { createRequire } from 'node:module';
 import path from 'node:path';
-import { defineConfig, type EnvironmentOptions, type Plugin } from 'vite';
+import { defineConfig, type EnvironmentOptions, mergeConfig, type Plugin } from 'vite';
 import manifest from './package.json' with { type: 'json' };
 
 const require = createRequire(import.meta.url);
 const source = (file: string) => path.join(import.meta.dirname, file);
 const MAIN = source('src/surfaces/cli/main.ts');
 /** A thread or a child process is found by its name, beside the file that starts it. */
-const PROGRAMS = [
-  MAIN,
-  source('proxy/thread.ts'),
-  source('src/features/backup/check-journal.ts'),
-  source('src/surfaces/testing/after-kill.ts'),
-];
+const PROGRAMS = [MAIN, source('proxy/thread.ts'), source('src/features/backup/check-journal.ts')];
+/** It is built apart. What it shares with the command line would be split into dozens of files, which each command loads. */
+const AFTER_KILL = source('src/surfaces/testing/after-kill.ts');
 
 const NATIVE = ['@napi-rs/blake-hash', '@node-rs/crc32'];
 /** What libraries use if it is installed, as the driver does when a URI asks for Kerberos. It is looked for at run time. */
@@ -104,11 +101,14 @@ export default defineConfig({
     // What runs on the host's own Node, which may be 20.
     host: environment('dist', 'node20', Object.fromEntries(hostEntries.map((name) => [name, source(`${name}.ts`)]))),
     program: environment('dist/program', 'esnext', PROGRAMS),
+    afterKill: mergeConfig(environment('dist/program', 'esnext', [AFTER_KILL]), {
+      build: { emptyOutDir: false, license: false, rolldownOptions: { output: { codeSplitting: false } } },
+    }),
   },
   builder: {
     // The first empties `dist/`.
     async buildApp(builder) {
-      for (const name of ['host', 'program']) await builder.build(builder.environments[name]);
+      for (const name of ['host', 'program', 'afterKill']) await builder.build(builder.environments[name]);
     },
   },
 });

@@ -4,7 +4,7 @@ import { hasCode, TildeError } from '../base/errors.ts';
 import { type Branch, findBranchById, isOpen } from '../history/branches.ts';
 import type { Journal } from '../history/journal/journal.ts';
 import { findOperation, inverseOf, operationById } from '../history/records/operations.ts';
-import { isOwn } from './ownership.ts';
+import { isOwn } from './handlers/ownership.ts';
 import { permissions, type Rule, type ServerScope } from './permissions.ts';
 import { type Input, namesAnotherProject, SERVER, type Subject, subjectOf } from './subject.ts';
 import type { Call } from './table/define.ts';

@@ -20,7 +20,7 @@ import {
 } from '../../history/records/operations.ts';
 import { describeRecord, noteUse, outputNamed, outputsOf, readOutput } from '../../history/records/outputs.ts';
 import { isInSight } from '../../history/sight.ts';
-import { isOwn } from '../ownership.ts';
+import { isOwn } from './ownership.ts';
 import type { journalOperations } from '../table/journal.ts';
 import { pageOfChanges } from './change-pages.ts';
 import { decodeCursor, encodeCursor, type Handlers, instant, pageOf, type Run } from './handler.ts';

@@ -1,6 +1,6 @@
-import { splitCaller } from '../base/callers.ts';
-import type { OperationRecord } from '../history/records/operations.ts';
-import type { Call } from './table/define.ts';
+import { splitCaller } from '../../base/callers.ts';
+import type { OperationRecord } from '../../history/records/operations.ts';
+import type { Call } from '../table/define.ts';
 
 /** A token does not inherit the operations of an earlier one of its name. */
 export function isOwn(
