@@ -32,15 +32,12 @@ test('an operation that fails answers only when a frozen router can no longer se
   await using cluster = createCluster();
   const [leader, router] = await Promise.all([cluster.serve(), cluster.spawn('route')]);
   const alias = await leader.project();
-  const c = leader.db(alias).collection('c');
-  await c.insertOne({ _id: 1 });
-  const to = String((await leader.run('status', { alias })).head);
-  await c.insertOne({ _id: 2 });
-  leader.on('attached', () => {
+  await leader.db(alias).collection('c').insertOne({ _id: 1 });
+  leader.on('detaching', () => {
     router.child.kill('SIGSTOP');
     leader.parts.proxy.reserveIndexes('any', ['a change to the table']);
     throw new Error('planted');
   });
-  await expect(leader.run('reset', { alias, to })).rejects.toThrow();
+  await expect(leader.run('release', { alias })).rejects.toThrow('planted');
   expect(await leader.parts.proxy.metrics()).toContain('tilde_router_evictions_total 1');
 });
