@@ -36,6 +36,8 @@ export interface Route {
   protected: boolean;
   /** Refuse every kind of write, though the branch is live. */
   mergeOnly?: true;
+  /** By `Date.now()`. Until then, a retried write may have been made in the branch's last copy, after that left capture. */
+  doubtUntil?: number;
   /** The cluster time at which the copy was handed over. Earlier read times and resume tokens are refused. */
   since: ClusterTime | null;
   /** Collections and views that are not loaded yet. A command that touches one waits for it. */

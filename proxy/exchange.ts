@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Client } from './client.ts';
 import type { Context } from './context.ts';
+import { checkRetry, outlivedLease, vouchFor } from './gate/doubt.ts';
 import type { Gate } from './gate/gate.ts';
 import {
   afterBarrier,
@@ -205,10 +206,15 @@ export class Exchange implements ReplyReader {
     giveBack(request.message.bytes);
     const more = (message.flags & Flag.moreToCome) !== 0;
     if (wasEvicted(request, this.#sentAtMs)) return more ? this.#peer.close() : this.#refuse(cursorGone());
+    const isLate = outlivedLease(request, this.#sentAtMs);
+    if (isLate && more) return this.#peer.close();
     if (!this.#read(request, message)) return;
-    if (request.finish || (needsBarrier(request) && !more)) {
+    const doubt = checkRetry(request, message);
+    if (doubt) return this.#refuse(doubt);
+    if (isLate || request.finish || (needsBarrier(request) && !more)) {
       const body = bodyOf(message.toBuffer());
-      return this.#finishWith(request.finish ? request.finish(body) : afterBarrier(request, body));
+      const finish = async () => request.finish?.(body) ?? (needsBarrier(request) ? afterBarrier(request, body) : body);
+      return this.#finishWith(isLate ? vouchFor(request, this.#sentAtMs).then(finish) : finish());
     }
     if (request.command.kind === 'hello') return this.#greet(message);
     if (this.#legacy) return this.#answer(bodyOf(message.toBuffer()));
@@ -318,7 +324,7 @@ export class Exchange implements ReplyReader {
   divert(beginning: Buffer): Diversion | undefined {
     const request = this.#request;
     if (this.state !== 'sent' || !request?.home || request.batch || request.silent || request.awaits) return undefined;
-    if (request.written.length > 0 || request.transaction) return undefined;
+    if (request.written.length > 0 || request.transaction || outlivedLease(request, this.#sentAtMs)) return undefined;
     const link = this.client.link as Link;
     const diversion = streamBatch(beginning, {
       growth: request.home.spelledBytes.length - request.home.physicalBytes.length,

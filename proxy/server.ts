@@ -145,6 +145,7 @@ export async function serve(options: ProxyOptions, host: Context['host'], limits
     drain: drainOnce,
     permit: (untilMs) => context.permit?.set(untilMs),
     forget() {
+      context.permit?.break();
       const withCursors = cursors.gates;
       for (const gate of withCursors.union(new Set(routes.allGates()))) {
         gate.forget();

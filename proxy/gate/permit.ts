@@ -8,11 +8,22 @@ export class Permit {
   /** The monotonic clock stands still while the machine is suspended, and this one does not. */
   #untilDate = -Infinity;
   #noticedMs: number | undefined;
+  #brokenMs = -Infinity;
   #renewal = Promise.withResolvers<void>();
 
   /** Set while it has run out. */
   get renewed(): Promise<void> | undefined {
     return performance.now() < this.#untilMs && Date.now() < this.#untilDate ? undefined : this.#renewal.promise;
+  }
+
+  /** Whether it runs now, and no leader has gone on without this router since then. */
+  heldSince(sinceMs: number): boolean {
+    return sinceMs >= this.#brokenMs && !this.renewed;
+  }
+
+  /** A leader has gone on without this router. */
+  break(): void {
+    this.#brokenMs = performance.now();
   }
 
   /** For how long it has been known to have run out. So a freeze does not count, after which it is soon renewed. */

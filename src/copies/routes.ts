@@ -17,6 +17,9 @@ import { namesOf } from './names.ts';
 import { loadingOf, routeTime } from './pending.ts';
 import type { Roles } from './roles.ts';
 
+/** A driver retries a write within its server selection's 30 s, and the retry may then wait for a gate and a checkout. */
+const DOUBT_MS = 300_000;
+
 export type Rules = Pick<Route, 'unreadable' | 'suspended'>;
 
 /** TTLs as the proxy shows them. */
@@ -101,6 +104,7 @@ export class RouteTable {
       readOnly: past,
       protected: branch.protected === 1,
       ...(branch.mergeOnly === 1 && { mergeOnly: true as const }),
+      ...(branch.strandedAt !== null && { doubtUntil: branch.strandedAt + DOUBT_MS }),
       since: copy.since === null ? null : routeTime(copy.since),
       ...loadingOf(copy),
       ...(past ? (JSON.parse(copy.rules ?? '') as Rules) : this.#liveRules(branch)),

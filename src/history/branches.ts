@@ -44,6 +44,8 @@ export interface Branch {
   emptied: string | null;
   /** 1 if it was live under journal format 1, which turned images on in its copy without logging that. */
   keptImages: 0 | 1;
+  /** When it last gave up a copy on which MongoDB might still run a write. */
+  strandedAt: number | null;
   expiresAt: number | null;
   createdAt: number;
 }
@@ -141,6 +143,10 @@ export const branchesWithLogins = (journal: Journal): Branch[] =>
 
 export function noteLogin(journal: Journal, { id }: Branch, readOnly: boolean): void {
   journal.run('UPDATE branches SET login = 1, readOnlyLogin = ? WHERE id = ?', Number(readOnly), id);
+}
+
+export function noteStranded(journal: Journal, { id }: Branch): void {
+  journal.run('UPDATE branches SET strandedAt = ? WHERE id = ?', Date.now(), id);
 }
 
 /** Where the branches of this one's project were forked or refreshed, from one LSN up to but not including another. */

@@ -62,6 +62,11 @@ export async function startRelay(target: () => number | undefined) {
           far.once('data', () => resolve(true)).once('close', () => resolve(false));
           far.write(Buffer.concat(unsent));
         }),
+      /** The same, and the answer goes back too. */
+      resume() {
+        far.pipe(near);
+        far.write(Buffer.concat(unsent));
+      },
       [Symbol.dispose]: () => end(link),
     };
   }

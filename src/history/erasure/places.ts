@@ -12,7 +12,7 @@ export const PLACES: Record<string, Table> = {
   projects: { plain: 'id name stage lastLsn adopted spares retentionMs maxBytes createdAt origin lastCommand' },
   branches: {
     plain:
-      'id project name deleted parent base head tip tipTime open floor floorTime actor sandbox login protected heldExpiries expiresAt createdAt emptied earlierHeldExpiries frozen keptImages mergeOnly readOnlyLogin',
+      'id project name deleted parent base head tip tipTime open floor floorTime actor sandbox login protected heldExpiries expiresAt createdAt emptied earlierHeldExpiries frozen keptImages mergeOnly readOnlyLogin strandedAt',
   },
   blocks: {
     plain: 'id branch collection name firstLsn lastLsn firstTime lastTime entries bytes stored patches deletes actors',
