@@ -5,7 +5,7 @@ import { findBranch, MAIN } from '../history/branches.ts';
 import { State } from '../history/documents/state.ts';
 import { headOf } from '../history/positions.ts';
 import { type Project, projectById } from '../history/projects.ts';
-import { type Copy, copiesOf, copyCount, insertCopy, isStillSpare } from './copy.ts';
+import { type Copy, copiesOf, copyCount, insertCopy, isCaptured, isStillSpare } from './copy.ts';
 import { discard, keepAsSpare, moveCopy } from './lifecycle.ts';
 import type { Parts } from './parts.ts';
 import { onlyAdds, stateOf } from './pool.ts';
@@ -18,6 +18,15 @@ const RECENT_LEFTOVERS_KEPT = 32;
 const RECENT_MS = 300_000;
 /** While main is being written, a spare that is built anew would soon be overwritten again. */
 const MAIN_AT_REST_MS = 60_000;
+/** A quick test gives its copy back within this. To build another meanwhile would only slow the next tests down. */
+const LOAN_MS = 1000;
+
+/** The copies that may be spares again in a moment. With logins, none comes back. */
+function countLoans({ journal, roles }: Parts, project: number): number {
+  const isOut = (copy: Copy) => copy.role === 'moving' || isCaptured(copy);
+  const loans = copiesOf(journal, project).filter((copy) => isOut(copy) && Date.now() - copy.changedAt < LOAN_MS);
+  return roles.available ? 0 : loans.length;
+}
 
 /** Drops the spares that are of no more use, and returns those that are to follow main. */
 function thin(parts: Parts, project: Project, renew: boolean): Copy[] {
@@ -59,11 +68,12 @@ export async function tendSpares(parts: Parts, projectId: number, task: Task, in
   const project = projectById(journal, projectId);
   const main = findBranch(journal, projectId, MAIN);
   const following = thin(parts, project, insist || Date.now() - (main?.tipTime ?? 0) >= MAIN_AT_REST_MS);
+  const loans = insist ? 0 : countLoans(parts, projectId);
   if (!main || project.spares === 0 || project.stage !== 'ready') return;
   using head = new State(history, headOf(main));
   if (head.gaps.length > 0) return;
   for (const spare of following) await catchUp(parts, spare, head, task);
-  for (let count = following.length; count < project.spares; count++) {
+  for (let count = following.length + loans; count < project.spares; count++) {
     if (copyCount(journal) >= settings.maxCopies) {
       if (!insist) return;
       const message = `There is no room for ${project.spares} spares among ${settings.maxCopies} working copies.`;

@@ -1,9 +1,10 @@
 // A copy is moved or handed on only if nothing can still write to it, and one that is in use keeps its routes.
 import { afterAll, expect, test, vi } from 'vitest';
-import { allCopies, copyIn, transition } from '../../src/copies/copy.ts';
+import { allCopies, copiesOf, copyIn, transition } from '../../src/copies/copy.ts';
 import { backgroundTask } from '../../src/copies/parts.ts';
 import { tendSpares } from '../../src/copies/spares.ts';
 import { tidyCopies } from '../../src/copies/tidy.ts';
+import { projectNamed } from '../../src/history/projects.ts';
 import { all, numbered } from '../support/contents.ts';
 import { crash } from '../support/crashing.ts';
 import { startMongod } from '../support/mongod.ts';
@@ -43,6 +44,24 @@ test("each of a suite's workers finds a spare, and most of those go once it has 
   journal.run('UPDATE copies SET changedAt = changedAt - 600000 WHERE project = ?', id);
   await tend();
   expect(databases.filter((database) => copyIn(journal, database)?.role === 'spare')).toHaveLength(2);
+});
+
+test('a spare that a sandbox has just taken is replaced only if it does not come back soon', async () => {
+  const project = projectOf(await filled());
+  await tilde.run('project.set', { name: project, spares: 1 });
+  const { journal } = tilde.parts;
+  const { id } = projectNamed(journal, project);
+  const sparesAfterTending = async () => {
+    await tendSpares(tilde.parts, id, backgroundTask(tilde.parts));
+    return copiesOf(journal, id, 'spare').length;
+  };
+  const setChangedAt = (time) => journal.run('UPDATE copies SET changedAt = ? WHERE project = ?', time, id);
+  const [spare] = copiesOf(journal, id, 'spare');
+  tilde.on('attached', () => journal.run('UPDATE copies SET changedAt = changedAt + 600000 WHERE id = ?', spare.id));
+  await tilde.run('sandbox.create', { project });
+  expect(await sparesAfterTending()).toBe(0);
+  setChangedAt(Date.now() - 1000);
+  expect(await sparesAfterTending()).toBe(1);
 });
 
 test('after a crash no live copy is moved or handed on, and after an orderly restart they are', async () => {
