@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Client } from './client.ts';
 import type { Context } from './context.ts';
-import { checkRetry, outlivedLease, vouchFor } from './gate/doubt.ts';
+import { checkRetry, outlivedLease, unknownOutcome, vouchFor } from './gate/doubt.ts';
 import type { Gate } from './gate/gate.ts';
 import {
   afterBarrier,
@@ -103,7 +103,7 @@ export class Exchange implements ReplyReader {
   /** Whether the driver is to look for another router. Behind a balancer it has no other, and monitors none. */
   get isShunning(): boolean {
     const { permit, limits } = this.#context;
-    return !!permit && permit.lapsedMs > limits.shunMs && !this.client.balanced;
+    return !!permit && permit.withdrawnMs > limits.shunMs && !this.client.balanced;
   }
 
   #attempt(bytes: Buffer, start: number, end: number, nowMs: number): void {
@@ -418,9 +418,9 @@ export class Exchange implements ReplyReader {
     // Behind a balancer, the Node driver repeats a read on the same connection unless that has closed.
     const mustClose = this.client.balanced && !request?.retryLabel && !request?.lasts;
     if (request && !request.silent && request.command.kind !== 'hello' && this.state !== 'streaming' && !mustClose) {
+      if (request.lasts && this.state === 'sent') return this.#refuse(unknownOutcome(request, this.#sentAtMs));
       // A retryable write that was not sent may be the second try of one that was.
-      const unknown = request.lasts && (this.state === 'sent' || request.retryLabel !== undefined);
-      return this.#refuse(unknown ? outcomeUnknown() : upstreamLost());
+      return this.#refuse(request.lasts && request.retryLabel ? outcomeUnknown() : upstreamLost());
     }
     this.#reset(performance.now());
     this.#peer.close();

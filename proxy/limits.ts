@@ -35,7 +35,7 @@ export const LIMITS = {
   leaseWaitMs: 30_000,
   /** The same for a secondary that lacks Tilde's last change to a branch. */
   secondaryWaitMs: 30_000,
-  /** A router that has had no lease for this long refuses `hello`, so that drivers choose another. */
+  /** A router that has been out of its cluster for this long refuses `hello`, so that drivers choose another. */
   shunMs: 5000,
   /** On close: first for open transactions, then as long again for commands. */
   drainMs: 10_000,

@@ -7,7 +7,7 @@ export class Permit {
   #untilMs = -Infinity;
   /** The monotonic clock stands still while the machine is suspended, and this one does not. */
   #untilDate = -Infinity;
-  #noticedMs: number | undefined;
+  #withdrawnAtMs: number | undefined = performance.now();
   #brokenMs = -Infinity;
   #renewal = Promise.withResolvers<void>();
 
@@ -26,9 +26,9 @@ export class Permit {
     this.#brokenMs = performance.now();
   }
 
-  /** For how long it has been known to have run out. So a freeze does not count, after which it is soon renewed. */
-  get lapsedMs(): number {
-    return this.renewed ? performance.now() - (this.#noticedMs ??= performance.now()) : 0;
+  /** For how long it has had none, as after an eviction. One that has only run out, as in an election, does not count. */
+  get withdrawnMs(): number {
+    return this.#withdrawnAtMs === undefined ? 0 : performance.now() - this.#withdrawnAtMs;
   }
 
   /** `untilMs` is by `sharedNowMs`. That is read last, so that a freeze in between only shortens the permit. */
@@ -37,8 +37,8 @@ export class Permit {
     const leftMs = untilMs - sharedNowMs();
     this.#untilMs = nowMs + leftMs;
     this.#untilDate = date + leftMs;
+    this.#withdrawnAtMs = untilMs === -Infinity ? (this.#withdrawnAtMs ?? nowMs) : undefined;
     if (leftMs <= 0) return;
-    this.#noticedMs = undefined;
     this.#renewal.resolve();
     this.#renewal = Promise.withResolvers();
   }

@@ -4,7 +4,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TildeError } from '../base/errors.ts';
 import { capturedCopy, isAdopted, type LiveCopy } from '../copies/copy.ts';
-import { abandon } from '../copies/lifecycle.ts';
+import { abandon, hold } from '../copies/lifecycle.ts';
 import type { Parts } from '../copies/parts.ts';
 import { branchById, findBranchById } from '../history/branches.ts';
 import { type ChangeRecord, changeOf, changeOn, updateChange, withheldError } from '../history/changes.ts';
@@ -111,6 +111,15 @@ export async function recoverChange(parts: Parts, change: ChangeRecord): Promise
 const mustStay = (copy: LiveCopy, change: ChangeRecord): boolean =>
   isAdopted(copy) || stagingOf(change)?.holdsOthers === true;
 
+/** Writes to other collections may have been under way since before the change was withheld, and `mustStay` must see them. */
+async function drained(parts: Parts, { branch, operation }: ChangeRecord): Promise<ChangeRecord> {
+  const copy = capturedCopy(parts.journal, branch);
+  // The bar lets no new command in, so the gate need not stay shut.
+  if (copy) (await hold(parts, copy, []))[Symbol.dispose]();
+  await parts.capture.at(() => {});
+  return changeOf(parts.journal, operation) as ChangeRecord;
+}
+
 /** A branch is built again from history, or else stays as it is. Returns which it was. */
 async function giveUp(parts: Parts, change: ChangeRecord): Promise<{ rebuilt: boolean }> {
   const copy = capturedCopy(parts.journal, change.branch);
@@ -135,15 +144,16 @@ export async function abandonChange(parts: Parts, operation: number): Promise<{ 
     throw new TildeError('CONFLICT', `Operation ${operation} has no change that is withheld.`, 'See: tilde status');
   };
   using _lock = await parts.locks.branch.acquire(withheld().branch);
-  const change = withheld();
+  const change = await drained(parts, withheld());
   return { alias: branchById(journal, change.branch).alias, ...(await giveUp(parts, change)) };
 }
 
 /** A reset needs no rollback, but it must not publish half a change in a copy that stays. The caller holds the lock. */
 export async function makeWayForReset(parts: Parts, branch: number): Promise<void> {
-  const change = changeOn(parts.journal, branch);
-  if (!change?.problem) return;
+  const found = changeOn(parts.journal, branch);
+  if (!found?.problem) return;
+  const change = await drained(parts, found);
   const copy = capturedCopy(parts.journal, branch);
-  if (copy && mustStay(copy, change)) throw withheldError(change, change.problem);
+  if (copy && mustStay(copy, change)) throw withheldError(change, found.problem);
   await giveUp(parts, change);
 }

@@ -10,7 +10,7 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Task } from '../base/async/task.ts';
 import { TildeError } from '../base/errors.ts';
-import { type Branch, branchById } from '../history/branches.ts';
+import { type Branch, branchById, noteStranded } from '../history/branches.ts';
 import { changeOn } from '../history/changes.ts';
 import { erasuresInEffect } from '../history/erasures.ts';
 import { gapError, openGaps } from '../history/gaps.ts';
@@ -28,7 +28,6 @@ import {
   type Copy,
   capturedCopies,
   capturedCopy,
-  copiesOf,
   copyById,
   copyIn,
   highestCopyNumber,
@@ -218,6 +217,7 @@ async function pauseExpiries(parts: Parts, live: LiveCopy): Promise<boolean> {
  */
 export async function detach(parts: Parts, live: LiveCopy, action: () => void): Promise<Copy> {
   const { journal, capture } = parts;
+  const mayStrand = copyById(journal, live.id)?.unquiet === 1;
   if (live.role === 'settling' || !isQuiet(parts, live)) markUnquiet(journal, live);
   const pausing = isQuiet(parts, live) && runningIn(parts, live.branch, live).expiries.length > 0;
   if (pausing) await capture.at(() => transition(journal, live, 'settling'));
@@ -232,6 +232,7 @@ export async function detach(parts: Parts, live: LiveCopy, action: () => void): 
       if (open !== null || changeOn(journal, id)?.staging)
         throw new TildeError('CONFLICT', `${alias} is being written.`, 'Try again.');
       const copy = transition(journal, live, 'moving', { lsn: head });
+      if (mayStrand) noteStranded(journal, id);
       action();
       return copy;
     });
@@ -243,7 +244,11 @@ export async function detach(parts: Parts, live: LiveCopy, action: () => void): 
 
 /** Stops capturing a copy whose content no longer matters, and drops it. */
 export async function abandon(parts: Parts, live: LiveCopy): Promise<void> {
-  const copy = await parts.capture.at(() => transition(parts.journal, live, 'moving'));
+  const { journal } = parts;
+  const copy = await parts.capture.at(() => {
+    if (copyById(journal, live.id)?.unquiet) noteStranded(journal, live.branch);
+    return transition(journal, live, 'moving');
+  });
   parts.routes.refresh(live.project);
   discard(parts, copy);
 }
@@ -309,16 +314,21 @@ export function discard(parts: Parts, copy: Copy): void {
   else recordSoon(jobs, `Discarding ${copy.database}`, write);
 }
 
-/** At start, before there are routes or capture. `quiet` names the databases on which the last stop saw every write end. */
-export function afterRestart(journal: Journal, quiet: string[]): void {
-  journal.transaction(() => {
+/**
+ * At start, before there are routes or capture. `quiet` names the databases on which the last stop saw every write end.
+ * Returns the copies that it has taken from their clients.
+ */
+export function afterRestart(journal: Journal, quiet: string[]): Copy[] {
+  return journal.transaction(() => {
     // An erasure may have stopped after history had lost its documents, and before the past copies had.
-    for (const { project } of erasuresInEffect(journal))
-      for (const copy of copiesOf(journal, project, 'past')) transition(journal, copy, 'moving');
+    const erasing = new Set(erasuresInEffect(journal).map(({ project }) => project));
+    const taken = allCopies(journal, 'past').filter(({ project }) => erasing.has(project));
+    for (const copy of taken) transition(journal, copy, 'moving');
     // A move that was cut short leaves a state that nobody knows. Its branch is whole in history, and is built again.
     for (const copy of allCopies(journal, 'moving')) transition(journal, copy, 'dropping', { branch: null, lsn: null });
     for (const copy of capturedCopies(journal)) if (!quiet.includes(copy.database)) markUnquiet(journal, copy);
     forgetMappedNames(journal);
+    return taken;
   });
 }
 

@@ -1,6 +1,6 @@
 // Takes copies away from their clients.
 import { TildeError } from '../base/errors.ts';
-import { type Branch, branchById, noteStranded } from '../history/branches.ts';
+import { type Branch, branchById } from '../history/branches.ts';
 import { State } from '../history/documents/state.ts';
 import { openGaps } from '../history/gaps.ts';
 import { headOf } from '../history/positions.ts';
@@ -35,9 +35,7 @@ export async function release(parts: Parts, branch: Branch, stillWanted = async 
     if (!(await stillWanted())) return;
     await capture.barrier([branch.id]);
     await evict(parts, live);
-    copy = await detach(parts, live, () => {
-      if (!isQuiet(parts, live)) noteStranded(journal, branch);
-    });
+    copy = await detach(parts, live, () => {});
   }
   using state = mayBeReused(branch) ? new State(history, { branch: branch.id, lsn: copy.lsn ?? 0 }) : undefined;
   await recycle(parts, copy, state);

@@ -49,6 +49,8 @@ export class RouteTable {
   readonly #granted = new Map<number, Set<string>>();
   /** Copies as they were when their gates shut. */
   readonly #kept = new Map<number, Copy>();
+  /** Copies that this start has given up. Routers still have the last leader's routes to them. */
+  #lingering: Copy[] = [];
   #version = 0;
   #proxy: Pick<ProxyControl, 'updateRoutes'> | undefined;
 
@@ -72,8 +74,15 @@ export class RouteTable {
     return { version: this.#version, set, removed: [] };
   }
 
-  sendTo(proxy: Pick<ProxyControl, 'updateRoutes'>): void {
+  /** Their grants stay until every router has the first table, or its clients would be refused as strangers. */
+  linger(copies: Copy[]): void {
+    this.#lingering = copies;
+  }
+
+  sendTo(proxy: Pick<ProxyControl, 'updateRoutes' | 'applied'>): void {
     this.#proxy = proxy;
+    const letGo = () => this.linger([]);
+    if (this.#lingering.length > 0) proxy.applied().then(letGo, letGo);
   }
 
   /** The copies that clients may reach. */
@@ -145,7 +154,8 @@ export class RouteTable {
 
   /** Brings a project's grants in line with its copies, and then its routes. */
   async publish(project: number): Promise<void> {
-    const granted = await this.#roles.sync(project, () => this.#served(project));
+    const reachable = () => [...this.#served(project), ...this.#lingering.filter((copy) => copy.project === project)];
+    const granted = await this.#roles.sync(project, reachable);
     if (granted.length > 0) this.#granted.set(project, new Set(granted.map(({ database }) => database)));
     else this.#granted.delete(project);
     this.refresh(project);

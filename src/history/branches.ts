@@ -145,7 +145,7 @@ export function noteLogin(journal: Journal, { id }: Branch, readOnly: boolean): 
   journal.run('UPDATE branches SET login = 1, readOnlyLogin = ? WHERE id = ?', Number(readOnly), id);
 }
 
-export function noteStranded(journal: Journal, { id }: Branch): void {
+export function noteStranded(journal: Journal, id: number): void {
   journal.run('UPDATE branches SET strandedAt = ? WHERE id = ?', Date.now(), id);
 }
 

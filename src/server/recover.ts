@@ -62,7 +62,7 @@ export async function recoverRoutes(
   quiet: string[],
 ) {
   abandonUnfinishedProjects(journal);
-  afterRestart(journal, quiet);
+  routes.linger(afterRestart(journal, quiet));
   for (const { id, name } of readyProjects(journal)) {
     await routes
       .publish(id)

@@ -12,7 +12,6 @@ import { expectFollowed } from '../sources/support.ts';
 import { createCertificate } from '../support/certificate.ts';
 import { createCluster } from '../support/cluster.ts';
 import { numbered } from '../support/contents.ts';
-import { startMongod } from '../support/mongod.ts';
 import { SOON } from '../support/secured.ts';
 import { temporaryDirectory } from '../support/temporary.ts';
 import { startTilde, uniqueName } from '../support/tilde.ts';
@@ -230,31 +229,4 @@ test('over TLS, a request reaches the leader through a standby and a router', as
   await cluster.healthy();
   expect(await router.run('cluster.handover')).toEqual({ from: first.adminUrl, to: second.adminUrl });
   await first.converges(main);
-});
-
-test('drivers leave a router that has had no lease for a while, and come back to it', async () => {
-  await using mongod = await startMongod();
-  await using cluster = createCluster({ upstream: mongod.uri });
-  await using direct = new MongoClient(cluster.upstream);
-  const leader = await cluster.serve();
-  const router = await cluster.route();
-  const main = await leader.project();
-  const [lost, well] = [router, leader].map(({ uri }) => new URL(uri).host);
-  await using client = new MongoClient(`mongodb://${lost},${well}`, { heartbeatFrequencyMS: 500 });
-  const types = {};
-  client.on('serverDescriptionChanged', ({ address, newDescription }) => (types[address] = newDescription.type));
-  const c = client.db(main).collection('c');
-  await c.insertOne({});
-  await vi.waitFor(() => expect(types).toEqual({ [lost]: 'Mongos', [well]: 'Mongos' }), SOON);
-
-  // MongoDB refuses this router's renewals, and still answers `hello`.
-  const meta = direct.db('tilde_meta');
-  await meta.command({ collMod: 'nodes', validator: { 'report.admin': { $ne: router.adminUrl } } });
-  await vi.waitFor(() => expect(types).toEqual({ [lost]: 'Unknown', [well]: 'Mongos' }), SOON);
-  for (let count = 0; count < 20; count++) await c.findOne({}, { maxTimeMS: 5000 });
-  await using alone = new MongoClient(router.uri, { serverSelectionTimeoutMS: 1000 });
-  await expect(alone.connect()).rejects.toThrow('has no lease');
-
-  await meta.command({ collMod: 'nodes', validator: {} });
-  await vi.waitFor(() => expect(types[lost]).toBe('Mongos'), SOON);
 });

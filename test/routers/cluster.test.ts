@@ -1,8 +1,9 @@
 import { MongoClient } from 'mongodb';
 import { expect, test } from 'vitest';
+import { allCopies } from '../../src/copies/copy.ts';
 import { createCertificate } from '../support/certificate.ts';
 import { createCluster } from '../support/cluster.ts';
-import { loginUri, startSecured } from '../support/secured.ts';
+import { loginUri, SOON, startSecured } from '../support/secured.ts';
 
 test('a frozen router holds up no reset, and its next write goes to the new copy', async () => {
   await using cluster = createCluster();
@@ -53,4 +54,29 @@ test('logins, TLS, a map, the barrier and runCommand work through a router, also
   await expect(c.insertOne({ _id: 4 })).rejects.toThrow('takes merges only');
   expect(await c.countDocuments()).toBe(3);
   expect(await leader.parts.proxy.metrics()).toContain('tilde_router_evictions_total 0');
+});
+
+test('a leader that finds an erasure half done takes no grant away before the routers have its routes', async () => {
+  await using secured = await startSecured();
+  await using cluster = createCluster({ upstream: secured.uri });
+  const [first, second] = [await cluster.serve(), await cluster.serve()];
+  const alias = await first.project({ name: 'shop' });
+  await first.run('write', { alias, collection: 'c', put: [{ _id: 'erased' }, { _id: 'kept' }] });
+  await first.run('pin.create', { ref: alias, name: 'pin' });
+  await first.run('find', { ref: `${alias}:pin`, collection: 'c' });
+  const [{ database }] = allCopies(first.parts.journal, 'past');
+  const isGranted = async () => {
+    const { roles } = await secured.root.db('admin').command({ rolesInfo: 'tildeRead:shop' });
+    return roles[0].roles.some(({ db }) => db === database);
+  };
+  await cluster.healthy();
+  first.on('erase in effect', () => Promise.reject(new Error('planted')));
+  const erase = { project: 'shop', collection: 'c', id: ['erased'], yes: true };
+  await expect(first.run('erase', erase)).rejects.toThrow('planted');
+
+  let wasGranted;
+  second.on('listening', async () => (wasGranted = await isGranted()));
+  await first.run('cluster.handover');
+  expect(wasGranted).toBe(true);
+  await expect.poll(isGranted, SOON).toBe(false);
 });

@@ -1,4 +1,7 @@
+import { MongoClient } from 'mongodb';
 import { expect, test } from 'vitest';
+import { LIMITS } from '../../proxy/limits.ts';
+import { serve } from '../../proxy/server.ts';
 import { startProxy } from '../../proxy/start.ts';
 import { readNodes } from '../../src/server/routers/nodes.ts';
 import { SOON, startRig } from './support.ts';
@@ -94,6 +97,25 @@ test('a router that cannot reach the leader is evicted, says so, and what it cou
   expect(await (await rig.lead({ routes: [main] })).fleet.evict(main.database)).toEqual({ quiet: false });
 });
 
+const shunningAtOnce = (options, host) => serve(options, host, { ...LIMITS, shunMs: 0, sweepMs: 20 });
+
+test('drivers leave a router that has been evicted, and come back to it', async () => {
+  const rig = await startRig();
+  const main = rig.branch('shop~main');
+  const leader = await rig.lead({ routes: [main] });
+  const { port } = await rig.route({ run: shunningAtOnce });
+  await using client = new MongoClient(`mongodb://127.0.0.1:${port}`, { heartbeatFrequencyMS: 500 });
+  let server;
+  client.on('serverDescriptionChanged', ({ newDescription }) => (server = newDescription));
+  await client.connect();
+
+  leader.cutOff();
+  await leader.fleet.applied();
+  await expect.poll(() => server.error?.message, SOON).toContain('has no lease');
+  leader.reachable = true;
+  await expect.poll(() => server.type, SOON).toBe('Mongos');
+});
+
 test('a lease that cannot be renewed only pauses, and a router that stops in order leaves copies quiet', async () => {
   const rig = await startRig();
   const main = rig.branch('shop~main');
@@ -101,7 +123,7 @@ test('a lease that cannot be renewed only pauses, and a router that stops in ord
   let outage = Promise.withResolvers<void>();
   outage.resolve();
   const run = (...call) => outage.promise.then(() => rig.upstream.run(call[0], call[1]));
-  const router = await rig.route({ upstream: { hosts: rig.upstream.hosts, run } });
+  const router = await rig.route({ upstream: { hosts: rig.upstream.hosts, run }, run: shunningAtOnce });
   await router.c('shop~main').insertMany([{}, {}]);
   const cursor = router.c('shop~main').find({}, { batchSize: 1 });
   await cursor.next();
@@ -111,6 +133,7 @@ test('a lease that cannot be renewed only pauses, and a router that stops in ord
   const next = cursor.next();
   await expect.poll(router.held, SOON).toBe(1);
   await fleet.activity();
+  expect(await router.client.db('admin').command({ hello: 1 })).toMatchObject({ ok: 1 });
   outage.resolve();
   expect(await next).not.toBeNull();
 

@@ -62,10 +62,10 @@ export async function startRelay(target: () => number | undefined) {
           far.once('data', () => resolve(true)).once('close', () => resolve(false));
           far.write(Buffer.concat(unsent));
         }),
-      /** The same, and the answer goes back too. */
+      /** The same, and the two hear each other again. */
       resume() {
-        far.pipe(near);
         far.write(Buffer.concat(unsent));
+        near.removeAllListeners('data').pipe(far).pipe(near);
       },
       [Symbol.dispose]: () => end(link),
     };
