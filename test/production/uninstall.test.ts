@@ -170,7 +170,7 @@ function metaCollections() {
     .filter((text) => /META_DATABASE|metaCollection/.test(text));
   const all = texts.join('');
   const uses = all.matchAll(
-    /metaCollection<.*?>\(\w+, ('\w+'|[A-Z_]+)\)|\b(?:update|insert|delete|findAndModify): ([A-Z_]+)\b/g,
+    /metaCollection<.*?>\(\w+, ('\w+'|[A-Z_]+)\)|\b(?:aggregate|update|insert|delete|findAndModify): ([A-Z_]+)\b/g,
   );
   const valueOf = (name) => (new RegExp(`const ${name} = '(\\w+)'`).exec(all) ?? /'(\w+)'/.exec(name))[1];
   return new Set([...uses].map(([, opened, commanded]) => valueOf(opened ?? commanded)));
