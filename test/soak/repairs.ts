@@ -12,6 +12,10 @@ export const repairs = {
     async run(context) {
       const { api, branch, random, undoable, report } = context;
       const { alias, teller, clerks } = branch;
+      const runs = (branch.undoRuns ??= { begun: 0, ended: 0 });
+      const endedBefore = runs.ended;
+      runs.begun++;
+      using _run = { [Symbol.dispose]: () => void runs.ended++ };
       const mistake = stamp(teller, random.pick(clerks), random.pick(['set', 'batch', 'transaction']), 'mistake');
       const made = await mistake.catch((error) => (branch.stopping ? undefined : judge(context, alias, error)));
       if (!made) return false;
@@ -25,7 +29,9 @@ export const repairs = {
       undoable.id = done.operation;
       const stamps = await stampsAt(api, `${alias}:${done.head}`);
       const left = own.filter(({ id }) => stamps.get(id).mistake === serial);
-      if (left.length > 0)
+      // An undo skips a field that a second mistake has overwritten, and that one's undo then brings this one back.
+      const excused = runs.begun > endedBefore + 1 ? done.skipped : 0;
+      if (left.length > excused)
         report(`${alias}:${done.head} still has ${left.length} writes of the undone command ${command}.`);
     },
   },
