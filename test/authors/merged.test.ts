@@ -86,6 +86,32 @@ test("a second merge names only what it brings, also once GC has taken the sourc
   expect(await blamed(t, main, 1)).toEqual({ _id: 'shop', a: 'ann', b: 'bob' });
 });
 
+test.each([
+  ['the only command', []],
+  ['one of several', [2]],
+])('what the source kept in a conflict is not the work of %s', async (_what, others) => {
+  const [main, work] = await forked([1, 2].map((_id) => ({ _id, a: 0, b: 0 })));
+  await set(as('ann', work), 1, { a: 1 });
+  for (const id of others) await set(as('bob', work), id, { a: 1 });
+  await as('ours', main).deleteOne({ _id: 1 });
+  await t.apply(await t.preview(main, work), { strategy: 'ours' });
+  await t.merge(work);
+  expect(await blamed(t, main, 1)).toEqual({ _id: null, a: 'ann', b: null });
+});
+
+test('documents with one author each are signed beside those with several, merge after merge', async () => {
+  const [main, work] = await forked([1, 2, 3].map((_id) => ({ _id, a: 0, b: 0 })));
+  await as('ann', work).replaceOne({ _id: 1 }, { a: 1, b: 0 });
+  await as('bob', work).replaceOne({ _id: 2 }, { a: 1, b: 0 });
+  await as('ann', work).replaceOne({ _id: 3 }, { a: 1, b: 0 });
+  await as('bob', work).replaceOne({ _id: 3 }, { a: 1, b: 1 });
+  expect(appsById(await mergedOn(main, await t.merge(work)))).toEqual({ 1: 'ann', 2: 'bob', 3: null });
+  await as('bob', work).replaceOne({ _id: 1 }, { a: 1, b: 1 });
+  await as('cy', work).deleteOne({ _id: 2 });
+  expect(appsById(await mergedOn(main, await t.merge(work)))).toEqual({ 1: 'bob', 2: 'cy' });
+  for (const id of [1, 3]) expect(await blamed(t, main, id)).toEqual({ _id: 'shop', a: 'ann', b: 'bob' });
+});
+
 test("a reviewer's value is nobody's, and a sum is the source's", async () => {
   const [main, work] = await forked([1, 2, 3].map((_id) => ({ _id, a: 0, b: 0 })));
   await as('ann', work).updateMany({}, { $set: { a: 1, b: 1 } });

@@ -34,24 +34,28 @@ export interface Written {
   after?: Buffer | undefined;
 }
 
-/** One collection's entries in a merge's transactions. */
+/** Some of one collection's entries in a merge's transactions. */
 export async function* writtenIn(
   history: History,
   transactions: Unsigned[],
   id: number,
+  isWanted: (key: Key) => boolean,
 ): AsyncGenerator<(Written & { key: Key })[]> {
   for (const unsigned of transactions) {
     const target = contentsAt(history, { branch: unsigned.branch, lsn: unsigned.after });
     if (!target) continue;
     const collection = byIdentity(target.catalog).get(id);
     for (const entries of entriesOf(history, unsigned, id)) {
-      const keys = entries.map(({ image }) => documentKey(image));
+      const wanted = entries
+        .map((entry) => ({ entry, key: documentKey(entry.image) }))
+        .filter(({ key }) => isWanted(key));
+      const keys = wanted.map(({ key }) => key);
       const versions = collection ? await versionsAt(target, collection, keys) : [];
-      yield entries.flatMap((entry, at) => {
+      yield wanted.flatMap(({ entry, key }, at) => {
         const before = versions[at]?.image;
         const { image: after, unfitAt } = versionAfter(before, [entry]);
         if (unfitAt > 0 || versions[at]?.unfitAt) return [];
-        return { key: keys[at]!, lsn: entry.lsn, transaction: unsigned.after, before, after };
+        return { key, lsn: entry.lsn, transaction: unsigned.after, before, after };
       });
       await breathe();
     }

@@ -6,9 +6,10 @@ import { hasBranchRow } from '../branches.ts';
 import type { Contents } from '../documents/lookup.ts';
 import type { History } from '../history.ts';
 import { layoutOf } from '../layout.ts';
-import { divergence, isWhole, type Leg, type Position } from '../lineage.ts';
+import { descendsFrom, divergence, isWhole, type Leg, type Position, type Span } from '../lineage.ts';
 import { catalogEntries, type MetaEntry, metaEntryAt } from '../meta-entries.ts';
 import { findRecipe } from '../recipe.ts';
+import { basesOf, type Plan } from '../records/plans.ts';
 import { pagesNewestFirst, readPage } from './command-pages.ts';
 import { isSameSigner, NOBODY, type Signer } from './credit.ts';
 import { hasAuthors, Signatures } from './signatures.ts';
@@ -69,15 +70,22 @@ export class MergeSource {
       : undefined;
   }
 
-  /** Whether a trail's entries account for all that the source has changed. A reset changes documents without any. */
-  get isAllInEntries(): boolean {
-    const isReset = ({ branch, after }: Leg) =>
-      metaEntryAt(this.#history.journal, { branch, lsn: after })?.op === 'reset';
-    return this.#start !== undefined && !this.#legs.some(isReset);
+  /**
+   * The entries that account for all that a plan brings, newest first. There are such only if its base lies on this way.
+   * From another base it also brings what the source kept in a conflict, and a reset too changes documents without entries.
+   */
+  spansBroughtBy(plan: Plan): Span[] | undefined {
+    const { journal } = this.#history;
+    const [{ branch, lsn } = { ...this.#position, lsn: 0 }, ...others] = basesOf(plan);
+    if (!this.#start || branch === undefined || lsn === undefined || others.length > 0) return undefined;
+    if (lsn < this.since || !descendsFrom(journal, this.#position, { branch, lsn })) return undefined;
+    const isReset = ({ branch, after }: Leg) => metaEntryAt(journal, { branch, lsn: after })?.op === 'reset';
+    if (this.#legs.some(isReset)) return undefined;
+    return this.#legs.filter(({ upTo }) => upTo > lsn).map((leg) => ({ ...leg, after: Math.max(leg.after, lsn) }));
   }
 
-  /** The one author of all of a trail's entries, if there is such a one. */
-  async soleSigner({ spans, collection }: Trail): Promise<Signer | undefined> {
+  /** The one author of all of a collection's entries in some spans, if there is such a one. */
+  async soleSigner(spans: Span[], collection: Collection): Promise<Signer | undefined> {
     let sole: Signer | undefined;
     for await (const steps of signedSteps(this.#history, spans, collection.id)) {
       for (const { signature } of steps) {

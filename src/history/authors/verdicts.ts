@@ -1,7 +1,10 @@
 // Finds the authors of a merge's entries, by the cheapest way that is exact for each.
 import { LRUCache } from 'lru-cache';
 import { type Batches, mapBatches } from '../../base/async/batches.ts';
+import { breathe } from '../../base/async/breathe.ts';
+import { documentKey } from '../../base/bson/key.ts';
 import { isCapped, isTimeSeries, shownName } from '../../base/catalog/collection.ts';
+import type { DocumentEntry } from '../block.ts';
 import { collectionsIn } from '../blocks.ts';
 import { ordinalKey, type Revision, Sorter } from '../documents/sorter.ts';
 import type { History } from '../history.ts';
@@ -9,6 +12,7 @@ import { catalogEntries } from '../meta-entries.ts';
 import { hasSetValues, type Plan } from '../records/plans.ts';
 import { broughtBy, entriesOf, writtenIn } from './brought.ts';
 import { encodeSignature, type Signer, signerKey } from './credit.ts';
+import { documentOwners } from './document-owners.ts';
 import { FieldOwners, type Signed } from './field-owners.ts';
 import { meets } from './lsn-runs.ts';
 import type { MergeSource } from './merge-source.ts';
@@ -73,32 +77,54 @@ const asMerged = (plan: Plan, signers: Signer[]): Finding => ({
   signers: signers.map((signer) => ({ ...signer, merge: plan.id })),
 });
 
+/** Judges the entries that are one author's as a whole. Returns whether all are. */
+async function judgeOwned(
+  { plan, verdicts }: Merged,
+  name: string,
+  written: Iterable<DocumentEntry[]>,
+  ownerOf: (entry: DocumentEntry) => Signer | undefined,
+): Promise<boolean> {
+  const findings = new Map<Signer, Finding>();
+  let isAll = true;
+  for (const entries of written) {
+    const owned = entries.flatMap((entry): [number, Finding][] => {
+      const owner = ownerOf(entry);
+      if (!owner) return [];
+      if (!findings.has(owner)) findings.set(owner, asMerged(plan, [owner]));
+      return [[entry.lsn, findings.get(owner)!]];
+    });
+    isAll &&= owned.length === entries.length;
+    await verdicts.add(name, owned);
+    await breathe();
+  }
+  return isAll;
+}
+
 async function judgeCollection(history: History, merged: Merged, id: number, name: string): Promise<void> {
   const { plan, source, transactions, verdicts } = merged;
   const trail = source.trailFor({ id, name });
   if (!trail) return;
-  const { collection, spans } = trail;
+  const { collection } = trail;
+  const spans = source.spansBroughtBy(plan);
   // Otherwise an entry may hold what no write of the source's did, or be that of a writer past the proxy.
   const isPlain =
     plan.conflicts === 0 &&
-    source.isAllInEntries &&
+    spans !== undefined &&
     (id === collection.id || id > transactions[0]!.after) &&
     !isCapped(collection) &&
     !isTimeSeries(collection);
-  const sole = isPlain && (await source.soleSigner(trail));
-  if (sole) {
-    const finding = asMerged(plan, [sole]);
-    for (const entries of transactions.values().flatMap((unsigned) => entriesOf(history, unsigned, id)))
-      await verdicts.add(
-        name,
-        entries.map(({ lsn }) => [lsn, finding]),
-      );
-    return;
+  const written = () => transactions.values().flatMap((unsigned) => entriesOf(history, unsigned, id));
+  const sole = isPlain && (await source.soleSigner(spans, collection));
+  const byDocument =
+    isPlain && !sole ? await documentOwners(written(), signedSteps(history, spans, collection.id)) : undefined;
+  if (sole || byDocument?.size) {
+    const ownerOf = ({ image }: DocumentEntry) => sole || byDocument?.get(documentKey(image));
+    if (await judgeOwned(merged, name, written(), ownerOf)) return;
   }
 
   const owners = isPlain ? await FieldOwners.among(signedSteps(history, spans, collection.id), plan.id) : undefined;
   async function* toTrace() {
-    for await (const batch of writtenIn(history, transactions, id)) {
+    for await (const batch of writtenIn(history, transactions, id, (key) => !byDocument?.has(key))) {
       const signed = batch.map(({ key, before, after }) => owners?.sign(key, before, after));
       await verdicts.add(
         name,

@@ -2,6 +2,7 @@
 import { TildeError } from '../../base/errors.ts';
 import type { MergeRules } from '../../base/merge/rules.ts';
 import type { Journal } from '../journal/journal.ts';
+import type { Position } from '../lineage.ts';
 import { ageOut, endLease } from './outputs.ts';
 
 export interface Plan {
@@ -41,6 +42,9 @@ export interface Resolution {
 }
 
 export const rulesOf = ({ rules }: Pick<Plan, 'rules'>) => JSON.parse(rules) as MergeRules;
+
+/** The merge bases, and then an item without a position for each partial merge. */
+export const basesOf = ({ bases }: Pick<Plan, 'bases'>) => JSON.parse(bases) as Partial<Position>[];
 
 export const OPEN_PLANS = `SELECT * FROM plans WHERE state = 'open'
   AND EXISTS (SELECT 1 FROM outputs WHERE operation = plans.id AND agedOut = 0)`;

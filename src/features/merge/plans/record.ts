@@ -8,7 +8,7 @@ import type { Past } from '../../../history/ancestry/shared-past.ts';
 import type { History } from '../../../history/history.ts';
 import type { Journal } from '../../../history/journal/journal.ts';
 import { descendsFrom, type Position } from '../../../history/lineage.ts';
-import { type Plan, partlyApplied, rulesOf } from '../../../history/records/plans.ts';
+import { basesOf, type Plan, partlyApplied, rulesOf } from '../../../history/records/plans.ts';
 import type { Base } from '../bases/base.ts';
 import { openBase, pastBetween } from '../bases/open-base.ts';
 import { withPartNamed } from './part-names.ts';
@@ -57,7 +57,7 @@ export function openPlanBase(history: History, plan: Plan, head: Position): Base
 
 /** The entries that end the change which applies a plan. */
 export function closingOf({ id, source, sourceLsn, sourceAlias, bases, part }: Plan): ClosingEntry[] {
-  if (sourceLsn === 0 || (JSON.parse(bases) as Partial<Position>[]).some(({ lsn }) => lsn === sourceLsn)) return [];
+  if (sourceLsn === 0 || basesOf({ bases }).some(({ lsn }) => lsn === sourceLsn)) return [];
   const detail = withPartNamed(`${sourceAlias}:${sourceLsn}, by plan ${id}`, parsePart(part));
   return [{ op: 'merge', source, target: sourceLsn, detail, part }];
 }
