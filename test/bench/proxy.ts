@@ -13,6 +13,8 @@ const MAX_CONNECTIONS = 32;
 /** Of about 500 bytes each, so that they fill two batches of 16 MB. */
 const DOCUMENTS = 64_000;
 const WARM_UP_MS = 1500;
+/** A shared machine's speed drifts within a second, so a row of quick steps spends each round in so many shorter ones. */
+const TURNS = 5;
 
 async function startHaproxy(upstreamPort: number) {
   const port = await getPort({ host: LOOPBACK });
@@ -75,11 +77,11 @@ function rowsOver(documents) {
   const scan = ({ read }) => read.find({}, { raw: true, batchSize: DOCUMENTS }).toArray();
   const bulkInsert = ({ written }) => written.insertMany(documents.slice(0, DOCUMENTS / 2), unflushed);
   return [
-    { work: 'findOne, 1 connection', step: findOne, connections: 1 },
-    { work: 'findOne, 32 connections', step: findOne, connections: MAX_CONNECTIONS },
+    { work: 'findOne, 1 connection', step: findOne, connections: 1, turns: TURNS },
+    { work: 'findOne, 32 connections', step: findOne, connections: MAX_CONNECTIONS, turns: TURNS },
     { work: 'scan, 16 MB batches', step: scan, connections: 1 },
-    { work: 'insertOne, 1 connection', step: insertOne, connections: 1 },
-    { work: 'insertOne, 32 connections', step: insertOne, connections: MAX_CONNECTIONS },
+    { work: 'insertOne, 1 connection', step: insertOne, connections: 1, turns: TURNS },
+    { work: 'insertOne, 32 connections', step: insertOne, connections: MAX_CONNECTIONS, turns: TURNS },
     { work: 'bulk insert, 16 MB batches', step: bulkInsert, connections: 1 },
   ];
 }
@@ -104,7 +106,7 @@ export async function measureProxy({ upstream, tilde, rounds = 5, sampleMs = 100
   await using baseline = await openSide({ ...upstream, port: haproxy.port }, documents);
   await using subject = await openSide(tilde, documents);
 
-  async function measure(row) {
+  async function measure({ turns = 1, ...row }) {
     const result = { work: row.work, haproxy: [], tilde: [] };
     const sides = [
       [baseline, result.haproxy],
@@ -112,8 +114,8 @@ export async function measureProxy({ upstream, tilde, rounds = 5, sampleMs = 100
     ];
     for (const [side] of sides) await run(side, row, WARM_UP_MS);
     // Taking turns at going first evens out what one side leaves behind for the other.
-    for (let round = 0; round < rounds; round++, sides.reverse()) {
-      for (const [side, samples] of sides) samples.push(await settle().then(() => run(side, row, sampleMs)));
+    for (let round = 0; round < rounds * turns; round++, sides.reverse()) {
+      for (const [side, samples] of sides) samples.push(await settle().then(() => run(side, row, sampleMs / turns)));
     }
     return result;
   }
@@ -129,7 +131,7 @@ export async function measureProxy({ upstream, tilde, rounds = 5, sampleMs = 100
 
   const rows = rowsOver(documents);
   const results = [];
-  if (background) results.push(await measureBusy({ ...rows[0], work: 'findOne, during background work' }));
+  if (background) results.push(await measureBusy({ ...rows[0], work: 'findOne, during background work', turns: 1 }));
   for (const row of rows) results.push(await measure(row));
   return results;
 }
