@@ -15,7 +15,7 @@ export const repairs = {
       const runs = (branch.undoRuns ??= { begun: 0, ended: 0 });
       const endedBefore = runs.ended;
       runs.begun++;
-      using _run = { [Symbol.dispose]: () => void runs.ended++ };
+      using _run = { [Symbol.dispose]: () => runs.ended++ };
       const mistake = stamp(teller, random.pick(clerks), random.pick(['set', 'batch', 'transaction']), 'mistake');
       const made = await mistake.catch((error) => (branch.stopping ? undefined : judge(context, alias, error)));
       if (!made) return false;
