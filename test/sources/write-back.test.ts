@@ -247,7 +247,7 @@ test('a masked project writes back schema only, and shows no value of the source
     prepare: (db) => db.collection('hidden').insertMany(numbered(2, () => ({ email: 'private@example.com' }))),
     mask: 'collections: { c: { fields: { _id: keep } } }',
   });
-  // The mask has made some other digit of the 0.
+  // The mask may have turned the 0 into any digit, so only a longer number is sure to be a change.
   await own.collection('c').updateOne({ _id: 0 }, { $set: { n: 50 } });
   await own.collection('c').createIndex({ n: 1 });
   expect(await refusal(apply(await preview()))).toMatch(/UNSUPPORTED.*masked.*--schema-only/);

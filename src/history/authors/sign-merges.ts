@@ -23,7 +23,7 @@ async function signPlan(history: History, id: number): Promise<void> {
   if (!source) return new MergedCommands(history, transactions).finish();
 
   await using verdicts = new Verdicts(history);
-  await judgeMerged(history, { plan, source, transactions, verdicts });
+  await judgeMerged(history, { plan, source, spans: source.spansBroughtBy(plan), transactions, verdicts });
   const commands = new MergedCommands(history, transactions, await source.shapes());
   for await (const batch of verdicts.inOrder()) {
     for (const { first, last, verdict } of batch) commands.add(first, last, verdict);

@@ -8,6 +8,7 @@ import type { DocumentEntry } from '../block.ts';
 import { collectionsIn } from '../blocks.ts';
 import { ordinalKey, type Revision, Sorter } from '../documents/sorter.ts';
 import type { History } from '../history.ts';
+import type { Span } from '../lineage.ts';
 import { catalogEntries } from '../meta-entries.ts';
 import { hasSetValues, type Plan } from '../records/plans.ts';
 import { broughtBy, entriesOf, writtenIn } from './brought.ts';
@@ -69,6 +70,8 @@ export class Verdicts implements AsyncDisposable {
 interface Merged {
   plan: Plan;
   source: MergeSource;
+  /** The source's entries that account for all that the plan brings, if there are such. */
+  spans: Span[] | undefined;
   transactions: Unsigned[];
   verdicts: Verdicts;
 }
@@ -101,11 +104,10 @@ async function judgeOwned(
 }
 
 async function judgeCollection(history: History, merged: Merged, id: number, name: string): Promise<void> {
-  const { plan, source, transactions, verdicts } = merged;
+  const { plan, source, spans, transactions, verdicts } = merged;
   const trail = source.trailFor({ id, name });
   if (!trail) return;
   const { collection } = trail;
-  const spans = source.spansBroughtBy(plan);
   // Otherwise an entry may hold what no write of the source's did, or be that of a writer past the proxy.
   const isPlain =
     plan.conflicts === 0 &&
