@@ -24,7 +24,7 @@ import { absentMember, type Caller, poseAsMember } from './replica-set/hello.ts'
 import type { Seat } from './replica-set/seats.ts';
 import { Request } from './request.ts';
 import { type Link, NOT_PRIMARY, type ReplyReader } from './upstream/link.ts';
-import { afterStepDown } from './upstream/step-down.ts';
+import { afterStepDown, asRetryable, refusedStatement } from './upstream/step-down.ts';
 import { streamBatch } from './wire/batch-stream.ts';
 import { type Channel, retain } from './wire/channel.ts';
 import type { Diversion } from './wire/framer.ts';
@@ -248,7 +248,8 @@ export class Exchange implements ReplyReader {
     const { kind, name } = request.command;
     const outcome = rewriteReply(reply, request);
     this.#closeTicket(reply);
-    const steppedDown = outcome.code !== 0 && NOT_PRIMARY.has(outcome.code);
+    const refused = outcome.failedInPart ? refusedStatement(request, reply) : 0;
+    const steppedDown = refused !== 0 || (outcome.code !== 0 && NOT_PRIMARY.has(outcome.code));
     if (client.seat) {
       if (kind === 'hello') poseAsMember(reply, this.#caller(client.seat));
       // A driver follows the primary itself. MongoDB hangs up where no reply can tell it to.
@@ -261,6 +262,7 @@ export class Exchange implements ReplyReader {
     }
     this.#greeting = undefined;
     if (outcome.concernCode !== 0) this.#missedConcern(request, link, outcome.concernCode);
+    if (refused !== 0) request.finish = async (body) => asRetryable(body, refused);
     if (outcome.code === CODES.Unauthorized) client.forgetIdentity();
     if ((kind === 'hello' || kind === 'login') && this.#context.options.upstream.authenticated) {
       const loggedIn = completesLogin(reply);

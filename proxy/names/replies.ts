@@ -173,6 +173,8 @@ export interface Outcome {
   code: number;
   /** The code of its write concern's error. */
   concernCode: number;
+  /** A statement has failed, or the write concern. */
+  failedInPart: boolean;
   /** Of a cursor that stays open. */
   cursor: { id: bigint; namespace: string } | undefined;
 }
@@ -208,24 +210,25 @@ const TOPOLOGY = paths(
 
 export function rewriteReply(reply: Message, request: Request): Outcome {
   const { body } = reply;
-  const outcome: Outcome = { code: 0, concernCode: 0, cursor: undefined };
-  let failedInPart = false;
+  const outcome: Outcome = { code: 0, concernCode: 0, failedInPart: false, cursor: undefined };
   for (let field = reply.first(body); field; field = reply.fieldAt(body, field.end)) {
     if (reply.is(field, 'cursor')) outcome.cursor = rewriteCursor(reply, field, request);
     else if (reply.is(field, 'code')) outcome.code = reply.number(field) ?? 0;
     else if (reply.is(field, 'errmsg')) errorText(reply, field, request);
+    else if (reply.is(field, 'nErrors')) outcome.failedInPart ||= !!reply.number(field);
     else if (reply.is(field, 'writeErrors') || reply.is(field, 'raw')) {
-      failedInPart = true;
+      outcome.failedInPart = true;
       itemErrors(reply, field, request);
     } else if (reply.is(field, 'writeConcernError')) {
-      failedInPart = true;
+      outcome.failedInPart = true;
       outcome.concernCode = reply.number(reply.get(field, 'code')) ?? 0;
       for (const text of reply.all(field, ['errmsg'])) errorText(reply, text, request);
     }
   }
   // A driver that already knows this version of the member would ignore the error, and keep its dead connections.
   // One that chose its member needs none replaced, and would wait for a heartbeat without it.
-  if (failedInPart && !request.client.seat) for (const field of fieldsAt(reply, body, TOPOLOGY)) reply.remove(field);
+  if (outcome.failedInPart && !request.client.seat)
+    for (const field of fieldsAt(reply, body, TOPOLOGY)) reply.remove(field);
   request.reply?.(reply, body, request);
   return outcome;
 }

@@ -1,6 +1,8 @@
 // What a client is told of a write that meets a step-down or a lost connection.
 import { UUID } from 'bson';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { startRelay } from '../soak/relay.ts';
+import { failPoint as holdAt } from '../support/fail-point.ts';
 import { startMongod } from '../support/mongod.ts';
 import { SOON } from '../support/secured.ts';
 import { command, connect, rawClient, startFixture } from './support.ts';
@@ -115,3 +117,57 @@ test('writes that await their write concern at a real step-down keep their resul
   expect((await retried).modifiedCount).toBe(1);
   expect((await stored.find().toArray()).map(({ n }) => n)).toEqual([2, 1]);
 });
+
+/** Runs `write` so that its member stops taking writes after it has let the command in. The member stays the primary. */
+async function whileSteppingDown(name, write) {
+  const point = await holdAt(mongod, name);
+  const [one, other] = [await rawClient(mongod.port), await rawClient(mongod.port)];
+  const result = write();
+  await point.reached();
+  // It waits in vain for a secondary, and takes no writes meanwhile.
+  const attempt = one.run({ replSetStepDown: 60, secondaryCatchUpPeriodSecs: 59, $db: 'admin' });
+  const run = (body) => other.run({ ...body, $db: 'admin' });
+  await expect.poll(async () => (await run({ hello: 1 })).isWritablePrimary, SOON).toBe(false);
+  await run({ configureFailPoint: name, mode: 'off' });
+  const reply = await result;
+  const { inprog } = await run({ currentOp: 1, 'command.replSetStepDown': 60 });
+  await run({ killOp: 1, op: inprog[0].opid });
+  await attempt;
+  return reply;
+}
+
+test.each([
+  ['a router', {}, 11600],
+  ['a member', { replicaSet: {} }, 189],
+])(
+  'through %s, a retryable write whose statement meets a step-down is offered for a retry',
+  async (_, options, code) => {
+    using relay = await startRelay(() => mongod.port);
+    const { proxy, copy } = await start({ upstream: { hosts: [`127.0.0.1:${relay.port}`] }, ...options });
+    const run = async (body) => (await rawClient(proxy.port)).run(body);
+    async function interrupted(name, body) {
+      await run({ ping: 1, $db: 'admin' });
+      // The proxy's monitor does not hear of the step-down first.
+      using _stall = relay.stall();
+      return await whileSteppingDown(name, () => run(body));
+    }
+    const update = { update: 'c', updates: [{ q: { _id: 1 }, u: { $inc: { n: 1 } } }], $db: 'a~b' };
+    const bulk = { bulkWrite: 1, ops: [{ insert: 0, document: {} }], nsInfo: [{ ns: 'a~b.c' }], $db: 'admin' };
+    const { maxWireVersion } = await run({ hello: 1, $db: 'admin' });
+    // A write that is not retryable is told which of its statements were made.
+    const kept = await interrupted('hangDuringBatchUpdate', update);
+    expect(kept).toMatchObject({ ok: 1, n: 0, writeErrors: [{ index: 0, code: 189 }] });
+
+    const writes = [
+      ['hangDuringBatchUpdate', update],
+      ...(maxWireVersion >= 25 ? [['hangDuringBatchInsert', bulk]] : []),
+    ];
+    for (const [name, body] of writes) {
+      const write = { ...body, ...retryable() };
+      expect(await interrupted(name, write)).toMatchObject({ ok: 0, code, errorLabels: ['RetryableWriteError'] });
+      await expect.poll(async () => (await run(write)).ok, SOON).toBe(1);
+    }
+    const stored = await mongod.client.db(copy).collection('c').find().toArray();
+    expect(stored.map(({ n }) => n)).toEqual([1, ...writes.map(() => undefined)]);
+  },
+);
