@@ -84,7 +84,10 @@ test.each([
   const { link, outcome } = await holdUp(way.relay, 'held up', () => send(2));
   link.hangUp();
   expect(await outcome).toMatchObject({ errorLabels: expect.arrayContaining(['RetryableWriteError']) });
+  const { database } = await tilde.run('status', { alias });
   await tilde.run(operation, operation === 'reset' ? { alias, to: start } : { alias });
+  // MongoDB would refuse the write while the drop is under way.
+  await expect.poll(() => copyIn(tilde.parts.journal, database), SOON).toBeUndefined();
   expect(await link.deliver()).toBe(true);
   await expect(send(2)).rejects.toMatchObject({ code: 96, errorLabels: [] });
   expect(await tilde.db(alias).collection('c').countDocuments()).toBe(0);

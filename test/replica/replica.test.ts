@@ -4,7 +4,7 @@ import path from 'node:path';
 import Database from 'better-sqlite3';
 import { expect, test, vi } from 'vitest';
 import { Journal } from '../../src/history/journal/journal.ts';
-import { canLead } from '../../src/history/replica/follower.ts';
+import { canLead, followReplica } from '../../src/history/replica/follower.ts';
 import { segmentsOf } from '../../src/history/replica/mark.ts';
 import { LIMITS } from '../../src/history/replica/order.ts';
 import { Cluster, contentIn, contentOf, journalIn, SMALL } from './rig.ts';
@@ -97,6 +97,22 @@ test('a journal that is half applied is refused, until it has caught up', async 
   expect(() => new Journal(journalIn(standby))).toThrow(/stopped while it took changes/);
   await cluster.follow(standby);
   expect(contentIn(standby)).toBe(contentOf(journal.db));
+});
+
+test('a standby that is stopped while it applies segments leaves a journal that can be read', async () => {
+  const { cluster, journal, write } = await started();
+  const stateDir = cluster.node();
+  await cluster.follow(stateDir);
+  await write('a');
+  await write('b');
+  let closed: Promise<void>;
+  const hook = () => void (closed ??= follower.close());
+  const follower = await followReplica({ stateDir, url: cluster.url, prefix: cluster.prefix, hook });
+  await follower.catchUp(cluster.mark);
+  await closed;
+  const stopped = new Journal(journalIn(stateDir), { replicated: true });
+  expect(contentOf(stopped.db)).toBe(contentOf(journal.db));
+  stopped.close();
 });
 
 test("another server's history is not overwritten", async () => {

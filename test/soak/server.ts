@@ -36,7 +36,7 @@ export function createProcess({ name = 'Tilde', program = [LAUNCHER], args, env 
     child = spawn(process.execPath, [...program, ...args, '--json', ...ports], {
       stdio: ['ignore', 'pipe', log],
       // The cache spares each restart the stripping of types.
-      env: { ...cleanEnvironment(), ...env, NODE_COMPILE_CACHE: path.join(path.dirname(logPath), 'compiled') },
+      env: { NODE_COMPILE_CACHE: path.join(path.dirname(logPath), 'compiled'), ...cleanEnvironment(), ...env },
     });
     fs.closeSync(log);
     ended = once(child, 'exit').then(([status, signal]) => {

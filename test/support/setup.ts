@@ -1,4 +1,7 @@
 // Runs once before all test files. Workers inherit the variables that it sets.
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
 import { findMongod } from '../../src/upstream/embedded/binary.ts';
 import { startMongod } from './mongod.ts';
 
@@ -12,5 +15,11 @@ export default async function setup() {
   }
   const mongod = await startMongod();
   process.env.TILDE_TEST_UPSTREAM = mongod.uri;
-  return mongod.stop;
+  // Each test file, proxy thread and child process would otherwise compile the same sources again.
+  const compiled = fs.mkdtempSync(path.join(os.tmpdir(), 'tilde-compiled-'));
+  process.env.NODE_COMPILE_CACHE = compiled;
+  return async () => {
+    await mongod.stop();
+    fs.rmSync(compiled, { recursive: true, force: true, maxRetries: 3 });
+  };
 }

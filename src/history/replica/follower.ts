@@ -5,6 +5,7 @@ import { open, readdir, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pMapIterable } from 'p-map';
 import { unlessAborted } from '../../base/async/unless-aborted.ts';
+import { within } from '../../base/async/within.ts';
 import { hasCode, toTildeError } from '../../base/errors.ts';
 import { syncFolderOf } from '../../base/state/files.ts';
 import type { Journal } from '../journal/journal.ts';
@@ -17,6 +18,8 @@ import { endOf, type Mark, wayTo } from './mark.ts';
 import { fetchSegment, type Segment, unpackSegment } from './segment.ts';
 
 const PARALLEL_GETS = 12;
+/** So long a stop waits for segments that are being applied. Cut short, they leave a journal that only a standby can mend. */
+const FINISH_MS = 2000;
 const PROBE = 'probe';
 
 export interface FollowingOptions extends ReplicaLocation {
@@ -79,6 +82,7 @@ export class Follower {
 
   /** Nothing writes to the journal's file once this has resolved. */
   async close(): Promise<void> {
+    if (readStanding(this.#path)?.torn) await within(FINISH_MS, this.#turn);
     this.#stop.abort();
     await this.#turn;
     await this.#objects.close();
