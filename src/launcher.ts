@@ -16,11 +16,13 @@ const RELAUNCHED = 'TILDE_RELAUNCHED';
 // V8's memory reducer takes a steady stream of small writes for idleness, and collects everything every few seconds.
 // With parallel scavenging, a capture of bulk writes needs over twice as many full collections.
 // Dead buffers are collected once they weigh four times the scavenger's capacity, and a background thread frees them late.
+// After one bulk write, pretenuring would put the fields of every later message in the old generation.
 const SERVER_FLAGS = [
   '--max-semi-space-size=16',
   '--heap-growing-percent=70',
   '--no-memory-reducer',
   '--no-parallel-scavenge',
+  '--no-allocation-site-pretenuring',
   '--no-concurrent-array-buffer-sweeping',
   '--scavenger-max-new-space-capacity-mb=8',
 ];
