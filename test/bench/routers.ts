@@ -15,16 +15,9 @@ const CONNECTIONS = 2000;
 const ROUTERS = 20;
 const SHUTS = 20;
 
-/** It runs in this process, since no operation does nothing but shut a gate. */
-async function startLeader(stack, { uri: upstream }, { name, token, store, newDirectory }) {
-  const settings = settingsFor({ upstream, token, cluster: { name }, stateDir: newDirectory(), store });
-  const server = stack.adopt(await startMember(settings, pino({ level: 'error' })), (each) => each.close());
-  const api = createClient({ server: server.adminUrl, token });
-  async function project(name) {
-    const { alias } = await api.project.create({ name });
-    return { alias, database: (await api.checkout({ alias })).database };
-  }
-  return { proxy: server.tilde.proxy, project, barrier: (ref) => api.log({ ref, limit: 1 }) };
+async function projectAt(api, name) {
+  const { alias } = await api.project.create({ name });
+  return { alias, database: (await api.checkout({ alias })).database };
 }
 
 /** With bare sockets, since a driver would take minutes to fill such a pool. */
@@ -43,43 +36,46 @@ async function memoryMiB(nodes, alias) {
   return peakMiBOf(router.pid);
 }
 
-export async function* routerRows(mongod, { rounds, sampleMs }) {
+/** Its leader runs in this process, since no operation does nothing but shut a gate. */
+async function gateRow(mongod, nodes, rounds) {
   await using stack = new AsyncDisposableStack();
-  const nodes = stack.use(startNodes(mongod));
-  const leader = await startLeader(stack, mongod, nodes);
-  const [subject, baseline] = [await leader.project('subject'), await leader.project('baseline')];
+  const { name, token, store, newDirectory } = nodes;
+  const settings = settingsFor({ upstream: mongod.uri, token, cluster: { name }, stateDir: newDirectory(), store });
+  const server = stack.adopt(await startMember(settings, pino({ level: 'error' })), (each) => each.close());
+  const { database } = await projectAt(createClient({ server: server.adminUrl, token }), 'gated');
+  for (let count = 0; count < ROUTERS; count++) stack.use(await nodes.route());
+  const { proxy } = server.tilde;
+  const plain = mongod.client.db('plain').collection('c');
+  async function meanMs(step, after = async () => {}) {
+    let ms = 0;
+    for (let count = 0; count < SHUTS; count++, await after()) ms += await timed(step);
+    return ms / SHUTS;
+  }
+  const open = () => (proxy.open(database), proxy.applied());
+  const samples = await interleave(
+    rounds,
+    () => meanMs(() => proxy.shut(database), open),
+    () => meanMs(() => plain.insertOne({}, { writeConcern: MAJORITY })),
+  );
+  const work = `Shutting a gate on ${ROUTERS} idle routers`;
+  return { work, against: 'a majority write', unit: 'ms', most: 10, ...samples };
+}
+
+export async function* routerRows(mongod, { rounds, sampleMs }) {
+  await using nodes = startNodes(mongod);
+  yield await gateRow(mongod, nodes, rounds);
+
+  // In this process, a leader's work would hold up the client that is being timed.
+  const { api } = await nodes.serve();
+  const [subject, baseline] = [await projectAt(api, 'subject'), await projectAt(api, 'baseline')];
   const work = `A router's memory with ${CONNECTIONS.toLocaleString('en')} connections`;
   yield { work, peakMiB: await memoryMiB(nodes, subject.alias), limitMiB: 120 };
 
-  {
-    await using many = new AsyncDisposableStack();
-    for (let count = 0; count < ROUTERS; count++) many.use(await nodes.route());
-    const plain = mongod.client.db('plain').collection('c');
-    async function meanMs(step, after = async () => {}) {
-      let ms = 0;
-      for (let count = 0; count < SHUTS; count++, await after()) ms += await timed(step);
-      return ms / SHUTS;
-    }
-    const open = () => (leader.proxy.open(subject.database), leader.proxy.applied());
-    const samples = await interleave(
-      rounds,
-      () => meanMs(() => leader.proxy.shut(subject.database), open),
-      () => meanMs(() => plain.insertOne({}, { writeConcern: MAJORITY })),
-    );
-    yield {
-      work: `Shutting a gate on ${ROUTERS} idle routers`,
-      against: 'a majority write',
-      unit: 'ms',
-      most: 10,
-      ...samples,
-    };
-  }
-
-  const router = stack.use(await nodes.route());
+  const router = await nodes.route();
   const results = await measureProxy({
     upstream: { port: mongod.port, database: baseline.database },
     tilde: { port: Number(new URL(router.uri).port), database: subject.alias },
-    settle: () => leader.barrier(subject.alias),
+    settle: () => api.log({ ref: subject.alias, limit: 1 }),
     ...{ rounds: rounds * 2, sampleMs },
   });
   const rates = (samples) => samples.map(({ perSecond }) => perSecond);
