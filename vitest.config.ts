@@ -8,7 +8,8 @@ export default defineConfig(({ mode }) => ({
     include: [mode === 'programs' ? programs : 'test/**/*.test.ts'],
     exclude: mode === 'programs' ? [] : [programs],
     globalSetup: 'test/support/setup.ts',
-    maxWorkers: 2,
+    // Tests often wait for MongoDB, so a third fills two cores. The programs' soaks need the room.
+    maxWorkers: mode === 'programs' ? 2 : 3,
     // Each proxy thread strips the sources' types with WebAssembly. Node 24 can crash when it frees the code of one that
     // has ended while the next takes it up.
     execArgv: ['--no-wasm-code-gc'],
