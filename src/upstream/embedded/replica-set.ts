@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Db, MongoClient, MongoServerError } from 'mongodb';
+import { type Db, type Document, MongoClient, MongoServerError } from 'mongodb';
 import { TildeError } from '../../base/errors.ts';
 import { LOOPBACK, type Mongod, POLL_MS, START_TIMEOUT_MS } from './process.ts';
 
@@ -13,6 +13,13 @@ const unless = (codeNames: string[]) => (error: unknown) => {
 };
 
 const hostOf = (member: Mongod) => `${LOOPBACK}:${member.port}`;
+
+/**
+ * Any member can win the first election. Until a majority has a write of its term, a takeover rolls the others back to
+ * the set's first entry, and MongoDB crashes on that.
+ */
+const canTakeOver = ({ secondary, primary, lastWrite }: Document): boolean =>
+  !!secondary && !!primary && Number(lastWrite?.majorityOpTime?.t) >= 1;
 
 /** Makes the members one replica set, or brings a stored one up to their ports. Returns its URI once the first leads. */
 export async function formReplicaSet(name: string, members: readonly [Mongod, ...Mongod[]]): Promise<string> {
@@ -29,8 +36,7 @@ export async function formReplicaSet(name: string, members: readonly [Mongod, ..
       throw new TildeError('STARTUP_FAILED', message, `See ${first.logPath}.`);
     }
     if (!hello.setName) await configure(admin, name, hosts).catch(unless(TOO_EARLY));
-    // Any member can win the first election.
-    else if (hello.secondary && hello.primary) await admin.command({ replSetStepUp: 1 }).catch(unless(LOST));
+    else if (canTakeOver(hello)) await admin.command({ replSetStepUp: 1 }).catch(unless(LOST));
     await sleep(POLL_MS);
   }
 }
